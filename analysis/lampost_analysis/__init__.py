@@ -1,0 +1,1 @@
+"""Queries, fits, figures and reports from lampost cubes."""

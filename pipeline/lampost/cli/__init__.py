@@ -1,0 +1,45 @@
+"""The `lampost` command. Each module here holds one command and imports its heavy parts only when run."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from lampost import __version__
+from lampost.errors import LampostError
+
+_COMMANDS = ("run", "plan", "list", "eval", "status", "verify", "query", "report", "fit")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"lampost.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="lampost")
+def commands() -> None:
+    """Sweep solvable neural-network models into Zarr cubes, and report their scaling laws.
+
+    Exit status: 0 done; 1 failed cells, damage or a failed check; 2 bad input; 130 interrupted.
+    """
+
+
+def main() -> None:
+    try:
+        status = commands.main(prog_name="lampost", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        status = 130
+    except LampostError as error:
+        click.echo(f"error: {error}", err=True)
+        status = error.exit_status
+    except OSError as error:
+        click.echo(f"error: {error}", err=True)
+        status = 1
+    sys.exit(status)

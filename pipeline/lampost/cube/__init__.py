@@ -1,0 +1,1 @@
+"""The stored format: layout, writing, locking and opening."""

@@ -1,0 +1,1 @@
+"""Running a study on Dask: clusters, tasks, retries and progress."""
