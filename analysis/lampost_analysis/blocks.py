@@ -1,0 +1,66 @@
+"""Reading a lazy cube piece by piece, so that memory does not grow with the cube."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import xarray as xr
+
+import lampost
+from lampost.status import status_variable
+
+Block = dict[str, slice]
+CubeLike = xr.Dataset | str | os.PathLike[str]
+
+_BLOCK_CELLS = 2**21
+
+
+def as_cube(cube: CubeLike) -> xr.Dataset:
+    return cube if isinstance(cube, xr.Dataset) else lampost.open_cube(os.fspath(cube))
+
+
+def dimensions(cube: xr.Dataset) -> dict[str, int]:
+    """The cube's dimensions and their lengths, in the order in which its variables have them."""
+    ordered = max((variable.dims for variable in cube.data_vars.values()), key=len, default=())
+    return {str(name): cube.sizes[name] for name in (*ordered, *cube.sizes)}
+
+
+def status_of(cube: xr.Dataset, name: str) -> str | None:
+    """The variable that holds the state of `name`'s cells; None for a coordinate."""
+    status = status_variable(cube[name].attrs.get("method", ""))
+    return status if status in cube.data_vars and status != name else None
+
+
+def blocks(cube: xr.Dataset, names: Iterable[str]) -> Iterator[Block]:
+    """Cover the cube with blocks of bounded size that follow the chunks of these variables."""
+    sizes = dimensions(cube)
+    chunked = [cube.variables[name].chunksizes for name in names]
+    coarsest = min(filter(None, chunked), default={}, key=lambda chunks: math.prod(map(len, chunks.values())))
+    lengths = {name: coarsest.get(name, (1,) * size) for name, size in sizes.items()}
+    longest = {name: max(chunks, default=1) for name, chunks in lengths.items()}
+    edges = {}
+    for name in reversed(sizes):
+        merged = max(1, _BLOCK_CELLS // max(1, math.prod(longest.values())))
+        longest[name] = min(sizes[name], longest[name] * merged)
+        edges[name] = [*np.cumsum((0, *lengths[name]))[:-1:merged].tolist(), sizes[name]]
+    pieces = [itertools.starmap(slice, itertools.pairwise(edges[name])) for name in sizes]
+    for slices in itertools.product(*pieces):
+        yield dict(zip(sizes, slices, strict=True))
+
+
+def block_shape(block: Block) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in block.values())
+
+
+def read(cube: xr.Dataset, block: Block, names: Iterable[str]) -> dict[str, np.ndarray]:
+    """Variables and coordinates within a block, as arrays that broadcast to the block's shape."""
+    parts = {name: cube[name].variable.isel(block, missing_dims="ignore") for name in names}
+    loaded = xr.Dataset({f"_{name}": part.to_base_variable() for name, part in parts.items()}).compute()
+    return {name: np.asarray(loaded.variables[f"_{name}"].set_dims(list(block)).values) for name in parts}
+
+
+def pick(arrays: Mapping[str, np.ndarray], mask: np.ndarray) -> dict[str, np.ndarray]:
+    """The masked cells of a block's arrays, as columns."""
+    return {name: np.broadcast_to(array, mask.shape)[mask] for name, array in arrays.items()}

@@ -1,0 +1,68 @@
+"""Names and values as they appear in figures and prose, where `$...$` is a formula."""
+
+import functools
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import xarray as xr
+
+
+def plain(text: object) -> str:
+    """A user's text, made safe to put in prose or a matplotlib label: it never opens a formula or code."""
+    escaped = str(text).replace("$", r"\$").replace("`", "'")
+    return escaped + " " if escaped.endswith("\\") else escaped
+
+
+def number(value: float, digits: int = 4) -> str:
+    """A number as LaTeX without dollars."""
+    if math.isnan(value):
+        return r"\mathrm{NaN}"
+    if math.isinf(value):
+        return r"\infty" if value > 0 else r"-\infty"
+    if value == int(value) and abs(value) < 1e15 and (abs(value) < 1e5 or float(f"{value:.2g}") != value):
+        return str(int(value))
+    mantissa, _, exponent = f"{value:.{digits}g}".partition("e")
+    if not exponent:
+        return mantissa
+    return {"1": "", "-1": "-"}.get(mantissa, rf"{mantissa} \times ") + f"10^{{{int(exponent)}}}"
+
+
+@functools.cache
+def _can_typeset(formula: str) -> bool:
+    from matplotlib.mathtext import MathTextParser
+
+    try:
+        MathTextParser("path").parse(f"${formula}$")
+    except (ValueError, RecursionError):
+        return False
+    return "$" not in formula
+
+
+def symbol(cube: xr.Dataset, name: str) -> str:
+    """A variable's or coordinate's symbol as a formula, or else its name."""
+    formula = str(cube[name].attrs.get("symbol") or "") if name in cube.variables else ""
+    return f"${formula}$" if formula and _can_typeset(formula) else plain(name)
+
+
+def label(cube: xr.Dataset, name: str) -> str:
+    """An axis label: the name in words, then the symbol."""
+    attributes = cube[name].attrs if name in cube.variables else {}
+    words = str(attributes.get("output") or name).removesuffix("_realised")
+    short = symbol(cube, name)
+    if short == plain(name):
+        return plain(words)
+    # A name that only spells its symbol, such as lambda_post or sigma2, would say it twice.
+    spelt = "\\" + words.partition("_")[0].rstrip("0123456789") in short or short == f"${words}$"
+    return short if spelt else f"{plain(words.replace('_', ' '))}  {short}"
+
+
+def describe(cube: xr.Dataset, point: Mapping[str, Any]) -> str:
+    """Parameter values in a line, such as `$N$ = $100$, kernel = ntk`."""
+    return ", ".join(f"{symbol(cube, name)} = {_value(value)}" for name, value in point.items())
+
+
+def _value(value: Any) -> str:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return f"${number(float(value))}$" if is_number else plain(value)

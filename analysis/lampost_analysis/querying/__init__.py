@@ -1,0 +1,1 @@
+"""Selecting, filtering and reducing a cube into a table."""

@@ -1,0 +1,1 @@
+"""Report sections: `generic` for any cube, and one module for each bundled model, named after it."""
