@@ -1,0 +1,66 @@
+import ast
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lampost.errors import InputError, NotConverged
+from lampost.theory.deep_linear import weight_matrices
+from lampost.theory.deep_linear.weight_matrices import SPARE_WIDTH, sample_networks
+
+CASES = json.loads((Path(__file__).parents[1] / "reference/deep_linear_data.json").read_text())["cases"]
+
+
+def can_be_sampled(case):
+    shallow = sum(count for _, count in case["layers"]) <= 4
+    spare = 0 if case["noise_variance"] else len(case["y"]) + SPARE_WIDTH
+    return shallow and all(spare <= width <= 40 for width, _ in case["layers"])
+
+
+def sample(case, samples, seed=0):
+    keys = ("layers", "sigma2", "noise_variance", "x_test")
+    options = {key: case[key] for key in keys}
+    return sample_networks(case["x"], case["y"], **options, samples=samples, rng=np.random.default_rng(seed))
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if can_be_sampled(case)])
+def test_matches_the_reference_on_explicit_data(case):
+    networks = sample(case, 4000)
+    networks.require_effective()
+    for name in ("log_marginal_likelihood", "mean", "variance"):
+        value, error = getattr(networks, name)
+        assert np.all(np.abs(value - case[name]) <= 4 * error + 1e-8), name
+
+
+def test_joint_draws_have_the_covariance_of_bayesian_ridge():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 4)), rng.normal(size=2)
+    networks = sample_networks(x, y, layers=[], noise_variance=0.5, x_test=np.eye(4), samples=20_000, rng=rng)
+    covariance = np.linalg.inv(4 * np.eye(4) + x.T @ x / 0.5)
+    np.testing.assert_allclose(np.cov(networks.draws.T), covariance, atol=0.01)
+
+
+def test_collapsed_weights_are_flagged():
+    rng = np.random.default_rng(0)
+    networks = sample_networks(np.eye(8), np.full(8, 30.0), layers=[(12, 2)], samples=500, rng=rng)
+    with pytest.raises(NotConverged, match="collapsed"):
+        networks.require_effective()
+
+
+@pytest.mark.parametrize("sigma2", [1e-40, 1e40])
+def test_networks_beyond_float64_are_flagged(sigma2):
+    with pytest.raises(NotConverged, match="flow float64"):
+        sample_networks([[1]], [1], layers=[(4, 20)], sigma2=sigma2, samples=9, rng=np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(("x", "width"), [(np.eye(4), 6), (np.ones((4, 5)), 30), (np.eye(4)[:, :2], 30)])
+def test_zero_noise_needs_independent_inputs_and_spare_width(x, width):
+    with pytest.raises(InputError, match="noise_variance"):
+        sample_networks(x, np.ones(4), layers=[(width, 1)], samples=10, rng=np.random.default_rng(0))
+
+
+def test_it_imports_none_of_the_formulas():
+    tree = ast.parse(Path(weight_matrices.__file__).read_text(encoding="utf-8"))
+    modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    assert {module for module in modules if module.startswith("lampost")} == {"lampost.errors"}
