@@ -1,6 +1,7 @@
 """The state of a cell, as held in `status_<method>`."""
 
 from enum import IntEnum
+from typing import Any
 
 
 class Status(IntEnum):
@@ -13,3 +14,12 @@ class Status(IntEnum):
 
 def status_variable(method: str) -> str:
     return f"status_{method}"
+
+
+def status_attrs(method: str) -> dict[str, Any]:
+    """The attributes of a status variable, as CF flags."""
+    return {
+        "long_name": f"state of each cell for the method {method}",
+        "flag_values": [int(status) for status in Status],
+        "flag_meanings": " ".join(status.name.lower() for status in Status),
+    }

@@ -1,0 +1,149 @@
+"""Arithmetic that users write in `where` and `derive`. It is parsed and walked, never run as code."""
+
+import ast
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from lampost.errors import InputError, unknown
+
+MAX_LENGTH = 2000
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": np.abs,
+    "ceil": np.ceil,
+    "exp": np.exp,
+    "floor": np.floor,
+    "log": np.log,
+    "log10": np.log10,
+    "log2": np.log2,
+    "round": np.rint,
+    "sqrt": np.sqrt,
+}
+_EXTREMES: dict[str, Callable[..., Any]] = {"min": np.minimum, "max": np.maximum}
+_CONSTANTS = {"true": True, "false": False, "pi": np.pi, "inf": np.inf}
+_ROUNDING = 4 * np.finfo(float).eps
+
+Values = Mapping[str, Any]
+_Step = Callable[[Values], Any]
+
+
+class Expression:
+    """An expression over named arrays. `key` says where the user wrote it, for messages."""
+
+    def __init__(self, text: str, key: str) -> None:
+        self.text, self.key = text, key
+        self.names: set[str] = set()
+        if len(text) > MAX_LENGTH:
+            raise InputError(f"{key} is longer than {MAX_LENGTH} characters. Shorten it.")
+        try:
+            tree = ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body
+            self._evaluate = self._compile(tree)
+            self.canonical = ast.unparse(tree)
+        except InputError:
+            raise
+        except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
+            raise self._error("it is not an expression. Use == to compare and ** for powers") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expression, (self.text, self.key)
+
+    def __call__(self, values: Values) -> np.ndarray:
+        for name in self.names:
+            if name not in values:
+                raise unknown(f"name in {self.key}:", name, values)
+        with np.errstate(all="ignore"):
+            return np.asarray(self._evaluate(values))
+
+    def _error(self, problem: str) -> InputError:
+        return InputError(f"{self.key}: cannot use {self.text!r}: {problem}.")
+
+    def _compile(self, node: ast.expr) -> _Step:
+        match node:
+            case ast.Constant(bool() | str() as value):
+                return lambda _: value
+            case ast.Constant(int() | float() as value):
+                number = np.float64(value)
+                return lambda _: number
+            case ast.Name(name) if name in _CONSTANTS:
+                return lambda _: _CONSTANTS[name]
+            case ast.Name(name):
+                self.names.add(name)
+                return lambda values: values[name]
+            case ast.UnaryOp(ast.Not(), operand):
+                return self._apply(np.logical_not, [operand], self._truth)
+            case ast.BoolOp(operator, operands):
+                join = np.logical_and if isinstance(operator, ast.And) else np.logical_or
+                return self._apply(lambda *parts: reduce(join, parts), operands, self._truth)
+            case ast.UnaryOp(operator, operand) if type(operator) in _OPERATORS:
+                return self._apply(_OPERATORS[type(operator)], [operand], self._number)
+            case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
+                return self._apply(_OPERATORS[type(operator)], [left, right], self._number)
+            case ast.Compare(
+                left, [ast.In() | ast.NotIn() as operator], [ast.List(items) | ast.Tuple(items)]
+            ):
+                tests: list[ast.expr] = [ast.Compare(left, [ast.Eq()], [item]) for item in items]
+                found = ast.BoolOp(ast.Or(), [ast.Constant(False), *tests])
+                return self._compile(found if isinstance(operator, ast.In) else ast.UnaryOp(ast.Not(), found))
+            case ast.Compare(left, operators, rest) if all(type(each) in _OPERATORS for each in operators):
+                return self._apply(lambda *sides: self._chain(operators, sides), [left, *rest], np.asarray)
+            case ast.Call(ast.Name(name), [argument], []) if name in _FUNCTIONS:
+                return self._apply(_FUNCTIONS[name], [argument], self._number)
+            case ast.Call(ast.Name(name), [_, _, *_] as arguments, []) if name in _EXTREMES:
+                return self._apply(lambda *parts: reduce(_EXTREMES[name], parts), arguments, self._number)
+        raise self._error(
+            f"{ast.unparse(node)!r} is not allowed. Expressions have + - * / // % **, comparisons, "
+            f"and, or, not, min(a, b), max(a, b) and the functions {', '.join(_FUNCTIONS)}"
+        )
+
+    def _apply(
+        self, function: Callable[..., Any], operands: list[ast.expr], cast: Callable[..., Any]
+    ) -> _Step:
+        steps = [self._compile(operand) for operand in operands]
+        return lambda values: function(*(cast(step(values)) for step in steps))
+
+    def _number(self, value: Any) -> np.ndarray:
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf":
+            raise self._error("it uses text as a number. Compare text only with == or != to a quoted word")
+        return array.astype(np.float64, copy=False)  # integers would overflow silently
+
+    def _truth(self, value: Any) -> np.ndarray:
+        array = np.asarray(value)
+        if array.dtype.kind != "b":
+            raise self._error("and, or and not need comparisons on each side")
+        return array
+
+    def _chain(self, operators: list[ast.cmpop], sides: tuple[np.ndarray, ...]) -> np.ndarray:
+        results = [self._compare(*triple) for triple in zip(operators, sides, sides[1:], strict=False)]
+        return reduce(np.logical_and, results)
+
+    def _compare(self, operator: ast.cmpop, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        compare = _OPERATORS[type(operator)]
+        if isinstance(operator, ast.Eq | ast.NotEq) and all(
+            side.dtype.kind in "UOT" for side in (left, right)
+        ):
+            return compare(left.astype(object), right.astype(object))
+        left, right = self._number(left), self._number(right)
+        # Sides that differ by rounding alone are equal, as labels are: 0.1 * 3 <= 0.3.
+        tie = np.abs(left - right) < _ROUNDING * np.abs(right)
+        return np.where(tie, compare(0, 0), compare(left, right))

@@ -1,0 +1,173 @@
+"""A user's source files as text, so that workers can import them without seeing the files."""
+
+import ast
+import hashlib
+import importlib
+import importlib.abc
+import importlib.util
+import linecache
+import sys
+import sysconfig
+import threading
+import tokenize
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lampost.errors import InputError
+
+_IMPORTING = threading.RLock()
+_LIBRARY_FOLDERS = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")}
+_OURS = ("lampost", "lampost_analysis")
+
+
+def is_installed(path: Path) -> bool:
+    return "site-packages" in path.parts or not _LIBRARY_FOLDERS.isdisjoint(path.resolve().parents)
+
+
+def is_users(module: ModuleType | None) -> bool:
+    """Whether a module is the user's own work, and not a library that workers can be expected to have."""
+    if module is None or module.__name__.partition(".")[0] in _OURS:
+        return False
+    file = vars(module).get("__file__")
+    return module.__name__ == "__main__" or (isinstance(file, str) and not is_installed(Path(file)))
+
+
+def essence(text: str) -> str:
+    """Source without comments, docstrings or layout, none of which can change a result."""
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        if (
+            isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+            and ast.get_docstring(node) is not None
+        ):
+            node.body = node.body[1:] or [ast.Pass()]
+    # `ast.unparse` quotes f-strings differently from one Python version to the next.
+    return ast.unparse(tree).replace('"', "'")
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    text: str
+
+
+class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """One module and the user's modules that it imports, read once. Later edits do not reach a running sweep."""
+
+    def __init__(self, entry: Path, root: Path, name: str | None = None) -> None:
+        self._root = root
+        self._files: dict[str, _File] = {}
+        self._only_package = name.partition(".")[0] if name and is_installed(entry) else None
+        self._collect(name or "", entry)
+        for parent in _parents(name or ""):
+            self._collect_import(parent)
+        # A lone file gets a name of its own: its stem might be `model` or `random`.
+        self._entry = name or f"lampost_user_{self.digest}"
+        self._files[self._entry] = self._files.pop(name or "")
+
+    @cached_property
+    def digest(self) -> str:
+        texts = [essence(file.text) for _, file in sorted(self._files.items())]
+        return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
+
+    def _collect(self, name: str, path: Path) -> None:
+        try:
+            with tokenize.open(path) as stream:
+                text = stream.read()
+            tree = ast.parse(text, str(path))
+        except SyntaxError as error:
+            raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from None
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path} cannot be read as Python source: {error}.") from None
+        self._files[name] = _File(path.resolve(), text)
+        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+        for imported in _imports(tree, package):
+            for each in (*_parents(imported), imported):
+                self._collect_import(each)
+
+    def _collect_import(self, name: str) -> None:
+        top = name.partition(".")[0]
+        if name in self._files or top in sys.stdlib_module_names or top in _OURS:
+            return
+        if self._only_package in (None, top) and (path := module_file(self._root, name)):
+            self._collect(name, path)
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        file = self._files.get(fullname)
+        if file is None and not any(name.startswith(f"{fullname}.") for name in self._files):
+            return None
+        spec = ModuleSpec(fullname, self, origin=str(file.path) if file else None)
+        spec.has_location = file is not None
+        if file is None or file.path.name == "__init__.py":
+            spec.submodule_search_locations = [str(self._root.joinpath(*fullname.split(".")))]
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__lampost_digest__"] = self.digest
+        if file := self._files.get(module.__name__):
+            path = str(file.path)
+            linecache.cache[path] = (len(file.text), None, file.text.splitlines(True), path)
+            exec(compile(file.text, path, "exec"), vars(module))
+
+    def load(self, on_worker: bool = False) -> ModuleType:
+        """Import the entry module from the text held here."""
+        with _IMPORTING:
+            loaded = sys.modules.get(self._entry)
+            if loaded is not None and vars(loaded).get("__lampost_digest__") == self.digest:
+                return loaded
+            for name in self._files:
+                sys.modules.pop(name, None)
+            sys.meta_path.insert(0, self)
+            try:
+                return importlib.import_module(self._entry)
+            except (Exception, SystemExit) as error:
+                raise InputError(f"importing the model failed: {describe_error(error)}") from error
+            finally:
+                # Imports inside functions come later. A worker has only this text for them; on the user's
+                # side the folder serves, so that their own imports and reloads keep seeing the real files.
+                if not on_worker:
+                    sys.meta_path.remove(self)
+                    if len(self._files) > 1 and str(self._root) not in sys.path:
+                        sys.path.append(str(self._root))
+
+
+def module_file(root: Path, name: str) -> Path | None:
+    base = root.joinpath(*name.split("."))
+    return next((path for path in (base / "__init__.py", Path(f"{base}.py")) if path.is_file()), None)
+
+
+def describe_error(error: BaseException) -> str:
+    """An exception on one line, with the innermost place in the user's code."""
+    ours = Path(__file__).resolve().parents[1]
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if (path := Path(frame.filename)).suffix == ".py"
+        and ours not in path.parents
+        and not is_installed(path)
+    ]
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {' '.join(str(error).split()):.500}{place}"
+
+
+def _parents(name: str) -> list[str]:
+    parts = name.split(".")
+    return [".".join(parts[:length]) for length in range(1, len(parts))]
+
+
+def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            try:
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            except ImportError:
+                continue  # the import itself will fail, with a better message
+            yield from (f"{base}.{alias.name}" for alias in node.names)

@@ -1,0 +1,89 @@
+"""An object of the user's, with a fingerprint of its code, in a form that can travel to workers."""
+
+import importlib.util
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lampost.errors import InputError, unknown
+from lampost.models import live_code
+from lampost.models.sources import Sources, module_file
+
+Locate = Callable[[str], Path]
+
+
+@dataclass(frozen=True)
+class UserCode:
+    name: str
+    value: Any
+    digest: str
+    sources: Sources | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self.name, live_code.dumps(self.value), self.digest, self.sources)
+
+
+def _arrive(name: str, pickled: bytes, digest: str, sources: Sources | None) -> UserCode:
+    if sources is not None:
+        sources.load(on_worker=True)
+    return UserCode(name, pickle.loads(pickled), digest, sources)
+
+
+def locator(*folders: Path) -> Locate:
+    """Finds a file that a study names: in `folders` first, then in the working folder."""
+    places = list(dict.fromkeys([*folders, Path.cwd()]))
+
+    def locate(name: str) -> Path:
+        for folder in places:
+            path = folder / Path(name).expanduser()
+            if path.is_file():
+                return path
+        raise InputError(f"there is no file {name!r} in {' or '.join(map(str, places))}. Check its path.")
+
+    return locate
+
+
+def read(reference: str, locate: Locate) -> Sources:
+    """The source behind `my_file.py:name` or `my_module:name`, not yet run."""
+    place, _, attribute = reference.rpartition(":")
+    if not place or not attribute.isidentifier():
+        raise InputError(f"{reference!r} must have the form my_file.py:name or my_module:name.")
+    if place.endswith(".py"):
+        path = locate(place)
+        return Sources(path, path.parent)
+    parts = place.split(".")
+    if all(part.isidentifier() for part in parts):
+        for root in _roots(parts, locate):
+            if found := module_file(root, place):
+                return Sources(found, root, place)
+    raise InputError(f"there is no module {place!r}. Install it, or name its file as my_file.py:{attribute}.")
+
+
+def _roots(parts: list[str], locate: Locate) -> list[Path]:
+    for tail in (".py", "/__init__.py"):
+        try:
+            return [locate("/".join(parts) + tail).parents[len(parts) - 1 + tail.count("/")]]
+        except InputError:
+            continue
+    spec = importlib.util.find_spec(parts[0])
+    if spec is None:
+        return []
+    return [Path(place).parent for place in spec.submodule_search_locations or [spec.origin or ""]]
+
+
+def load(reference: str, locate: Locate) -> UserCode:
+    """Import `my_file.py:name` or `my_module:name`."""
+    sources = read(reference, locate)
+    place, _, attribute = reference.rpartition(":")
+    module = sources.load()
+    if not hasattr(module, attribute):
+        names = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
+        raise unknown(f"name in {place}:", attribute, names)
+    return UserCode(attribute, getattr(module, attribute), sources.digest, sources)
+
+
+def wrap(value: Any) -> UserCode:
+    """An object that was passed in Python."""
+    return UserCode(getattr(value, "__name__", type(value).__name__), value, live_code.digest(value))

@@ -1,0 +1,107 @@
+"""Calling one of a model's methods on a batch of valid cells."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lampost.errors import LampostError, NotConverged
+from lampost.models.base import Method
+from lampost.models.sources import describe_error
+from lampost.models.variables import Variable
+from lampost.study.labels import as_number, canonical
+from lampost.study.points import CellBatch, OneCell
+from lampost.study.problem import Problem
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The settings that a sampled method's values depend on."""
+
+    samples: int
+    seed: int
+
+
+@dataclass
+class Outcome:
+    values: dict[str, np.ndarray]
+    errors: dict[int, str]  # position in the batch -> why the cell failed; its values are NaN
+
+
+def explain(error: BaseException) -> str:
+    return str(error) if isinstance(error, LampostError) else describe_error(error)
+
+
+@dataclass(frozen=True)
+class Computation:
+    problem: Problem
+    method: Method
+    variables: Sequence[Variable]
+    sampling: Sampling | None
+
+    @property
+    def is_vectorised(self) -> bool:
+        return self.method.vectorised and not self.method.is_sampled
+
+    def __call__(
+        self, cells: CellBatch, flagged: tuple[type[BaseException], ...] = (NotConverged,)
+    ) -> Outcome:
+        """Compute the cells. A cell-by-cell method's `flagged` exceptions fail their cell; any other rises."""
+        function = getattr(self.problem.model, self.method.name)
+        errors: dict[int, str] = {}
+        with np.errstate(all="ignore"):
+            if self.is_vectorised:
+                values = self._collect(function(cells), (cells.size,))
+            else:
+                values = {variable.name: np.full(cells.size, np.nan) for variable in self.variables}
+                for position in range(cells.size):
+                    cell = OneCell(cells, position, self.problem.integers)
+                    try:
+                        for name, value in self._collect(function(cell, *self._draws(cell)), ()).items():
+                            values[name][position] = value
+                    except flagged as error:
+                        errors[position] = explain(error)
+        return self._flag_missing(values, errors)
+
+    def _draws(self, cell: OneCell) -> tuple[Any, ...]:
+        if self.sampling is None:
+            return ()
+        names = self.problem.model.stream_keys or self.problem.chosen
+        labels = [(name, canonical(as_number(cell[name]))) for name in sorted(names) if name in cell]
+        key = hashlib.sha256(repr((self.method.name, labels)).encode()).digest()
+        generator = np.random.Generator(
+            np.random.PCG64([self.sampling.seed, int.from_bytes(key[:16], "little")])
+        )
+        return self.sampling.samples, generator
+
+    def _collect(self, result: Any, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+        if not isinstance(result, Mapping):
+            raise TypeError(
+                f"{self.method.name} must return a dict of variables, not {type(result).__name__}"
+            )
+        values = {}
+        for variable in self.variables:
+            if variable.name not in result:
+                raise TypeError(
+                    f"the model returned {list(result)} but not its declared output {variable.name!r}"
+                )
+            array = np.asarray(result[variable.name])
+            if array.dtype.kind not in "biufO" or array.shape not in (shape, ()):
+                found = f"{array.dtype} of shape {array.shape}"
+                raise TypeError(f"{variable.name} must be one real number a cell, but is {found}")
+            array = array.astype(np.float64, copy=False)
+            values[variable.name] = array if array.shape == shape else np.full(shape, array)
+        return values
+
+    def _flag_missing(self, values: dict[str, np.ndarray], errors: dict[int, str]) -> Outcome:
+        for variable in self.variables:
+            if not variable.optional and (missing := np.isnan(values[variable.name])).any():
+                reason = f"{variable.name} did not converge, or is undefined here (NaN)"
+                errors = dict.fromkeys(np.flatnonzero(missing).tolist(), reason) | errors
+        if errors:
+            values = {name: array.copy() for name, array in values.items()}
+            for array in values.values():
+                array[list(errors)] = np.nan
+        return Outcome(values, errors)

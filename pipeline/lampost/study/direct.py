@@ -1,0 +1,145 @@
+"""Evaluating a model at given points in this process, on plain arrays."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from lampost.errors import InputError, NotConverged
+from lampost.models.parameter import Parameter
+from lampost.models.registry import LoadedModel
+from lampost.models.user_code import locator
+from lampost.models.variables import Variable, choose_variables
+from lampost.status import Status
+from lampost.study.compute import Computation, Outcome
+from lampost.study.points import Points
+from lampost.study.problem import Problem, defaults_for, find_parameter
+from lampost.study.settings import MonteCarlo
+
+MAX_POINTS = 10**9
+_DIGITS = Parameter("digits", kind="integer", low=1, high=1000)
+
+
+@dataclass
+class Evaluation:
+    """Flat arrays, with one entry for each of `points`."""
+
+    problem: Problem
+    points: Points
+    variables: list[Variable]
+    values: dict[str, np.ndarray]
+    status: dict[str, np.ndarray]
+    failures: list[str]  # one example for each method that failed somewhere
+
+
+def check_given(loaded: LoadedModel, parameters: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    model = loaded.model
+    values = {**parameters, **defaults_for(model, parameters)}
+    return {name: find_parameter(model, name).check_array(value) for name, value in values.items()}
+
+
+def evaluate_points(
+    loaded: LoadedModel,
+    given: dict[str, np.ndarray],
+    methods: Sequence[str] | str | None = None,
+    outputs: Sequence[str] | str | None = None,
+    monte_carlo: Mapping[str, Any] | None = None,
+    digits: int | None = None,
+    invalid: Literal["raise", "flag"] = "raise",
+) -> Evaluation:
+    settings = MonteCarlo.parse(monte_carlo)
+    if digits is not None:
+        digits, methods = int(_DIGITS.check(digits)), methods or "exact"
+    chosen = choose_variables(loaded.model, methods, outputs)
+    problem = Problem(loaded, given)
+    loaded.model.prepare(problem.named, locator())
+    points = problem.points(given, _common_shape(given))
+    result = Evaluation(problem, points, [], {}, {}, [])
+    for name, variables in chosen.items():
+        method = problem.method(name)
+        computation = Computation(problem, method, variables, settings.sampling(method))
+        index, reasons = problem.screen(points, np.arange(points.size), name)
+        if reasons and invalid == "raise":
+            position, reason = next(iter(reasons.items()))
+            raise InputError(
+                f"{reason} (At {problem.describe(points, position)}.)" if points.size > 1 else reason
+            )
+        status = np.full(points.size, Status.INVALID, dtype=np.uint8)
+        if method.is_sampled and len(index):
+            index = _affordable(computation, points, index, status, (monte_carlo or {}).get("max_seconds"))
+        if not len(index):
+            outcome = Outcome({variable.name: np.empty(0) for variable in variables}, {})
+        elif digits is not None and name == "exact":
+            outcome = _precise(computation, points, index, digits)
+        else:
+            outcome = computation(points.cells(index))
+        status[index if len(index) < points.size else slice(None)] = Status.DONE
+        for position, reason in list(outcome.errors.items())[:1]:
+            where = problem.describe(points, index[position])
+            result.failures.append(
+                f"{name} failed at {len(outcome.errors):,} of {points.size:,} points. At {where}: {reason}"
+            )
+        status[index[list(outcome.errors)]] = Status.FAILED
+        result.variables += variables
+        result.status[name] = status
+        result.values |= {key: _scatter(values, index, points.size) for key, values in outcome.values.items()}
+    if digits is not None and "exact" not in chosen:
+        raise InputError("digits applies to the method exact. Add it to methods, or leave digits out.")
+    return result
+
+
+def _affordable(
+    computation: Computation, points: Points, index: np.ndarray, status: np.ndarray, cap: float | None
+) -> np.ndarray:
+    """Points asked for by name are sampled whatever they cost, unless the caller sets a cap."""
+    assert computation.sampling is not None
+    seconds = computation.problem.model.seconds(
+        points.cells(index), computation.method.name, computation.sampling.samples
+    )
+    if cap is None or seconds is None:
+        return index
+    status[index] = Status.SKIPPED
+    return index[np.broadcast_to(seconds, index.shape) <= cap]
+
+
+def _common_shape(given: Mapping[str, np.ndarray]) -> tuple[int, ...]:
+    try:
+        shape = np.broadcast_shapes(*(values.shape for values in given.values()))
+    except ValueError:
+        shapes = ", ".join(f"{name} {values.shape}" for name, values in given.items() if values.ndim)
+        raise InputError(
+            f"the parameters do not broadcast together: {shapes}. For a grid, give each a dimension of its own."
+        ) from None
+    if math.prod(shape) > MAX_POINTS:
+        raise InputError(f"{math.prod(shape):,} points do not fit in memory. Use lampost.sweep.")
+    return shape
+
+
+def _precise(computation: Computation, points: Points, index: np.ndarray, digits: int) -> Outcome:
+    problem = computation.problem
+    outcome = Outcome(
+        {each.name: np.full(len(index), np.nan, dtype=object) for each in computation.variables}, {}
+    )
+    for row, position in enumerate(index):
+        try:
+            found = problem.model.precise(problem.cell(points, position), digits)
+        except NotConverged as error:
+            outcome.errors[row] = str(error)
+            continue
+        if found is None:
+            raise InputError(
+                f"digits: {problem.model.name} has no arbitrary-precision evaluator. Leave digits out."
+            )
+        for name, values in outcome.values.items():
+            values[row] = found[name]
+    return outcome
+
+
+def _scatter(values: np.ndarray, index: np.ndarray, size: int) -> np.ndarray:
+    if len(index) == size:
+        return values
+    full = np.full(size, np.nan, dtype=values.dtype)
+    full[index] = values
+    return full

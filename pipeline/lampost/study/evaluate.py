@@ -1,0 +1,98 @@
+"""`lampost.evaluate`: a model at given points, as a labelled dataset."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from lampost.errors import InputError
+from lampost.models.parameter import Parameter
+from lampost.models.registry import load_model
+from lampost.models.user_code import locator
+from lampost.status import status_attrs, status_variable
+from lampost.study.direct import Evaluation, check_given, evaluate_points
+
+
+def evaluate(
+    model: Any,
+    /,
+    *,
+    methods: Sequence[str] | str | None = None,
+    outputs: Sequence[str] | str | None = None,
+    monte_carlo: Mapping[str, Any] | None = None,
+    digits: int | None = None,
+    invalid: Literal["raise", "flag"] = "raise",
+    **parameters: Any,
+) -> xr.Dataset:
+    """Evaluate a model here and now, with no cluster. The result has the variables that a cube would have.
+
+    Parameters are scalars, arrays (broadcast by position) or DataArrays (broadcast by name). `methods`
+    defaults to the model's deterministic ones, `monte_carlo` takes `samples` and `seed`, and `digits`
+    gives the exact method as mpmath numbers.
+
+    Bad input raises `InputError`; with `invalid="flag"`, a bad combination only marks its point in
+    `status_<method>`. A point that did not converge is NaN, is marked there too, and gives a warning.
+    """
+    Parameter("invalid", kind="text", choices=["raise", "flag"]).check(invalid)
+    loaded = load_model(model, locator())
+    labelled = _align({name: value for name, value in parameters.items() if isinstance(value, xr.DataArray)})
+    dims = list(dict.fromkeys(str(dim) for array in labelled.values() for dim in array.dims))
+    for name, array in labelled.items():
+        sizes = [array.sizes.get(dim, 1) for dim in dims] if array.ndim else []
+        parameters[name] = array.transpose(*dims, missing_dims="ignore").values.reshape(sizes)
+    given = check_given(loaded, {name: value for name, value in parameters.items() if value is not None})
+    result = evaluate_points(loaded, given, methods, outputs, monte_carlo, digits, invalid)
+    for failure in result.failures:
+        warnings.warn(failure, RuntimeWarning, stacklevel=2)
+    dataset = _dataset(result, _name_dimensions(given, result.points.shape, dims))
+    labels = {
+        name: coordinate.variable
+        for array in labelled.values()
+        for name, coordinate in array.coords.items()
+        if name in dims and name not in dataset.variables
+    }
+    return dataset.assign_coords(labels) if labels else dataset
+
+
+def _align(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
+    try:
+        return dict(zip(arrays, xr.align(*arrays.values(), join="exact", copy=False), strict=True))
+    except ValueError as error:
+        raise InputError(f"the DataArrays for {', '.join(arrays)} do not align: {error}") from None
+
+
+def _name_dimensions(given: Mapping[str, np.ndarray], shape: tuple[int, ...], named: list[str]) -> list[str]:
+    """A dimension along which a single 1-D parameter runs is named after that parameter."""
+    names = []
+    for axis in range(len(shape) - len(named)):
+        along = [
+            name
+            for name, values in given.items()
+            if values.ndim and _padded(values, shape).shape[axis] == shape[axis]
+        ]
+        is_own = len(along) == 1 and given[along[0]].size == shape[axis] and along[0] not in names + named
+        names.append(along[0] if is_own else "point" if len(shape) == 1 else f"dim_{axis}")
+    return names + named
+
+
+def _padded(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return values.reshape((1,) * (len(shape) - values.ndim) + values.shape)
+
+
+def _dataset(result: Evaluation, dims: list[str]) -> xr.Dataset:
+    problem, points = result.problem, result.points
+    coords = {}
+    for name in points:
+        values = _padded(problem.coordinate(points, name), points.shape)
+        kept = [axis for axis, size in enumerate(values.shape) if size != 1 or dims[axis] == name]
+        shape = [values.shape[axis] for axis in kept]
+        coords[name] = xr.Variable([dims[axis] for axis in kept], values.reshape(shape), problem.attrs(name))
+    data = {
+        each.name: (dims, result.values[each.name].reshape(points.shape), each.attrs)
+        for each in result.variables
+    }
+    for method, status in result.status.items():
+        data[status_variable(method)] = (dims, status.reshape(points.shape), status_attrs(method))
+    return xr.Dataset(data, coords, {"model": problem.loaded.reference})

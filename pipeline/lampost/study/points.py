@@ -1,0 +1,118 @@
+"""Parameter values at many points, kept in broadcast form and spelt out only when a model reads them."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from lampost.models.base import Rule
+
+
+class Points(Mapping[str, np.ndarray]):
+    """Given arrays that broadcast to `shape`, and the parameters derived from them on first use."""
+
+    def __init__(
+        self, given: Mapping[str, np.ndarray], rules: Mapping[str, Rule], shape: tuple[int, ...]
+    ) -> None:
+        self.shape = shape
+        self._rules = rules
+        self._names = [*given, *rules]
+        self._arrays = {name: _for_model(values) for name, values in given.items()}
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._arrays:
+            rule = self._rules[name]
+            inputs = [self[each] for each in rule.inputs]
+            # Never 0-d: NumPy's scalar arithmetic can round differently from its array arithmetic.
+            with np.errstate(all="ignore"):
+                result = _for_model(np.asarray(rule.function(*map(np.atleast_1d, inputs))))
+            shape = np.broadcast_shapes(*(each.shape for each in inputs))
+            self._arrays[name] = np.broadcast_to(result, shape or (1,)).reshape(shape)
+        return self._arrays[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def flat(self, values: np.ndarray) -> np.ndarray:
+        """A fresh 1-D array with one entry a point."""
+        return np.broadcast_to(values, self.shape).flatten()
+
+    def cells(self, index: np.ndarray | None = None) -> "CellBatch":
+        """The points at these flat, increasing positions (default: all)."""
+        return CellBatch(self, None if index is None or len(index) == self.size else index)
+
+
+class CellBatch(Mapping[str, np.ndarray]):
+    """What a vectorised method receives. Its arrays are copies, so a model cannot harm the grid."""
+
+    def __init__(self, points: Points, index: np.ndarray | None) -> None:
+        self._points, self._index = points, index
+        self._arrays: dict[str, np.ndarray] = {}
+        self._position: tuple[np.ndarray, ...] | None = None
+        self.size = points.size if index is None else len(index)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._arrays:
+            self._arrays[name] = self._spell_out(self._points[name])
+        return self._arrays[name]
+
+    def _spell_out(self, values: np.ndarray) -> np.ndarray:
+        points, index = self._points, self._index
+        if index is None:
+            return points.flat(values)
+        if values.size == 1:
+            return np.full(self.size, values.flat[0], dtype=values.dtype)
+        if 8 * self.size > points.size:
+            return np.broadcast_to(values, points.shape).reshape(-1)[index]
+        if self._position is None:
+            self._position = np.unravel_index(index, points.shape)
+        return np.broadcast_to(values, points.shape)[self._position]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._points
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._points)
+
+    def __len__(self) -> int:
+        return len(self._points)
+
+
+class OneCell(Mapping[str, Any]):
+    """One cell of a batch as Python values."""
+
+    def __init__(self, cells: CellBatch, position: int, integers: Collection[str]) -> None:
+        self._cells, self._position, self._integers = cells, position, integers
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._cells[name].item(self._position)
+        return (
+            int(value)
+            if name in self._integers and isinstance(value, float) and value.is_integer()
+            else value
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._cells
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+
+def _for_model(values: np.ndarray) -> np.ndarray:
+    """Integers reach a model as float64, where a large product rounds and does not wrap around."""
+    return values.astype(np.float64) if values.dtype.kind in "iu" else values

@@ -1,0 +1,172 @@
+"""A model together with the parameters chosen for it: which follow from which, and which cells are valid."""
+
+import graphlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lampost.errors import InputError, unknown
+from lampost.expression import Expression
+from lampost.models.base import Method, Model, Rule
+from lampost.models.parameter import Parameter
+from lampost.models.registry import LoadedModel
+from lampost.study.points import OneCell, Points
+
+
+@dataclass(frozen=True)
+class _Derivation:
+    expression: Expression
+    inputs: tuple[str, ...]
+    rounded: bool
+
+    def __call__(self, *arrays: np.ndarray) -> np.ndarray:
+        values = self.expression(dict(zip(self.inputs, arrays, strict=True)))
+        return np.rint(values) if self.rounded and values.dtype.kind == "f" else values
+
+
+def find_parameter(model: Model, name: str) -> Parameter:
+    for parameter in model.parameters:
+        if parameter.name == name:
+            return parameter
+    raise unknown(f"parameter of {model.name}:", name, (parameter.name for parameter in model.parameters))
+
+
+def defaults_for(model: Model, named: Mapping[str, Any] | set[str]) -> dict[str, Any]:
+    return {
+        parameter.name: parameter.check(parameter.default)
+        for parameter in model.parameters
+        if parameter.default is not None and parameter.name not in named
+    }
+
+
+class Problem:
+    """`given` holds each given parameter's values; `derive` holds the user's own rules."""
+
+    def __init__(
+        self,
+        loaded: LoadedModel,
+        given: Mapping[str, np.ndarray],
+        derive: Mapping[str, Expression] | None = None,
+    ) -> None:
+        self.loaded, self.derive = loaded, dict(derive or {})
+        self.model = loaded.model
+        self._given = {
+            name: values.astype(float) if values.dtype.kind == "i" else values
+            for name, values in given.items()
+        }
+        self.parameters = {parameter.name: parameter for parameter in self.model.parameters}
+        self.integers = {name for name, parameter in self.parameters.items() if parameter.kind == "integer"}
+        self.chosen = [*given, *self.derive]
+        rules = [self._user_rule(name, expression) for name, expression in self.derive.items()]
+        self.rules = self._in_order([*rules, *self.model.rules(self.named)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Problem, (self.loaded, self._given, self.derive)
+
+    @property
+    def named(self) -> dict[str, np.ndarray | None]:
+        """What the model is told about the study: the values of its parameters, or None where derived."""
+        named: dict[str, np.ndarray | None] = {**self._given, **dict.fromkeys(self.derive)}
+        return {name: values for name, values in named.items() if name in self.parameters}
+
+    def _user_rule(self, name: str, expression: Expression) -> Rule:
+        inputs = tuple(sorted(expression.names))
+        return Rule(name, inputs, _Derivation(expression, inputs, rounded=name in self.integers))
+
+    def _in_order(self, rules: list[Rule]) -> dict[str, Rule]:
+        by_name = {rule.name: rule for rule in rules}
+        for rule in rules:
+            for name in rule.inputs:
+                if name not in by_name and name not in self._given:
+                    raise unknown(f"name in derive.{rule.name}:", name, [*self._given, *by_name])
+        try:
+            list(graphlib.TopologicalSorter({rule.name: rule.inputs for rule in rules}).static_order())
+        except graphlib.CycleError as error:
+            raise InputError(
+                f"derive goes in a circle: {' -> '.join(error.args[1])}. Give one of them in grid."
+            ) from None
+        return {name: self._described(rule) for name, rule in by_name.items()}
+
+    def _described(self, rule: Rule) -> Rule:
+        parameter = self.parameters.get(rule.name) or Parameter(rule.name)
+        return replace(
+            rule,
+            description=rule.description or parameter.description,
+            symbol=rule.symbol or parameter.symbol,
+        )
+
+    def method(self, name: str) -> Method:
+        for method in self.model.methods:
+            if method.name == name:
+                return method
+        raise unknown("method", name, (method.name for method in self.model.methods))
+
+    def sources(self, name: str) -> set[str]:
+        """The given parameters that a parameter depends on."""
+        if name not in self.rules:
+            return {name}
+        return {source for each in self.rules[name].inputs for source in self.sources(each)}
+
+    def attrs(self, name: str) -> dict[str, str]:
+        """The attributes of a parameter's coordinate."""
+        described = self.rules.get(name) or self.parameters.get(name) or Parameter(name)
+        attrs = {
+            "long_name": described.description or name,
+            "role": "derived" if name in self.rules else "given",
+        }
+        return attrs | ({"symbol": described.symbol} if described.symbol else {})
+
+    def coordinate(self, points: Points, name: str) -> np.ndarray:
+        """A parameter's values as they are stored. An integer that could not be derived is stored as -1."""
+        values = points[name]
+        if name in self.integers and values.dtype.kind == "f":
+            return np.where(np.abs(values) < 2**63, values, -1).astype(np.int64)
+        return values
+
+    def points(self, given: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> Points:
+        return Points(given, self.rules, shape)
+
+    def cell(self, points: Points, position: int) -> OneCell:
+        return OneCell(points.cells(np.array([position])), 0, self.integers)
+
+    def describe(self, points: Points, position: int) -> str:
+        cell = self.cell(points, position)
+        return ", ".join(f"{name}={cell[name]}" for name in self.chosen)
+
+    def screen(self, points: Points, index: np.ndarray, method: str) -> tuple[np.ndarray, dict[int, str]]:
+        """The valid ones of these flat positions, and for each kind of fault one position with its reason."""
+        reasons: dict[int, str] = {}
+        for name in self.rules:
+            parameter = self.parameters.get(name)
+            if parameter is None or not parameter.is_numeric or points[name].dtype.kind != "f":
+                continue
+            allowed = parameter.allows(points[name])
+            # A ratio that merely describes the point, such as P/N at depth 0, may be anything.
+            is_binding = name in self.derive or parameter.kind == "integer"
+            if is_binding and not allowed.all() and (bad := ~points.flat(allowed)[index]).any():
+                reason = f"{name} comes out as {{{name}}}, but must be {parameter.domain}."
+                reasons[int(index[bad][0])] = reason
+                index = index[~bad]
+        faults = list(self.model.invalid(points.cells(index), method)) if len(index) else []
+        invalid = np.zeros(len(index), dtype=bool)
+        for mask, reason in faults:
+            if np.any(mask) and (new := np.asarray(mask, dtype=bool) & ~invalid).any():
+                reasons[int(index[new.argmax()])] = reason
+                invalid |= new
+        filled = {
+            position: _fill(reason, self.cell(points, position)) for position, reason in reasons.items()
+        }
+        return index[~invalid] if invalid.any() else index, filled
+
+
+def _fill(reason: str, cell: OneCell) -> str:
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in cell:
+            return match[0]
+        found = cell[match[1]]
+        return format(found, match[2] or (".6g" if isinstance(found, float) else ""))
+
+    return re.sub(r"\{(\w+)(?::([^{}]*))?\}", value, reason)
