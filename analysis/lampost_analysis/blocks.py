@@ -1,9 +1,11 @@
 """Reading a lazy cube piece by piece, so that memory does not grow with the cube."""
 
 import itertools
+import json
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -33,7 +35,7 @@ def status_of(cube: xr.Dataset, name: str) -> str | None:
     return status if status in cube.data_vars and status != name else None
 
 
-def blocks(cube: xr.Dataset, names: Iterable[str]) -> Iterator[Block]:
+def blocks(cube: xr.Dataset, names: Iterable[str], cells: int = _BLOCK_CELLS) -> Iterator[Block]:
     """Cover the cube with blocks of bounded size that follow the chunks of these variables."""
     sizes = dimensions(cube)
     chunked = [cube.variables[name].chunksizes for name in names]
@@ -42,7 +44,7 @@ def blocks(cube: xr.Dataset, names: Iterable[str]) -> Iterator[Block]:
     longest = {name: max(chunks, default=1) for name, chunks in lengths.items()}
     edges = {}
     for name in reversed(sizes):
-        merged = max(1, _BLOCK_CELLS // max(1, math.prod(longest.values())))
+        merged = max(1, min(cells, _BLOCK_CELLS) // max(1, math.prod(longest.values())))
         longest[name] = min(sizes[name], longest[name] * merged)
         edges[name] = [*np.cumsum((0, *lengths[name]))[:-1:merged].tolist(), sizes[name]]
     pieces = [itertools.starmap(slice, itertools.pairwise(edges[name])) for name in sizes]
@@ -58,9 +60,56 @@ def read(cube: xr.Dataset, block: Block, names: Iterable[str]) -> dict[str, np.n
     """Variables and coordinates within a block, as arrays that broadcast to the block's shape."""
     parts = {name: cube[name].variable.isel(block, missing_dims="ignore") for name in names}
     loaded = xr.Dataset({f"_{name}": part.to_base_variable() for name, part in parts.items()}).compute()
-    return {name: np.asarray(loaded.variables[f"_{name}"].set_dims(list(block)).values) for name in parts}
+    arrays = {name: np.asarray(loaded.variables[f"_{name}"].set_dims(list(block)).values) for name in parts}
+    return {name: array if array.dtype.kind in "biuf" else _as_text(array) for name, array in arrays.items()}
+
+
+def _as_text(array: np.ndarray) -> np.ndarray:
+    return np.array(array.tolist(), dtype=str)
 
 
 def pick(arrays: Mapping[str, np.ndarray], mask: np.ndarray) -> dict[str, np.ndarray]:
     """The masked cells of a block's arrays, as columns."""
     return {name: np.broadcast_to(array, mask.shape)[mask] for name, array in arrays.items()}
+
+
+def as_numbers(labels: np.ndarray) -> np.ndarray:
+    """Labels as floats. An axis that holds a word is text throughout; its words become NaN."""
+    if labels.dtype.kind in "biuf":
+        return labels.astype(float, copy=False)
+
+    def parse(label: str) -> float:
+        try:
+            return float(label)
+        except ValueError:
+            return math.nan
+
+    return np.array([parse(label) for label in labels.ravel().tolist()], dtype=float).reshape(labels.shape)
+
+
+def is_status(cube: xr.Dataset, name: str) -> bool:
+    return name.startswith(status_variable("")) and name in cube.data_vars and cube[name].dtype == np.uint8
+
+
+def results(cube: xr.Dataset) -> list[str]:
+    """The variables that hold numbers: each output's together, and the exact method's first."""
+    names = [str(name) for name in cube.data_vars if not is_status(cube, str(name))]
+    outputs = [cube[name].attrs.get("output") or name for name in names]
+    ranks = {
+        name: (outputs.index(output), cube[name].attrs.get("method") != "exact", name)
+        for name, output in zip(names, outputs, strict=True)
+    }
+    return sorted(names, key=ranks.__getitem__)
+
+
+def methods(cube: xr.Dataset) -> list[str]:
+    """The cube's methods, the exact one first."""
+    names = [
+        str(name).removeprefix(status_variable("")) for name in cube.data_vars if is_status(cube, str(name))
+    ]
+    return sorted(names, key=lambda name: (name != "exact", name))
+
+
+def study_of(cube: xr.Dataset) -> dict[str, Any]:
+    """The study that was last run into the cube; empty for a dataset that was not swept."""
+    return dict(json.loads(cube.attrs.get("study", "{}")))

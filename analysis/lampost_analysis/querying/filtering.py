@@ -1,0 +1,51 @@
+"""Which cells of a block a query is about."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from lampost.errors import unknown
+from lampost.expression import Expression
+from lampost.status import Status
+from lampost_analysis.blocks import Block, block_shape, is_status, read, status_of
+from lampost_analysis.querying.selection import Selection
+
+STATES = np.array([status.name.lower() for status in Status])
+UNFINISHED = (Status.PENDING, Status.FAILED)
+
+
+class Filter:
+    """Selections by cell, and an expression in which `status_<method>` is a word such as "done"."""
+
+    def __init__(self, cube: xr.Dataset, selections: Sequence[Selection], where: str | None) -> None:
+        self._cube = cube
+        self._selections = selections
+        self._expression = None if where is None else Expression(where, "--where")
+        self._inputs = sorted(self._expression.names) if self._expression else []
+        for name in self._inputs:
+            if name not in cube.variables:
+                raise unknown("name in --where", name, map(str, cube.variables))
+        self._statuses = sorted({status for name in self._inputs if (status := status_of(cube, name))})
+        self.names = [*(selection.name for selection in selections), *self._inputs]
+
+    def apply(self, block: Block) -> tuple[np.ndarray, dict[Status, np.ndarray]]:
+        """The cells that pass, and by state those that cannot be judged, since they lack a result to compare."""
+        arrays = read(self._cube, block, {*self.names, *self._statuses})
+        passed = np.ones(block_shape(block), dtype=bool)
+        for selection in self._selections:
+            passed &= selection.matches(arrays[selection.name])
+        undecided: dict[Status, np.ndarray] = {}
+        for status in self._statuses:
+            if status not in self._inputs:
+                for state in UNFINISHED:
+                    undecided[state] = undecided.get(state, False) | (passed & (arrays[status] == state))
+        for status in self._statuses:
+            passed &= arrays[status] == Status.DONE
+        if self._expression is not None:
+            inputs = {
+                name: STATES[arrays[name]] if is_status(self._cube, name) else arrays[name]
+                for name in self._inputs
+            }
+            passed &= np.asarray(self._expression(inputs), dtype=bool)
+        return passed, undecided

@@ -1,0 +1,247 @@
+"""A query, from its arguments to the pieces of its table."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lampost.errors import InputError, unknown
+from lampost.status import Status
+from lampost_analysis.blocks import (
+    Block,
+    CubeLike,
+    as_cube,
+    block_shape,
+    blocks,
+    dimensions,
+    is_status,
+    pick,
+    read,
+    results,
+    status_of,
+)
+from lampost_analysis.labels import plain, symbol
+from lampost_analysis.querying.filtering import STATES, UNFINISHED, Filter
+from lampost_analysis.querying.reduction import Accumulator, Reduction
+from lampost_analysis.querying.selection import select
+
+_MOST_NUMBERS = 200_000_000  # in a table held whole
+_PIECE_NUMBERS = 8_000_000
+
+
+def query(
+    cube: CubeLike,
+    sel: Mapping[str, Any] | None = None,
+    *,
+    where: str | None = None,
+    variables: str | Sequence[str] | None = None,
+    reduce: str | None = None,
+    nearest: bool = False,
+) -> pd.DataFrame:
+    """Cells of a cube as a table, one row a cell, in the order of the grid.
+
+    `sel` maps coordinates to a value, a list or a `slice` with both ends included; `nearest` accepts the closest
+    value. `where` is a condition on coordinates and variables. `reduce` is "min", "max", "mean", "argmin" or
+    "argmax", then a colon and the axes, as in "argmax:sigma2". A value is NaN unless its `status_<method>`
+    column says "done". `attrs["notes"]` lists what the command would print beside the table.
+    """
+    plan = Query(cube, sel or {}, where, variables, reduce, nearest)
+    pieces, size = [], 0
+    for piece in plan.pieces():
+        pieces.append(piece)
+        if (size := size + piece.size) > _MOST_NUMBERS:
+            raise InputError(
+                f"the table would hold over {_MOST_NUMBERS:,} numbers. Narrow it with sel, where, variables "
+                "or reduce, or stream it to a file with `lampost query --out`."
+            )
+    table = pd.concat(pieces).sort_index().reset_index(drop=True)
+    table.attrs["notes"] = plan.notes()
+    return table
+
+
+class Query:
+    """A checked query. Nothing but coordinates is read until `pieces` is iterated."""
+
+    def __init__(
+        self,
+        cube: CubeLike,
+        sel: Mapping[str, Any],
+        where: str | None,
+        variables: str | Sequence[str] | None,
+        reduce: str | None,
+        nearest: bool,
+    ) -> None:
+        self._notes: list[str] = []
+        self._counts: Counter[str] = Counter()
+        self._cube, selections = select(as_cube(cube), sel, nearest, self._notes)
+        self._filter = Filter(self._cube, selections, where)
+        self._reduction = None if reduce is None else Reduction.parse(self._cube, reduce)
+        reduced = self._reduction.sizes if self._reduction else {}
+        self._kept = {name: size for name, size in dimensions(self._cube).items() if name not in reduced}
+        asked = self._check_names(variables)
+        coordinates = self._cube.coords
+        self._parameters = [
+            str(name)
+            for name in sorted(coordinates, key=lambda name: self._rank(str(name)))
+            if set(coordinates[name].dims) <= set(self._kept)
+            and (not asked or name in (*asked, *sel, *self._filter.names) or not self._rank(str(name))[0])
+        ]
+        self._variables = [
+            name for name in asked or self._default_variables() if name not in self._parameters
+        ]
+        self._statuses = {name: status for name in self._variables if (status := status_of(self._cube, name))}
+        if reduce is not None and (not self._variables or not all(map(self._is_reducible, self._variables))):
+            raise InputError(
+                "--reduce needs --vars to name results, or numeric coordinates along the reduced axes."
+            )
+
+    def _rank(self, name: str) -> tuple[bool, int]:
+        """Given parameters first, in the order of the grid."""
+        values = self._cube[name]
+        position = list(dimensions(self._cube)).index(str(values.dims[0])) if values.dims else -1
+        return values.attrs.get("role") == "derived", position
+
+    def _is_reducible(self, name: str) -> bool:
+        return self._cube[name].dtype.kind in "iuf" and not is_status(self._cube, name)
+
+    def _check_names(self, variables: str | Sequence[str] | None) -> list[str]:
+        names = variables.replace(",", " ").split() if isinstance(variables, str) else list(variables or ())
+        for name in names:
+            if name not in self._cube.variables:
+                raise unknown("variable", name, map(str, self._cube.variables))
+        return list(dict.fromkeys(names))
+
+    def _default_variables(self) -> list[str]:
+        """All results; but the mean or extreme of standard errors is not the error of a mean or an extreme."""
+        names = results(self._cube)
+        errors = {f"{name}_se" for name in names} if self._reduction else set()
+        return [name for name in names if name not in errors]
+
+    def notes(self) -> list[str]:
+        """What a reader should know about the pieces read so far."""
+        return [*self._notes, *(text.format(f"{count:,}") for text, count in self._counts.items() if count)]
+
+    def pieces(self) -> Iterator[pd.DataFrame]:
+        """The table in at least one piece of bounded size. Each is sorted, and indexed by place in the grid."""
+        held: list[pd.DataFrame] = []
+        is_first = True
+        for frame in self._reduced(self._reduction) if self._reduction else self._rows():
+            held.append(frame)
+            if sum(frame.size for frame in held) > _PIECE_NUMBERS:
+                yield self._join(held)
+                held, is_first = [], False
+        if held or is_first:
+            yield self._join(held or [pd.DataFrame(columns=[*self._parameters, *self._variables])])
+
+    def _join(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
+        table = pd.concat(frames).sort_index()
+        symbols = {name: symbol(self._cube, name) for name in (*self._parameters, *self._variables)}
+        repeats = Counter(symbols.values())
+        table.attrs = {
+            "parameters": self._parameters,
+            "statuses": self._statuses,
+            "headers": {name: text if repeats[text] == 1 else plain(name) for name, text in symbols.items()},
+        }
+        return table
+
+    def _rows(self) -> Iterator[pd.DataFrame]:
+        statuses = list(dict.fromkeys(self._statuses.values()))
+        width = len(self._parameters) + len(self._variables)
+        for block in blocks(
+            self._cube, self._variables or results(self._cube), _PIECE_NUMBERS // max(width, 4)
+        ):
+            mask, undecided = self._filter.apply(block)
+            for state, cells in undecided.items():
+                self._counts[f"{state.name.lower()} cells that --where cannot judge, left out: {{}}."] += (
+                    cells.sum()
+                )
+            if not mask.any():
+                continue
+            states = read(self._cube, block, statuses)
+            mask = self._without_skipped(mask, states)
+            columns = pick(read(self._cube, block, self._variables), mask)
+            states = pick(states, mask)
+            for name in columns:
+                if name in self._statuses:
+                    columns[name] = np.where(
+                        states[self._statuses[name]] == Status.DONE, columns[name], np.nan
+                    )
+                elif is_status(self._cube, name):
+                    states[name] = columns[name]
+            yield self._frame(block, mask, columns, states)
+
+    def _without_skipped(self, mask: np.ndarray, states: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Cells that the study never asked for, by any of the methods shown, get no row."""
+        skipped = mask & bool(states)
+        for values in states.values():
+            skipped = skipped & (values == Status.SKIPPED)
+        self._counts["rows left out because the study skipped them: {}."] += np.count_nonzero(skipped)
+        return np.asarray(mask & ~skipped)
+
+    def _reduced(self, reduction: Reduction) -> Iterator[pd.DataFrame]:
+        groups = defaultdict(list)
+        # A group's accumulators take about eight numbers for each variable.
+        cells = _PIECE_NUMBERS * math.prod(reduction.sizes.values()) // (8 * len(self._variables))
+        for block in blocks(self._cube, self._variables, cells):
+            groups[tuple(block[name].start for name in self._kept)].append(block)
+        for members in groups.values():
+            kept = {name: members[0][name] for name in self._kept}
+            shape = block_shape(kept)
+            accumulators = {name: Accumulator(reduction, math.prod(shape)) for name in self._variables}
+            selected = np.zeros(shape, dtype=bool)
+            for block in members:
+                selected |= self._accumulate(block, accumulators).reshape(shape)
+            states = {
+                status: accumulators[name].states().reshape(shape) for name, status in self._statuses.items()
+            }
+            mask = self._without_skipped(selected, states)
+            columns = {
+                column: values[mask.ravel()]
+                for name, accumulator in accumulators.items()
+                for column, values in accumulator.columns(name).items()
+            }
+            for name in self._variables:
+                if (edges := columns.get(f"{name}_on_edge")) is not None:
+                    self._counts["optima on the edge of the grid, so the true ones may lie beyond: {}."] += (
+                        edges.sum()
+                    )
+            yield self._frame(kept, mask, columns, pick(states, mask))
+
+    def _accumulate(self, block: Block, accumulators: Mapping[str, Accumulator]) -> np.ndarray:
+        """Add a block to its groups, and tell which of them it touched."""
+        shape = block_shape(block)
+        axes = [axis for axis, name in enumerate(block) if name in self._kept]
+        rest = [size for axis, size in enumerate(shape) if axis not in axes]
+
+        def grouped(array: np.ndarray) -> np.ndarray:
+            return np.moveaxis(np.broadcast_to(array, shape), axes, range(len(axes))).reshape(-1, *rest)
+
+        mask, undecided = self._filter.apply(block)
+        touched = mask = grouped(mask)
+        for state, cells in undecided.items():
+            touched = touched | grouped(cells)
+            for accumulator in accumulators.values():
+                accumulator.mark(state, grouped(cells))
+        for name, accumulator in accumulators.items() if mask.any() else ():
+            status = self._statuses.get(name, name)
+            arrays = read(self._cube, block, {name, status})
+            states = arrays[status] if name in self._statuses else np.array(Status.DONE, dtype=np.uint8)
+            accumulator.add(block, grouped(arrays[name]), grouped(states), mask)
+        return np.asarray(touched.reshape(len(touched), -1).any(axis=1))
+
+    def _frame(
+        self, block: Block, mask: np.ndarray, columns: Mapping[str, Any], states: Mapping[str, np.ndarray]
+    ) -> pd.DataFrame:
+        places = np.zeros(np.count_nonzero(mask), dtype=np.int64)
+        for name, offsets in zip(block, np.nonzero(mask) if block else (), strict=True):
+            places = places * self._kept[name] + block[name].start + offsets
+        for status, values in states.items():
+            for state in UNFINISHED:
+                text = f"rows with no result because {status} is {state.name.lower()}: {{}}."
+                self._counts[text] += np.count_nonzero(values == state)
+        parameters = pick(read(self._cube, block, self._parameters), mask)
+        words = {status: pd.Categorical.from_codes(values, STATES) for status, values in states.items()}
+        return pd.DataFrame({**parameters, **columns, **words}, index=places)

@@ -1,0 +1,156 @@
+"""Minimum, maximum and mean over axes, accumulated block by block."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lampost.errors import InputError, unknown
+from lampost.status import Status
+from lampost_analysis.blocks import Block, as_numbers, dimensions
+from lampost_analysis.querying.filtering import UNFINISHED
+
+_OPERATIONS = ("min", "max", "mean", "argmin", "argmax")
+
+
+@dataclass(frozen=True)
+class Reduction:
+    operation: str
+    sizes: Mapping[str, int]  # of the dimensions reduced
+    members: Mapping[str, tuple[str, np.ndarray]]  # the parameters along them: dimension and labels
+
+    @classmethod
+    def parse(cls, cube: xr.Dataset, text: str) -> "Reduction":
+        """`max:width`, `max:width,depth`, or `max` for all axes."""
+        operation, *names = re.split(r"[\s:=,]+", text.strip().rstrip(":=,"))
+        if operation not in _OPERATIONS:
+            raise unknown("reduction (write it as max:AXIS)", operation, _OPERATIONS)
+        sizes = dimensions(cube)
+        homes = {name: name for name in sizes}
+        homes |= {str(name): str(values.dims[0]) for name, values in cube.coords.items() if values.ndim == 1}
+        for name in names:
+            if name in cube.coords and name not in homes:
+                raise InputError(
+                    f"cannot reduce over {name}, which is not an axis. Axes: {', '.join(sizes) or 'none'}."
+                )
+            if name not in homes:
+                raise unknown("axis", name, homes)
+        reduced = {name: size for name, size in sizes.items() if not names or name in map(homes.get, names)}
+        members = {
+            name: (home, np.asarray(cube[name].values))
+            for name, home in homes.items()
+            if home in reduced
+            and name in cube.coords
+            and (name in names or cube[name].attrs.get("role") != "derived")
+        }
+        return cls(operation, reduced, members)
+
+    @property
+    def extreme(self) -> str:
+        return self.operation.removeprefix("arg")
+
+
+class Accumulator:
+    """One variable's reduction, for groups of cells that arrive in any order. Arrays are (groups, *reduced)."""
+
+    def __init__(self, reduction: Reduction, groups: int) -> None:
+        self._reduction = reduction
+        self._count = np.zeros(groups, dtype=np.int64)
+        self._seen = {state: np.zeros(groups, dtype=bool) for state in Status}
+        self._value = np.full(groups, 0.0 if reduction.operation == "mean" else -np.inf)
+        self._position = np.full(groups, math.prod(reduction.sizes.values()) - 1, dtype=np.int64)
+        self._numbers = {
+            name: as_numbers(labels)
+            for name, (_, labels) in reduction.members.items()
+            if labels.dtype.kind != "b"
+        }
+        self._low = {name: np.full(groups, np.inf) for name in self._numbers}
+        self._high = {name: np.full(groups, -np.inf) for name in self._numbers}
+
+    def mark(self, state: Status, mask: np.ndarray) -> None:
+        self._seen[state] |= mask.reshape(len(mask), -1).any(axis=1)
+
+    def add(self, block: Block, values: np.ndarray, states: np.ndarray, mask: np.ndarray) -> None:
+        for state in Status:
+            self.mark(state, mask & (states == np.uint8(state)))
+        valid = mask & (states == np.uint8(Status.DONE)) & ~np.isnan(values)
+        values, flat = values.reshape(len(values), -1), valid.reshape(len(values), -1)
+        count = flat.sum(axis=1)
+        if self._reduction.operation == "mean":
+            with np.errstate(invalid="ignore"):  # both infinities
+                self._value += np.where(flat, values, 0.0).sum(axis=1)
+        else:
+            signed = np.where(flat, values if self._reduction.extreme == "max" else -values, -np.inf)
+            best = signed.max(axis=1)
+            position = self._locate(block, ((signed == best[:, None]) & flat).argmax(axis=1), valid.shape[1:])
+            # Ties go to the first cell of the grid, however it is chunked.
+            is_better = (count > 0) & (
+                (best > self._value) | ((best == self._value) & (position <= self._position))
+            )
+            self._value[is_better], self._position[is_better] = best[is_better], position[is_better]
+            self._widen(block, valid)
+        self._count += count
+
+    def _locate(self, block: Block, offsets: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Flat positions within a block as flat positions in the whole of the reduced axes."""
+        sizes = self._reduction.sizes
+        if not sizes:
+            return offsets
+        indices = [
+            index + block[name].start
+            for name, index in zip(sizes, np.unravel_index(offsets, shape), strict=True)
+        ]
+        return np.asarray(np.ravel_multi_index(indices, tuple(sizes.values())))
+
+    def _widen(self, block: Block, valid: np.ndarray) -> None:
+        """Track the span of the cells that took part: `where` and invalid cells move a group's edge."""
+        names = list(self._reduction.sizes)
+        for name, numbers in self._numbers.items():
+            home = self._reduction.members[name][0]
+            others = tuple(axis + 1 for axis, other in enumerate(names) if other != home)
+            present = np.where(valid.any(axis=others), numbers[block[home]], np.nan)
+            self._low[name] = np.fmin(self._low[name], np.fmin.reduce(present, axis=1))
+            self._high[name] = np.fmax(self._high[name], np.fmax.reduce(present, axis=1))
+
+    def states(self) -> np.ndarray:
+        """Each group's state. One pending or failed cell is enough to withhold the group's result."""
+        states = np.full(len(self._count), Status.SKIPPED, dtype=np.uint8)
+        for state in (Status.INVALID, Status.DONE, *UNFINISHED):
+            states[self._seen[state]] = state
+        return states
+
+    def columns(self, variable: str) -> dict[str, Any]:
+        reduction = self._reduction
+        known = (self.states() == Status.DONE) & (self._count > 0)
+        if reduction.operation == "mean":
+            mean = np.where(known, self._value / np.maximum(self._count, 1), np.nan)
+            return {variable: mean, f"{variable}_count": self._count}
+        shape = tuple(reduction.sizes.values())
+        indices = dict(
+            zip(reduction.sizes, np.unravel_index(self._position, shape) if shape else (), strict=True)
+        )
+        columns: dict[str, Any] = {}
+        on_edge = np.zeros(len(known), dtype=bool)
+        for name, (home, labels) in reduction.members.items():
+            if reduction.operation.startswith("arg"):
+                found = pd.array(labels[indices[home]].tolist(), dtype=_nullable(labels))
+                found[~known] = None
+                columns[f"{name}_at_{reduction.extreme}_{variable}"] = found
+            # A parameter that is fixed beside others that vary was not searched, so it has no edge.
+            if name in self._numbers and (np.unique(labels).size > 1 or math.prod(shape) == 1):
+                found = self._numbers[name][indices[home]]
+                on_edge |= (found == self._low[name]) | (found == self._high[name])
+        columns[variable] = np.where(
+            known, self._value if reduction.extreme == "max" else -self._value, np.nan
+        )
+        columns[f"{variable}_on_edge"] = pd.arrays.BooleanArray(on_edge, ~known)
+        return columns
+
+
+def _nullable(labels: np.ndarray) -> str:
+    return {"b": "boolean", "i": "Int64", "u": "Int64", "f": "float64"}.get(labels.dtype.kind, "string")

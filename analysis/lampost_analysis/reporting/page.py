@@ -1,0 +1,49 @@
+"""HTML pages, and numbers as they appear in them."""
+
+import functools
+import math
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from lampost import __version__
+from lampost_analysis.markup import to_html
+from lampost_analysis.reporting.parts import Check
+from lampost_analysis.tables import cell_text, is_number
+
+
+def check_digits(check: Check) -> int:
+    """Enough digits for the measured value to show two of its uncertainty's."""
+    ratio = abs(check.measured) / check.uncertainty if check.uncertainty > 0 else math.nan
+    return min(max(math.floor(math.log10(ratio)) + 3, 3), 12) if 0 < ratio < math.inf else 4
+
+
+def _cell(value: Any, digits: int = 6) -> Markup:
+    text = cell_text(value, digits)
+    if not is_number(value):
+        return escape(text)
+    if text.lstrip("-").isdigit() and abs(value) >= 10_000:
+        text = f"{int(text):,}"
+    mantissa, _, exponent = text.replace("inf", "∞").partition("e")
+    text = f"{mantissa} × 10<sup>{int(exponent)}</sup>" if exponent else mantissa
+    return Markup(text.replace("-", "−"))
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("lampost_analysis.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"prose": lambda text: to_html(str(text)), "cell": _cell, "digits": check_digits}
+    environment.tests["numeric"] = is_number
+    environment.globals["version"] = __version__
+    return environment
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(context)

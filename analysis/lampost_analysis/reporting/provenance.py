@@ -1,0 +1,84 @@
+"""Where a cube came from, and where its report goes."""
+
+import json
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+import yaml
+
+from lampost_analysis.blocks import study_of
+from lampost_analysis.labels import symbol
+from lampost_analysis.tables import cell_text
+
+_MOST_LISTED = 6
+
+
+@dataclass(frozen=True)
+class Provenance:
+    title: str
+    description: str
+    model: str
+    cube: str  # the last part of its path: a published page should not show the rest
+    study: str  # YAML
+    versions: dict[str, str]
+
+    @classmethod
+    def of(cls, cube: xr.Dataset, source: str) -> "Provenance":
+        study = study_of(cube)
+        name = _last_part(source)
+        model = str(cube.attrs.get("model", ""))
+        recipe = {key: value for key, value in study.items() if value not in (None, {}, "") and key != "name"}
+        versions = cube.attrs.get("versions", {})
+        return cls(
+            title=str(study.get("name") or name.removesuffix(".zarr") or model or "cube"),
+            description=str(study.get("description") or ""),
+            model=model,
+            cube=name or "cube.zarr",
+            study=yaml.safe_dump(recipe, default_flow_style=None, sort_keys=False, allow_unicode=True)
+            if recipe
+            else "",
+            versions=json.loads(versions) if isinstance(versions, str) else dict(versions),
+        )
+
+    @property
+    def quoted_cube(self) -> str:
+        return shlex.quote(self.cube)
+
+
+def _last_part(source: str) -> str:
+    if "://" in source:
+        return re.split(r"[?#]", source)[0].rstrip("/").rpartition("/")[2]
+    return Path(source).resolve().name if source else ""
+
+
+def default_folder(source: str) -> Path:
+    """NAME-report: beside a local NAME.zarr, and in `results` for a remote one."""
+    name = f"{_last_part(source).removesuffix('.zarr')}-report"
+    if "://" in source:
+        return Path("results", name)
+    path = Path(source).expanduser()
+    return (path if path.name not in ("", "..") else path.resolve()).with_name(name)
+
+
+def grid_rows(cube: xr.Dataset) -> list[dict[str, Any]]:
+    """The given parameters and their values, in brief."""
+    rows = []
+    for name, values in cube.coords.items():
+        if values.attrs.get("role") == "derived" or values.ndim > 1:
+            continue
+        labels = values.values.ravel().tolist()
+        shown = labels if len(labels) <= _MOST_LISTED else [*labels[:3], "…", labels[-1]]
+        rows.append(
+            {
+                "name": str(name),
+                "symbol": symbol(cube, str(name)) if values.attrs.get("symbol") else "",
+                "meaning": values.attrs.get("long_name", "") if values.attrs.get("long_name") != name else "",
+                "labels": ", ".join(cell_text(each, 4) for each in shown),
+                "count": len(labels),
+            }
+        )
+    return sorted(rows, key=lambda row: row["count"] == 1)

@@ -1,0 +1,13 @@
+"""Sections for the cube of any model, under the names by which a model's `REPLACES` drops them."""
+
+from lampost_analysis.sections.generic import agreement, differences, heat_maps, recomputation, slices, states
+
+SECTIONS = {
+    "values": slices.values,
+    "slices": slices.slices,
+    "heat_maps": heat_maps.heat_maps,
+    "differences": differences.differences,
+    "agreement": agreement.agreement,
+    "recomputation": recomputation.recomputation,
+    "states": states.states,
+}

@@ -1,0 +1,136 @@
+"""Deterministic methods side by side. A limit or a conjecture may rightly differ, so there is no verdict."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from lampost.errors import unknown
+from lampost.models.registry import BUNDLED
+from lampost.status import Status
+from lampost_analysis.blocks import block_shape, blocks, read, status_of
+from lampost_analysis.reporting import (
+    Figure,
+    Needs,
+    Part,
+    Table,
+    axes,
+    cells,
+    describe,
+    figure,
+    plain,
+    section,
+    series,
+)
+from lampost_analysis.sections.generic.planes import estimates, is_sampled
+from lampost_analysis.sections.generic.slices import family, finish, positions, with_gaps
+
+
+def _references(cube: xr.Dataset) -> dict[str, str]:
+    """Each deterministic variable that has another to be compared with, and that other."""
+    pairs = {
+        name: names[0]
+        for names in estimates(cube).values()
+        for name in names[1:]
+        if not is_sampled(cube, name)
+    }
+    if not pairs:
+        raise Needs("two deterministic methods that give the same output")
+    return pairs
+
+
+def gap(first: Any, second: Any) -> np.ndarray:
+    """The difference, which is zero between equal infinities."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(first == second, 0.0, first - second)
+
+
+@figure
+def method_difference(
+    cube: xr.Dataset,
+    ax: Axes,
+    *,
+    variable: str | None = None,
+    along: str | None = None,
+    by: str | None = None,
+) -> pd.DataFrame:
+    """How far `variable`, such as a limit or a conjecture, lies from the exact one, along one axis."""
+    references = _references(cube)
+    variable = variable or next(iter(references))
+    if variable not in references:
+        raise unknown("variable to compare", variable, references)
+    reference = references[variable]
+    along, title, lines = family(cube, variable, along, by)
+    drawn = []
+    for index, (text, line) in enumerate(lines):
+        rows = cells(line, [reference, variable])
+        if not rows.empty:
+            drawn.append(rows.assign(difference=gap(rows[variable], rows[reference])))
+            rows = with_gaps(line, drawn[-1], along)
+            distance = rows["difference"].abs().replace(np.inf, np.nan)
+            ax.plot(
+                positions(line, rows, along),
+                distance,
+                label=text,
+                markevery=1 + len(rows) // 30,
+                **series(index),
+            )
+    if not drawn:
+        raise Needs(f"cells in which both `{variable}` and `{reference}` are finished")
+    table = pd.concat(drawn, ignore_index=True)
+    if table["difference"].abs().between(0, np.inf, inclusive="neither").mean() > 0.5:
+        ax.set_yscale("log", nonpositive="mask")
+    ax.set_ylabel(f"|{plain(variable)} − {plain(reference)}|")
+    finish(ax, cube, along, title)
+    return table
+
+
+def _compare(cube: xr.Dataset, variable: str, reference: str) -> dict[str, Any]:
+    """The differences over the whole cube."""
+    statuses = [status for name in (variable, reference) if (status := status_of(cube, name))]
+    count, largest, relative, place = 0, -1.0, 0.0, {}
+    for block in blocks(cube, [variable]):
+        arrays = read(cube, block, [variable, reference, *statuses])
+        distance = np.broadcast_to(np.abs(gap(arrays[variable], arrays[reference])), block_shape(block))
+        both = ~np.isnan(distance)
+        for status in statuses:
+            both = both & (arrays[status] == np.uint8(Status.DONE))
+        count += int(np.count_nonzero(both))
+        distance = np.where(both, distance, -1.0)
+        with np.errstate(all="ignore"):
+            relative = np.fmax(relative, np.fmax.reduce(distance / np.abs(arrays[reference]), axis=None))
+        if distance.max() > largest:
+            largest = distance.max()
+            offsets = np.unravel_index(distance.argmax(), distance.shape)
+            place = {name: block[name].start + offset for name, offset in zip(block, offsets, strict=True)}
+    point = {name: cube[name].values.tolist()[place[home]] for name, home in axes(cube).items() if count}
+    return {
+        "variable": variable,
+        "against": reference,
+        "cells": count,
+        "largest relative": relative,
+        "largest": largest,
+        "at": describe(cube, point),
+    }
+
+
+@section("Differences between methods")
+def differences(cube: xr.Dataset) -> Iterator[Part]:
+    table = pd.DataFrame([_compare(cube, *pair) for pair in _references(cube).items()]).query("cells > 0")
+    if table.empty:
+        raise Needs("cells that two deterministic methods have both finished")
+    yield "A limit or a conjecture may rightly differ from the exact value, so these differences carry no verdict."
+    yield Table(
+        "differences",
+        "The largest differences, over every cell that both methods finished.",
+        table,
+        ["at"],
+        3,
+    )
+    if axes(cube) and cube.attrs.get("model") not in BUNDLED:
+        for variable, reference in table[["variable", "against"]].head(4).itertuples(index=False):
+            caption = f"The distance of `{variable}` from `{reference}`."
+            yield Figure(method_difference, caption, {"variable": variable}, f"{variable}_difference")

@@ -1,0 +1,99 @@
+"""Each output over two axes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import LogNorm
+
+from lampost_analysis.reporting import (
+    Figure,
+    Needs,
+    Part,
+    axes,
+    cells,
+    figure,
+    label,
+    number,
+    plain,
+    scale,
+    section,
+    spread,
+)
+from lampost_analysis.sections.generic.planes import check_variable, leading, plane, ranked_axes
+
+_MOST_PIXELS = 200  # along an axis
+_MOST_TICKS = 8
+
+
+@figure
+def heat_map(
+    cube: xr.Dataset, ax: Axes, *, variable: str | None = None, x: str | None = None, y: str | None = None
+) -> pd.DataFrame:
+    """`variable` over the axes `x` and `y`. Cells without a finite result are left hatched."""
+    variable = check_variable(cube, variable)
+    x, y = _two_axes(cube, x, y)
+    cut, title = plane(cube, variable, [x, y])
+    homes = [axes(cube)[name] for name in (y, x)]
+    for name, home in zip((y, x), homes, strict=True):
+        order = (
+            np.argsort(cut[name].values, kind="stable")
+            if cut[name].dtype.kind in "iuf"
+            else range(cut.sizes[home])
+        )
+        cut = cut.assign_coords({home: cut[home]}).isel({home: spread(list(order), _MOST_PIXELS)})
+    table = cells(cut, [variable])
+    finite = table[np.isfinite(table[variable])]
+    if finite.empty:
+        raise Needs(f"finished, finite cells of `{variable}`")
+    grid = finite.pivot(index=homes[0], columns=homes[1], values=variable)
+    grid = grid.reindex(index=cut[homes[0]].values.tolist(), columns=cut[homes[1]].values.tolist())
+    mesh = ax.pcolormesh(
+        _edges(ax.xaxis, cut[x].values),
+        _edges(ax.yaxis, cut[y].values),
+        grid.to_numpy(dtype=float),
+        norm=LogNorm() if scale(finite[variable]) == "log" else None,
+        rasterized=True,
+    )
+    ax.figure.colorbar(mesh, ax=ax, label=label(cube, variable))
+    ax.set(xlabel=label(cube, x), ylabel=label(cube, y), title=title)
+    ax.grid(False)
+    if len(finite) < grid.size:
+        ax.patch.set(hatch="////", edgecolor="0.8")
+    return table
+
+
+def _two_axes(cube: xr.Dataset, x: str | None, y: str | None) -> tuple[str, str]:
+    ranked = ranked_axes(cube, [x, y])
+    if len(ranked) < 2:
+        raise Needs("two axes")
+    return (ranked[1], ranked[0]) if y and not x else (ranked[0], ranked[1])
+
+
+def _edges(axis: Axis, labels: np.ndarray) -> np.ndarray:
+    """The borders of the cells. Many distinct numbers are drawn to scale, and other labels evenly."""
+    is_numeric = labels.dtype.kind in "iuf"
+    if is_numeric and len(labels) > _MOST_TICKS and (np.diff(labels) > 0).all():
+        is_log = scale(labels) == "log"
+        axis.axes.set(**{f"{axis.axis_name}scale": scale(labels)})  # type: ignore[attr-defined]
+        centres = np.log(labels) if is_log else labels.astype(float)
+        padded = np.pad(centres, 1, mode="reflect", reflect_type="odd")
+        edges = (padded[1:] + padded[:-1]) / 2
+        return np.exp(edges) if is_log else edges
+    ticks = spread(range(len(labels)), _MOST_TICKS)
+    axis.set_ticks(
+        ticks,
+        [f"${number(float(labels[tick]), 3)}$" if is_numeric else plain(labels[tick]) for tick in ticks],
+    )
+    return np.arange(len(labels) + 1) - 0.5
+
+
+@section("Heat maps")
+def heat_maps(cube: xr.Dataset) -> Iterator[Part]:
+    x, y = _two_axes(cube, None, None)
+    for variable in leading(cube):
+        caption = f"`{variable}` over `{x}` and `{y}`. Hatching marks cells without a finite result."
+        yield Figure(heat_map, caption, {"variable": variable, "x": x, "y": y}, f"{variable}_map")

@@ -1,0 +1,90 @@
+"""Choosing what to show of a cube about which nothing is known."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from lampost.errors import unknown
+from lampost.models.registry import BUNDLED
+from lampost.status import Status
+from lampost_analysis.blocks import block_shape, blocks, dimensions, read, results, status_of
+from lampost_analysis.reporting import Needs, axes, describe
+
+_TITLE_PARAMETERS = 6
+
+
+def estimates(cube: xr.Dataset) -> dict[str, list[str]]:
+    """For each output, the variable in which each method gives it, the exact one first."""
+    found: dict[str, dict[str, str]] = {}
+    # A method's errors and extras have longer names than the output itself.
+    for name in sorted(results(cube), key=len):
+        if output := cube[name].attrs.get("output", name):
+            found.setdefault(output, {}).setdefault(cube[name].attrs.get("method", ""), name)
+    ordered: dict[str, list[str]] = {}
+    for name in results(cube):
+        output = cube[name].attrs.get("output", name)
+        if name in found.get(output, {}).values():
+            ordered.setdefault(output, []).append(name)
+    return {
+        output: sorted(names, key=lambda name: is_sampled(cube, name)) for output, names in ordered.items()
+    }
+
+
+def is_sampled(cube: xr.Dataset, name: str) -> bool:
+    return f"{name}_se" in cube.data_vars
+
+
+def leading(cube: xr.Dataset) -> list[str]:
+    """The variables to draw. A bundled model has sections of its own, so one is enough."""
+    return [names[0] for names in estimates(cube).values()][: 1 if cube.attrs.get("model") in BUNDLED else 4]
+
+
+def check_variable(cube: xr.Dataset, variable: str | None) -> str:
+    if variable is not None and variable not in results(cube):
+        raise unknown("variable", variable, results(cube))
+    return variable or leading(cube)[0]
+
+
+def ranked_axes(cube: xr.Dataset, first: Sequence[str | None] = ()) -> list[str]:
+    """One parameter for each dimension that varies: those asked for, then numeric ones, the longest first."""
+    known = axes(cube)
+    for name in filter(None, first):
+        if name not in known:
+            raise unknown("axis", name, known)
+
+    def rank(name: str) -> tuple[bool, int]:
+        return cube[name].dtype.kind not in "iuf", -len(set(cube[name].values.tolist()))
+
+    chosen: dict[str, str] = {}
+    for name in [*filter(None, first), *sorted(known, key=rank)]:
+        chosen.setdefault(known[name], name)
+    return list(chosen.values())
+
+
+def plane(cube: xr.Dataset, variable: str, free: Sequence[str]) -> tuple[xr.Dataset, str]:
+    """The slice along the `free` parameters that is richest in finished cells, and a line that says where it is.
+
+    Among equals it is the one nearest the middle of the grid.
+    """
+    kept = {axes(cube)[name] for name in free}
+    sizes = {name: size for name, size in dimensions(cube).items() if name not in kept}
+    position = {name: size // 2 for name, size in sizes.items()}
+    status = status_of(cube, variable)
+    if status and not (cube[status].isel(position) == Status.DONE).all():
+        counts = np.zeros(tuple(sizes.values()), dtype=np.float32)
+        for block in blocks(cube, [status]):
+            done = np.broadcast_to(read(cube, block, [status])[status] == Status.DONE, block_shape(block))
+            summed = tuple(axis for axis, name in enumerate(block) if name in kept)
+            counts[tuple(block[name] for name in sizes)] += done.sum(axis=summed)
+        if not counts.any():
+            raise Needs(f"finished cells of `{variable}`")
+        for axis, size in enumerate(sizes.values()):
+            offsets = np.abs(np.arange(size) - size // 2) / (size * len(sizes))
+            counts -= offsets.reshape([-1 if each == axis else 1 for each in range(len(sizes))])
+        position = dict(zip(sizes, map(int, np.unravel_index(counts.argmax(), counts.shape)), strict=True))
+    cut = cube.isel(position)
+    fixed = {name: cut[name].values.tolist() for name, home in axes(cube).items() if home not in kept}
+    names = list(fixed)
+    lines = [names[start : start + _TITLE_PARAMETERS] for start in range(0, len(names), _TITLE_PARAMETERS)]
+    return cut, "\n".join(describe(cube, {name: fixed[name] for name in line}) for line in lines)

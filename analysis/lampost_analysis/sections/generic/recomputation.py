@@ -1,0 +1,160 @@
+"""Stored numbers against fresh ones, so that a cube that was altered, or made by faulty code, fails."""
+
+import math
+import re
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import lampost
+from lampost.errors import InputError
+from lampost.models.base import Model
+from lampost.models.registry import BUNDLED, load_model
+from lampost.models.user_code import locator
+from lampost.status import Status, status_variable
+from lampost_analysis.blocks import block_shape, blocks, methods, pick, read, results, study_of
+from lampost_analysis.reporting import Check, Needs, Part, Table, axes, describe, plain, section
+from lampost_analysis.sections.generic.differences import gap
+
+_MOST_CELLS = 100_000  # of each method
+_SECONDS = 1.5  # for each method, after its first batch
+_FIRST_BATCH = 32
+_STENCIL = 5  # cells in a fourth difference
+_SUSPECTS = 8  # of each variable in a block
+_BLOCKS_SEARCHED = 6
+
+
+def _bundled_model(cube: xr.Dataset) -> Model:
+    """The cube's model, provided that running it opens no file and runs no code that the cube names."""
+    if cube.attrs.get("model") not in BUNDLED:
+        raise Needs("a bundled model, since a report never runs your code; `lampost verify` does")
+    model = load_model(cube.attrs["model"], locator()).model
+    for parameter in model.parameters:
+        if parameter.kind == "text" and parameter.name in cube.coords:
+            labels = np.ravel(cube[parameter.name].values).tolist()
+            if any(re.search(r"[:./\\]", str(label)) for label in labels):
+                raise Needs(
+                    f"the file that `{parameter.name}` names, which a report never opens; `lampost verify` does"
+                )
+    return model
+
+
+def _suspects(values: np.ndarray, done: np.ndarray) -> np.ndarray:
+    """Cells to recompute first: blank ones, and those that stand out from their neighbours on the longest axis."""
+    suspects = np.zeros(done.shape, dtype=bool)
+    suspects.flat[np.flatnonzero(done & np.isnan(values))[:_SUSPECTS]] = True
+    if max(done.shape, default=0) < 3 * _STENCIL:
+        return suspects
+    lines, marks = (np.moveaxis(array, np.argmax(done.shape), 0) for array in (values, suspects))
+    with np.errstate(all="ignore"):
+        bumps = np.abs(np.diff(lines, _STENCIL - 1, axis=0))
+        calm = 1e-9 * np.abs(lines[2:-2]) + 1e-300
+        calm[_STENCIL:] += bumps[:-_STENCIL]
+        calm[:-_STENCIL] += bumps[_STENCIL:]
+        score = np.fmax(bumps / calm, 0.0)
+    worst = score.max(axis=0).ravel()
+    for line in np.argsort(worst)[-_SUSPECTS:]:
+        rest = np.unravel_index(line, score.shape[1:])
+        start = score[(slice(None), *rest)].argmax()
+        marks[(slice(start, start + _STENCIL), *rest)] = True
+    return suspects & done
+
+
+def _sample(cube: xr.Dataset, method: str, variables: Sequence[str]) -> pd.DataFrame:
+    """Finished cells from the whole cube, or from some blocks of a large one: the suspects, then a random order."""
+    status, rng = status_variable(method), np.random.default_rng(0)
+    names = [*variables, *map(str, cube.coords)]
+    filled = [
+        block
+        for block in blocks(cube, variables)
+        if (read(cube, block, [status])[status] == Status.DONE).any()
+    ]
+    frames = []
+    for index in rng.permutation(len(filled))[:_BLOCKS_SEARCHED]:
+        block = filled[index]
+        done = np.broadcast_to(read(cube, block, [status])[status] == Status.DONE, block_shape(block))
+        priority = np.array(rng.random(done.shape))
+        for name in variables:
+            priority[_suspects(np.broadcast_to(read(cube, block, [name])[name], done.shape), done)] -= 1
+        chosen = done & (priority < _MOST_CELLS / min(len(filled), _BLOCKS_SEARCHED) / np.count_nonzero(done))
+        columns = {name: pick(read(cube, block, [name]), chosen)[name] for name in names}
+        frames.append(pd.DataFrame(columns, index=priority[chosen]))
+    return pd.concat(frames).sort_index() if frames else pd.DataFrame()
+
+
+def _mismatches(
+    cube: xr.Dataset, model: Model, method: str, rows: pd.DataFrame
+) -> Iterator[dict[str, object]]:
+    derived = study_of(cube).get("derive") or {}
+    given = [
+        parameter.name
+        for parameter in model.parameters
+        if parameter.name in cube.coords
+        and (cube[parameter.name].attrs.get("role") != "derived" or parameter.name in derived)
+    ]
+    outputs = [
+        output.name
+        for output in model.outputs
+        if any(cube[name].attrs.get("output") == output.name for name in rows)
+    ]
+    parameters = {name: rows[name].to_numpy() for name in given}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # a cell that now fails is listed as a mismatch
+        fresh = lampost.evaluate(
+            cube.attrs["model"], methods=method, outputs=outputs or None, invalid="flag", **parameters
+        )
+    for name in rows:
+        if name in given or name not in fresh.variables or fresh[name].dtype.kind not in "iuf":
+            continue
+        stored, found = rows[name].to_numpy(dtype=float), np.broadcast_to(fresh[name].values, len(rows))
+        distance = np.abs(gap(stored, found))
+        for row in np.flatnonzero((distance != 0) & ~(np.isnan(stored) & np.isnan(found))):
+            if not distance[row] <= model.tolerance(name, float(found[row])) < math.inf:
+                yield {
+                    "variable": name,
+                    "stored": stored[row],
+                    "recomputed": found[row],
+                    "row": rows.index[row],
+                }
+
+
+@section("Stored against recomputed")
+def recomputation(cube: xr.Dataset) -> Iterator[Part]:
+    model = _bundled_model(cube)
+    checked, wrong, examples = 0, 0, []
+    for method in model.methods:
+        if method.is_sampled or method.name not in methods(cube):
+            continue
+        variables = [name for name in results(cube) if cube[name].attrs.get("method") == method.name]
+        rows = _sample(cube, method.name, variables).reset_index(drop=True)
+        start, size, deadline = 0, _FIRST_BATCH, math.inf
+        while start < len(rows) and time.process_time() < deadline:
+            try:
+                found = list(_mismatches(cube, model, method.name, rows.iloc[start : start + size]))
+            except InputError as error:
+                raise Needs(
+                    f"the model to accept the cube's parameters, but it says: {plain(error).rstrip('.')}"
+                ) from None
+            for example in found[: 10 - len(examples)]:
+                examples.append(
+                    example | {"at": describe(cube, rows.loc[example.pop("row"), list(axes(cube))])}
+                )
+            checked, wrong = checked + len(rows.index[start : start + size]), wrong + len(found)
+            deadline = min(deadline, time.process_time() + _SECONDS)  # the first batch also loads the model
+            start, size = start + size, 2 * size
+    if not checked:
+        raise Needs("finished cells of a deterministic method")
+    yield (
+        f"The deterministic methods were run again on {checked:,} cells in all: first on those that stand out "
+        f"from their neighbours, then on others at random. {wrong:,} stored numbers differ from the fresh ones."
+    )
+    yield Check(
+        "Stored numbers equal recomputed ones", 0, wrong, 0, not wrong, "numbers beyond the model's tolerance"
+    )
+    if examples:
+        table = pd.DataFrame(examples)[["variable", "stored", "recomputed", "at"]]
+        yield Table("mismatches", "Stored numbers that the model does not give.", table, ["at"], 15)

@@ -1,0 +1,165 @@
+"""Each output along an axis, with every method that gives it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from lampost_analysis.blocks import dimensions
+from lampost_analysis.querying.query import query
+from lampost_analysis.reporting import (
+    Figure,
+    Needs,
+    Part,
+    Table,
+    axes,
+    cells,
+    describe,
+    figure,
+    label,
+    plain,
+    scale,
+    section,
+    series,
+    spread,
+)
+from lampost_analysis.sections.generic.planes import (
+    check_variable,
+    estimates,
+    is_sampled,
+    leading,
+    plane,
+    ranked_axes,
+)
+from lampost_analysis.tables import readable
+
+_MOST_CURVES = 6
+_MOST_POINTS = 1000  # a curve
+_MOST_LISTED = 12
+_DASHES = ("-", "--", ":", "-.")
+
+
+def family(
+    cube: xr.Dataset, variable: str, along: str | None, by: str | None
+) -> tuple[str, str, list[tuple[str, xr.Dataset]]]:
+    """A few lines through the cube: the axis along them, where they lie, and each with its legend label."""
+    ranked = ranked_axes(cube, [along])
+    if not ranked:
+        raise Needs("an axis with two values or more")
+    free = ranked_axes(cube, [ranked[0], by])[:2]
+    cut, title = plane(cube, variable, free)
+    home = axes(cube)[free[0]]
+    cut = cut.isel({home: spread(range(cut.sizes[home]), _MOST_POINTS)})
+    if len(free) == 1:
+        return free[0], title, [("", cut.compute())]
+    across = axes(cube)[free[1]]
+    members = [name for name, own in axes(cube).items() if own == across]
+    filled = np.flatnonzero(cut[variable].notnull().any(home).values).tolist()
+    cut = cut.isel({across: spread(filled, _MOST_CURVES)}).compute()
+    lines = [cut.isel({across: row}) for row in range(cut.sizes[across])]
+    labels = [describe(cube, {name: line[name].values.tolist() for name in members}) for line in lines]
+    return free[0], title, list(zip(labels, lines, strict=True))
+
+
+def positions(line: xr.Dataset, table: pd.DataFrame, along: str) -> Any:
+    """A column as matplotlib takes it: numbers, or else text that is never read as a formula."""
+    return table[along] if line[along].dtype.kind in "iuf" else table[along].map(plain)
+
+
+def finish(ax: Axes, cube: xr.Dataset, along: str, title: str) -> None:
+    ax.set(xlabel=label(cube, along), title=title)
+    if cube[along].dtype.kind in "iuf":
+        ax.set_xscale(scale(cube[along].values))
+    if ax.get_legend_handles_labels()[1]:
+        ax.legend()
+
+
+@figure
+def slice_curves(
+    cube: xr.Dataset,
+    ax: Axes,
+    *,
+    variable: str | None = None,
+    along: str | None = None,
+    by: str | None = None,
+) -> pd.DataFrame:
+    """`variable` along one axis, for a few values of the axis `by`, with the other methods beside it."""
+    variable = check_variable(cube, variable)
+    along, title, lines = family(cube, variable, along, by)
+    names = next((names for names in estimates(cube).values() if names[0] == variable), [variable])
+    drawn = []
+    for order, name in enumerate(names):
+        errors = [f"{name}_se"] if is_sampled(cube, name) else []
+        dashes = _DASHES[order % len(_DASHES)]
+        count = len(drawn)
+        for index, (text, line) in enumerate(lines):
+            rows = cells(line, [name, *errors])
+            if rows.empty:
+                continue
+            drawn.append(rows.assign(method=cube[name].attrs.get("method", "")))
+            style = series(index) | {"label": text if order == 0 else None}
+            if errors:
+                style |= {"linestyle": "none", "markerfacecolor": "none"}
+                spread_of = np.where(np.isfinite(rows[errors[0]]), rows[errors[0]].abs(), np.nan)
+                ax.errorbar(positions(line, rows, along), _finite(rows[name]), spread_of, **style)
+                continue
+            rows = with_gaps(line, rows, along)
+            if order or (len(rows) > 30 and rows[name].notna().all()):
+                style["marker"] = None
+            ax.plot(positions(line, rows, along), _finite(rows[name]), linestyle=dashes, **style)
+        if len(names) > 1 and len(drawn) > count:
+            key: dict[str, Any] = {"linestyle": "none", "marker": "o", "markerfacecolor": "none"}
+            method = plain(cube[name].attrs.get("method", name))
+            ax.plot([], [], color="0.3", label=method, **(key if errors else {"linestyle": dashes}))
+    if not drawn:
+        raise Needs(f"finished cells of `{variable}`")
+    table = pd.concat(drawn, ignore_index=True)
+    shown = table[[name for name in names if name in table]]
+    if infinite := int(np.isinf(shown).sum().sum()):
+        title = f"{title}\n{infinite} infinite values are not drawn".strip()
+    ax.set(ylabel=label(cube, variable), yscale=scale(shown))
+    finish(ax, cube, along, title)
+    return table
+
+
+def _finite(values: pd.Series) -> pd.Series:
+    return values.where(np.isfinite(values))
+
+
+def with_gaps(line: xr.Dataset, rows: pd.DataFrame, along: str) -> pd.DataFrame:
+    """A line's rows in order, with a blank one for each unfinished cell, so that no curve is drawn across it."""
+    (home,) = line[along].dims
+    complete = rows.set_index(home).reindex(line[home].values.tolist()).reset_index(drop=True)
+    complete[along] = line[along].values.tolist()
+    return complete.sort_values(along, kind="stable") if line[along].dtype.kind in "iuf" else complete
+
+
+@section("Slices")
+def slices(cube: xr.Dataset) -> Iterator[Part]:
+    ranked = ranked_axes(cube)
+    if not ranked:
+        raise Needs("an axis with two values or more")
+    variables = leading(cube)
+    for variable in variables:
+        for along in ranked[: 2 if len(variables) == 1 and len(ranked) != 2 else 1]:
+            meaning = plain(cube[variable].attrs.get("long_name", variable)).rstrip(".")
+            caption = f"`{variable}` along `{along}`" + ("." if meaning == variable else f": {meaning}.")
+            yield Figure(
+                slice_curves, caption, {"variable": variable, "along": along}, f"{variable}_along_{along}"
+            )
+
+
+@section("Values")
+def values(cube: xr.Dataset) -> Iterator[Part]:
+    """A cube of a few cells is best shown whole."""
+    if np.prod(list(dimensions(cube).values()), dtype=float) > _MOST_LISTED:
+        return
+    names = [name for names in estimates(cube).values() for name in names]
+    names = [each for name in names for each in (name, f"{name}_se") if each in cube]
+    table = readable(query(cube, variables=names))
+    if len(table) == 1:
+        table = pd.DataFrame({"name": table.columns, "value": table.iloc[0].tolist()})
+    yield Table("values", "Every cell of the cube.", table, digits=10)

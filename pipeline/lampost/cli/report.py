@@ -1,0 +1,25 @@
+"""`lampost report`: a cube's claims, figures and tables."""
+
+import click
+
+
+@click.command("report")
+@click.argument("cube")
+@click.option("--out", metavar="DIR", help="The report's folder [NAME-report, beside NAME.zarr].")
+@click.option("--style", metavar="STYLE", help="A matplotlib style, by name or file, laid over lampost's.")
+def command(cube: str, out: str | None, style: str | None) -> int:
+    """Write a cube's report: claims, figures and tables.
+
+    The folder gets index.html, results.json, figures/ and tables/. The exit status is 1 if a check fails.
+    """
+    return write_report(cube, out, style)
+
+
+def write_report(cube: str, out: str | None = None, style: str | None = None) -> int:
+    """Write the report, print its verdicts and its path, and return the exit status."""
+    from lampost_analysis import report
+
+    written = report(cube, out, style=style)
+    click.echo(written.summary())
+    click.echo(f"Report: {written.path}")
+    return 0 if written.passed else 1
