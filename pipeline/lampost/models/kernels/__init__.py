@@ -1,0 +1,1 @@
+"""What `kernel_ridge`, `kernel_descent` and `kernel_spectrum` share."""

@@ -1,0 +1,184 @@
+"""The self-consistent equations of a kernel's resolvent Q = (Theta + g)^-1, at a real or complex ridge g.
+
+With tau = tr Q, e = tr(S Q) / tau, u = g + beta delta, v = linear + zeta delta and r = m / n1:
+
+    tau (u + v e) = 1,    e (1 + v tau / phi) = 1,    delta (1 + r tau (beta + zeta e)) = 1.
+
+Given delta, the first two are the Marchenko-Pastur quadratic, so one equation is left. Every quantity is
+arranged as a sum of terms that are positive for g > 0, which keeps its digits at the interpolation
+thresholds and at any small ridge.
+
+`kernel` is a row of `Kernel.rows` as a tuple, and `task` one of `Task.rows`.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lampost.theory.compile import inlined, inner
+
+Row = tuple[float, ...]
+
+
+class State(NamedTuple):
+    """The unknowns at one ridge, all real or all complex."""
+
+    tau: Any
+    e: Any
+    y: Any  # 1 - e
+    s: Any  # g tau
+    x: Any  # delta tau
+    delta: Any
+
+
+@inlined
+def kernel_row(rows: np.ndarray, cell: int) -> Row:
+    return rows[cell, 0], rows[cell, 1], rows[cell, 2], rows[cell, 3], rows[cell, 4]
+
+
+@inlined
+def task_row(rows: np.ndarray, cell: int) -> Row:
+    return rows[cell, 0], rows[cell, 1], rows[cell, 2], rows[cell, 3]
+
+
+@inlined
+def _size(value: Any) -> float:
+    return abs(value.real) + abs(value.imag)
+
+
+@inner
+def _state(kernel: Row, g: Any, delta: Any) -> State:
+    """Solve the first two equations. The roots for 1 - e multiply to 1 / phi, and the smaller is right."""
+    phi, _, linear, zeta, beta = kernel
+    u, v = phi * (g + beta * delta), linear + zeta * delta
+    middle, offset = u + v * (1 + phi), u + v * (1 - phi)
+    root = np.sqrt(offset * offset + 4 * phi * u * v)
+    if (root * middle.conjugate()).real < 0:
+        root = -root
+    if (root * offset.conjugate()).real > 0:
+        e = np.divide(2 * u, root + offset)
+    else:
+        e = np.divide(root - offset, 2 * phi * v)
+    share = np.divide(2.0, middle + root)
+    tau = np.divide(phi * share, e)
+    return State(tau, e, v * share, g * tau, delta * tau, delta)
+
+
+@inlined
+def _overlaps(kernel: Row, one: State, two: State) -> tuple[Any, Any, Any, Any, Any]:
+    """J0, J1, B0, B1 and D of two ridges. For equal ridges, D is the slope of `_defect` in log delta."""
+    phi, psi, linear, zeta, beta = kernel
+    product = one.e * two.e
+    j0 = np.divide(1.0, one.s + beta * one.x + phi * one.y * two.e)
+    j1 = product * j0
+    b0, b1 = beta * j0 + zeta * j1, beta * j1 + zeta * product * (j1 + 1 / phi)
+    return j0, j1, b0, b1, two.delta + psi / phi * two.x * (one.s * b0 + linear * one.tau * b1)
+
+
+@inlined
+def pair_error(kernel: Row, task: Row, one: State, two: State) -> Any:
+    """The mean product of the residuals of two ridge fits, on a new noise-free label."""
+    phi, psi = kernel[0], kernel[1]
+    signal, nonlinear, noise, initial = task
+    j0, j1, b0, b1, d = _overlaps(kernel, one, two)
+    gain = np.divide(b0, d)
+    coupling = psi / phi * (one.x * gain) * two.x
+    from_noise = phi * one.y * two.y * j0 + coupling * b0
+    from_signal = j1 + coupling * b1
+    from_initial = one.delta * gain * two.delta
+    return nonlinear + (nonlinear + noise) * from_noise + signal * from_signal + initial * from_initial
+
+
+@inlined
+def label_variance(kernel: Row, task: Row, state: State) -> Any:
+    """tr(K Q) / tr Q, for K the covariance of the training labels."""
+    signal, nonlinear, noise, initial = task
+    return nonlinear + noise + signal * state.e + initial * state.delta * (kernel[4] + kernel[3] * state.e)
+
+
+@inner
+def _defect(kernel: Row, state: State) -> Any:
+    """The left side of the third equation less 1, in whichever of three equal forms cancels least."""
+    phi, psi, linear, zeta, beta = kernel
+    r = psi / phi
+    first_layer = r * linear * state.tau * state.e
+    forms = (
+        (-1.0, r * beta * state.x, r * zeta * state.x * state.e),
+        ((psi - phi) / phi, -r * state.s, -first_layer),
+        (psi - 1.0, r * beta * state.x, -psi * state.e - first_layer),
+    )
+    least, defect = math.inf, state.delta * math.nan
+    for constant, first, second in forms:
+        size = abs(constant) + _size(first) + _size(second)
+        if size < least:
+            least, defect = size, constant + first + second + state.delta
+    return defect
+
+
+@inner
+def solve_real(kernel: Row, g: float) -> State:
+    """Newton's method in log delta, inside a bracket, for g > 0. NaN if it fails."""
+    phi, psi, _, zeta, beta = kernel
+    if zeta + beta == 0:
+        return _state(kernel, g, 1.0)
+    low, high = 0.5 / (1 + psi / phi / g), 1.0
+    delta, last = 1.0, math.inf
+    for _ in range(200):
+        state = _state(kernel, g, delta)
+        defect = _defect(kernel, state)
+        step = -defect / _overlaps(kernel, state, state)[4]
+        if abs(step) < 1e-9:
+            return _state(kernel, g, delta * (1 + step))
+        if defect > 0:
+            high = delta
+        else:
+            low = delta
+        guess = delta * math.exp(step)
+        if low < guess < high and abs(step) < 0.5 * last:
+            delta, last = guess, abs(step)
+        else:
+            delta, last = math.sqrt(low) * math.sqrt(high), math.inf
+    return _state(kernel, g, math.nan)
+
+
+@inner
+def refine(kernel: Row, z: complex, delta: complex) -> tuple[State, bool]:
+    """Newton's method at g = -z with Im z > 0, from a nearby delta, and whether it found the root.
+
+    The third equation maps the lower half-plane of delta into itself, so it has no other root there.
+    """
+    if kernel[3] + kernel[4] == 0:
+        return _state(kernel, -z, 1.0 + 0j), True
+    last = 1.0
+    for _ in range(30):
+        state = _state(kernel, -z, delta)
+        step = -np.divide(_defect(kernel, state), _overlaps(kernel, state, state)[4])
+        size = _size(step)
+        if not size < 0.75 * last:
+            return state, last < 1e-7  # beside an edge of the spectrum, rounding stalls it
+        delta, last = delta * (1 + step), size
+        if not delta.imag < 0:
+            break
+        if size < 1e-12:
+            return _state(kernel, -z, delta), True
+    return state, False
+
+
+@inner
+def solve_complex(kernel: Row, z: complex) -> State:
+    """Follow the root down from far above the spectrum to z, with Im z > 0. NaN if it is lost."""
+    phi, psi = kernel[0], kernel[1]
+    height = max(z.imag, 100 * (abs(z.real) + 1 + 1 / phi) * (1 + psi / phi))
+    start = complex(z.real, height)
+    state, found = refine(kernel, start, 1 + np.divide(psi / phi * (kernel[3] + kernel[4]), start))
+    ratio = 0.25
+    while found and height > z.imag:
+        lower = max(z.imag, height * ratio)
+        trial, accepted = refine(kernel, complex(z.real, lower), state.delta)
+        if accepted:
+            state, height, ratio = trial, lower, max(ratio**1.5, 1e-3)
+        else:
+            ratio = math.sqrt(ratio)
+            found = ratio < 0.999
+    return state if found else _state(kernel, -z, complex(math.nan, math.nan))
