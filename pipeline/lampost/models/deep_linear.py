@@ -1,0 +1,151 @@
+"""The zero-noise posterior of a deep linear network."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lampost.errors import InputError
+from lampost.models.base import Cell, Cells, Method, Model, Output, Rule
+from lampost.models.parameter import Parameter
+from lampost.models.sizes import SIGMA2, SIZE_KEYS, SIZES, layers_of, over_architectures, size_rules
+from lampost.theory import deep_linear as theory
+from lampost.theory.deep_linear.arrays import LARGEST, SMALLEST
+
+OPTIMAL = "optimal"
+
+_SECONDS = {"exact": 4e-7, "asymptotic": 1e-7}  # a cell and a distinct width
+_SECONDS_A_VARIATE = 2e-8
+_SECONDS_A_SAMPLE = 3e-7
+_SECONDS_A_TILT = 2e-3
+
+
+def sigma2_of(cells: Mapping[str, Any]) -> Any:
+    """σ² as a number, of cells or of one cell, whether it was given or is the optimum."""
+    return cells["sigma2_realised" if "sigma2_realised" in cells else "sigma2"]
+
+
+def _realise_sigma2(names: Sequence[str]) -> Rule:
+    def realise(*values: np.ndarray) -> np.ndarray:
+        arrays = np.broadcast_arrays(*values)
+        cells = {name: array.ravel() for name, array in zip(names, arrays, strict=True)}
+        wanted = cells["sigma2"] == OPTIMAL
+        result = np.empty(wanted.shape)
+        result[~wanted] = cells["sigma2"][~wanted].astype(float)
+        if wanted.any():
+            open_cells = {name: array[wanted] for name, array in cells.items()}
+            result[wanted] = over_architectures(
+                open_cells,
+                lambda layers, index: {
+                    OPTIMAL: theory.optimal_sigma2(
+                        layers, open_cells["n_data"][index], open_cells["nu"][index]
+                    )
+                },
+            )[OPTIMAL]
+        return result.reshape(arrays[0].shape)
+
+    return Rule(
+        "sigma2_realised", names, realise, "σ², with `optimal` as the maximum of the evidence", SIGMA2.symbol
+    )
+
+
+def _point(cells: Mapping[str, Any], index: Any = ()) -> list[np.ndarray]:
+    """P, N0, ν and σ², in the order that the theory takes them."""
+    return [
+        np.asarray(value)[index]
+        for value in (cells["n_data"], cells["n_input"], cells["nu"], sigma2_of(cells))
+    ]
+
+
+class DeepLinear(Model):
+    """Exact Bayesian posterior of a deep linear network that interpolates its data."""
+
+    name = "deep_linear"
+    parameters = (
+        *SIZES,
+        Parameter(
+            "nu",
+            "scale of the data, ‖θ*‖² N0/P, with θ* the minimum-norm interpolant",
+            low=SMALLEST,
+            high=LARGEST,
+            symbol=r"\nu",
+        ),
+        replace(SIGMA2, low=SMALLEST, high=LARGEST, choices=(OPTIMAL,)),
+    )
+    outputs = (
+        Output("log_evidence", "log Z = log p(y|X) + P log 2π + ½ log det XXᵀ", r"\log Z"),
+        Output("log_density", "log D = log Z − (P/2) log(4π/‖θ*‖²) − log Γ(P/2)", r"\log D"),
+        Output("variance_ratio", "c in Var f(x) = c ν ‖x⊥‖²/N0", "c"),
+        Output("excess_kurtosis", "excess kurtosis of f(x), 0 for a Gaussian", r"\gamma_2"),
+    )
+    methods = (
+        Method("exact"),
+        Method(
+            "asymptotic",
+            outputs=("log_evidence", "log_density", "variance_ratio"),
+            extras=(
+                Output("variance_ratio_first_order", "c with its first correction, to order 1/N", "c_1"),
+            ),
+        ),
+        Method("monte_carlo", extras=(Output("effective_samples", "effective sample size, (Σw)²/Σw²"),)),
+    )
+    stream_keys = (*SIZE_KEYS, "nu", "sigma2")
+
+    def rules(self, given: Mapping[str, np.ndarray | None]) -> Sequence[Rule]:
+        rules = size_rules(given)
+        if "nu" not in given:
+            raise InputError("deep_linear needs a value for nu, the scale of the data: ‖θ*‖² N0/P.")
+        sigma2 = given.get("sigma2")
+        if sigma2 is not None and np.asarray(sigma2).dtype.kind in "UO":
+            known = {*given, *(rule.name for rule in rules)}
+            architecture = ["layers"] if "layers" in known else [n for n in ("depth", "width") if n in known]
+            rules.append(_realise_sigma2([*architecture, "n_data", "nu", "sigma2"]))
+        return rules
+
+    def invalid(self, cells: Cells, method: str) -> Iterable[tuple[np.ndarray, str]]:
+        yield (
+            cells["n_data"] > cells["n_input"],
+            "n_data ({n_data}) exceeds n_input ({n_input}), so no network interpolates the data. "
+            "Use deep_linear_teacher, or deep_linear_data with a noise_variance",
+        )
+
+    def seconds(self, cells: Cells, method: str, samples: int) -> np.ndarray | float:
+        if method in _SECONDS:
+            return _SECONDS[method] * (np.strings.count(cells["layers"], "x") + 1 if "layers" in cells else 1)
+        from lampost.theory.deep_linear.sampling import is_sound
+
+        def judge(layers: Any, index: Any) -> dict[str, np.ndarray]:
+            n_data, _, nu, sigma2 = _point(cells, index)
+            return {"sound": is_sound(layers, n_data, nu, sigma2, samples)}
+
+        cost = _SECONDS_A_TILT + samples * (_SECONDS_A_SAMPLE + _SECONDS_A_VARIATE * cells["depth"])
+        return np.where(over_architectures(cells, judge)["sound"], cost, np.inf)
+
+    def exact(self, cells: Cells) -> dict[str, np.ndarray]:
+        return over_architectures(
+            cells, lambda layers, index: theory.exact(layers, *_point(cells, index))._asdict()
+        )
+
+    def asymptotic(self, cells: Cells) -> dict[str, np.ndarray]:
+        limits = over_architectures(
+            cells, lambda layers, index: theory.asymptotic(layers, *_point(cells, index))._asdict()
+        )
+        return {name if name.endswith("_order") else f"{name}_limit": value for name, value in limits.items()}
+
+    def monte_carlo(self, cell: Cell, samples: int, rng: np.random.Generator) -> dict[str, float]:
+        estimate = theory.monte_carlo(layers_of(cell), *map(float, _point(cell)), samples=samples, rng=rng)
+        return {
+            **{f"{name}_mc": value for name, value in estimate.value._asdict().items()},
+            **{f"{name}_mc_se": error for name, error in estimate.error._asdict().items()},
+            "effective_samples": estimate.effective_samples,
+        }
+
+    def precise(self, cell: Cell, digits: int) -> Mapping[str, Any]:
+        n_data, n_input, nu, sigma2 = map(float, _point(cell))
+        return theory.precise(layers_of(cell), n_data, n_input, nu, sigma2, digits)._asdict()
+
+    def tolerance(self, variable: str, value: float) -> float:
+        if variable.startswith("variance_ratio"):
+            return 1e-10 * abs(value)
+        return (1e-8 if variable.startswith("excess_kurtosis") else 1e-11) * max(1.0, abs(value))

@@ -1,0 +1,104 @@
+"""From arguments that broadcast to the flat arrays that compiled code takes, and back."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lampost.errors import InputError
+
+Layers = Sequence[tuple[Any, Any]]
+"""(width, count) pairs. Either may be an array, so that `[(width, depth)]` is a whole grid of equal widths."""
+
+SMALLEST, LARGEST = 1e-100, 1e100  # of ν and σ²: within them no step overflows
+
+
+class Posterior(NamedTuple):
+    log_evidence: Any
+    log_density: Any
+    variance_ratio: Any
+    excess_kurtosis: Any
+
+
+def pairs(layers: Layers) -> list[tuple[np.ndarray, np.ndarray]]:
+    try:
+        return [(np.asarray(width, dtype=float), np.asarray(count, dtype=float)) for width, count in layers]
+    except (TypeError, ValueError):
+        raise InputError(f"layers must be a list of (width, count) pairs, but is {layers!r:.80}.") from None
+
+
+def depth_of(layers: Layers) -> np.ndarray:
+    return sum((count for _, count in pairs(layers)), np.zeros(()))
+
+
+def within(values: np.ndarray, low: float = SMALLEST, high: float = LARGEST) -> np.ndarray:
+    return (values >= low) & (values <= high)
+
+
+def is_group(width: np.ndarray, count: np.ndarray) -> np.ndarray:
+    return within(width, 1e-30, 1e30) & within(count, 0, 1e15)
+
+
+def over_cells(
+    function: Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], None],
+    outputs: int,
+    layers: Layers,
+    arguments: Sequence[ArrayLike],
+    in_domain: Callable[..., np.ndarray],
+) -> np.ndarray:
+    """Call `function(widths, counts, arguments, out)`, each with one column a cell, on the cells in the domain.
+
+    An architecture that all cells share is one column. The other cells get NaN, as in `scipy.special`.
+    """
+    groups = pairs(layers)
+    values = [np.asarray(argument, dtype=float) for argument in arguments]
+    sizes = [size for group in groups for size in group]
+    shape = np.broadcast_shapes(*{value.shape for value in (*values, *sizes)})
+    shared = all(size.ndim == 0 for size in sizes)
+    widths, counts = (_stack(sizes[side::2], () if shared else shape) for side in (0, 1))
+    columns = _stack(values, shape)
+    valid = in_domain(*columns) & ((counts == 0) | is_group(widths, counts)).all(0)
+    if not valid.all():
+        columns = np.ascontiguousarray(columns[:, valid])
+        widths, counts = (
+            np.ascontiguousarray(size if shared else size[:, valid]) for size in (widths, counts)
+        )
+    out = np.empty((outputs, columns.shape[1]))
+    if out.size:
+        function(widths, counts, columns, out)
+    if out.shape[1] < valid.size:
+        computed, out = out, np.full((outputs, valid.size), np.nan)
+        out[:, valid] = computed
+    return out.reshape(outputs, *shape)
+
+
+def _stack(rows: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    stacked = np.empty((len(rows), *shape))
+    for index, row in enumerate(rows):
+        stacked[index] = row
+    return stacked.reshape(len(rows), int(np.prod(shape)))
+
+
+def in_posterior_domain(
+    n_data: np.ndarray, n_input: np.ndarray, nu: np.ndarray, sigma2: np.ndarray
+) -> np.ndarray:
+    return (n_data >= 1) & (n_data <= n_input) & (n_input <= 1e30) & within(nu) & within(sigma2)
+
+
+def one_point(
+    layers: Layers, n_data: float, n_input: float, nu: float, sigma2: float
+) -> list[tuple[float, int]]:
+    """Check the arguments of a function of one point, and return the pairs that hold a layer."""
+    groups = pairs(layers)
+    values = [np.asarray(value, dtype=float) for value in (n_data, n_input, nu, sigma2)]
+    if any(value.ndim for value in (*values, *(size for group in groups for size in group))):
+        raise InputError("this function takes one point at a time, not arrays.")
+    if not in_posterior_domain(*values):
+        raise InputError(
+            f"need 1 ≤ n_data ≤ n_input, and nu and sigma2 from {SMALLEST:g} to {LARGEST:g}, "
+            f"but n_data={n_data}, n_input={n_input}, nu={nu} and sigma2={sigma2}."
+        )
+    if not all(count == 0 or (is_group(width, count) and count % 1 == 0) for width, count in groups):
+        raise InputError(f"layers needs positive widths and whole counts, but is {layers!r:.80}.")
+    return [(float(width), int(count)) for width, count in groups if count]

@@ -1,0 +1,124 @@
+"""log, exp, sine, cosine and the complex log, without branches or calls, so that loops over them vectorise.
+
+Each step is an IEEE operation, so a result has the same bits in every vector lane and on every machine.
+They are good to about one unit in the last place, for finite and normal arguments.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from lampost.theory.compile import inlined
+
+_LN2_HIGH, _LN2_LOW = math.log(2), 2.3190468138462996e-17
+_PI_LOW = 1.2246467991473532e-16
+_ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_TAN_EIGHTH = math.tan(math.pi / 8)
+
+# Taylor coefficients, lowest first, cut where the next term is below rounding on the reduced range.
+_ATANH = tuple(2 / (2 * k + 3) for k in range(10))
+_ATAN = tuple((-1) ** k / (2 * k + 1) for k in range(20))
+_EXPM1 = tuple(1 / math.factorial(k + 1) for k in range(13))
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
+_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(11))
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a b + c, rounded once."""
+    return types.float64(*[types.float64] * 3), lambda _, builder, __, values: builder.fma(*values)
+
+
+@intrinsic
+def polynomial(_: Any, coefficients: Any, x: Any) -> Any:
+    """Horner's rule on a tuple of coefficients, lowest first, with no loop left to unroll."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        terms = [builder.extract_value(values[0], k) for k in range(len(coefficients))]
+        total = terms.pop()
+        for term in reversed(terms):
+            total = builder.fma(total, values[1], term)
+        return total
+
+    return types.float64(coefficients, types.float64), generate
+
+
+def _bitcast(source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(target))
+
+    return intrinsic(lambda _, value: (target(source), generate))
+
+
+_to_bits = _bitcast(types.float64, types.int64)
+_from_bits = _bitcast(types.int64, types.float64)
+
+
+@intrinsic
+def choose(_: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """`yes if condition else no`, for two numbers already computed."""
+    signature = types.float64(types.boolean, types.float64, types.float64)
+    return signature, lambda _, builder, __, values: builder.select(*values)
+
+
+@inlined
+def log_near_one(ratio: float, excess: float) -> tuple[float, float]:
+    """log(ratio) and log(ratio) − excess, given excess = ratio − 1 with all of its own digits."""
+    bits = _to_bits(ratio)
+    power = (bits - _ROOT_HALF_BITS) >> 52
+    f = choose(power == 0, excess, _from_bits(bits - (power << 52)) - 1.0)
+    s = f / (2.0 + f)
+    curvature = s * fma(s * s, polynomial(_ATANH, s * s), -f)
+    value = fma(power, _LN2_HIGH, f + fma(power, _LN2_LOW, curvature))
+    return value, choose(power == 0, curvature, value - excess)
+
+
+@inlined
+def log(x: float) -> float:
+    return log_near_one(x, x - 1.0)[0]
+
+
+@inlined
+def exp_pair(x: float) -> tuple[float, float]:
+    """exp(x) and exp(x) − 1. Below 1e-307 the first is 0."""
+    bounded = choose(x < -707.0, -707.0, choose(x > 710.0, 710.0, x))
+    rounded = fma(bounded, 1 / _LN2_HIGH, _ROUNDER)
+    power = rounded - _ROUNDER
+    r = fma(power, -_LN2_LOW, fma(power, -_LN2_HIGH, bounded))
+    excess = r * polynomial(_EXPM1, r)
+    half_scale = _from_bits((_to_bits(rounded) + 1022) << 52)
+    value = choose(x < -707.0, 0.0, fma(excess, 2.0, 2.0) * half_scale)
+    return value, choose(power == 0.0, excess, value - 1.0)
+
+
+@inlined
+def complex_exp(real: float, imag: float) -> complex:
+    rounded = fma(imag, 1 / math.pi, _ROUNDER)
+    turns = rounded - _ROUNDER
+    r = fma(turns, -_PI_LOW, fma(turns, -math.pi, imag))
+    size = _from_bits(_to_bits(exp_pair(real)[0]) ^ (_to_bits(rounded) << 63))  # negated by an odd half turn
+    return complex(size * polynomial(_COSINE, r * r), size * r * polynomial(_SINE, r * r))
+
+
+@inlined
+def complex_log1p(v: complex) -> complex:
+    """The principal log(1 + v), with its relative accuracy kept for small v. |1 + v| must not be small."""
+    excess = fma(v.real, 2.0 + v.real, v.imag * v.imag)
+    x, y = abs(1.0 + v.real), abs(v.imag)
+    low, high = choose(y > x, x, y), choose(y > x, y, x)
+    turned = low > _TAN_EIGHTH * high
+    r = choose(turned, low - high, low) / choose(turned, low + high, high)
+    angle = fma(r, polynomial(_ATAN, r * r), choose(turned, math.pi / 4, 0.0))
+    angle = choose(y > x, math.pi / 2 - angle, angle)
+    angle = choose(v.real < -1.0, math.pi - angle, angle)
+    return complex(0.5 * log_near_one(1.0 + excess, excess)[0], choose(v.imag < 0.0, -angle, angle))
+
+
+@inlined
+def reciprocal(z: complex) -> complex:
+    scale = 1.0 / fma(z.real, z.real, z.imag * z.imag)
+    return complex(z.real * scale, -z.imag * scale)

@@ -1,0 +1,127 @@
+"""The kernel's scratch memory, and the formulas that its two paths share.
+
+Cells go through in blocks, one a vector lane. The scratch is made of records because their fields lie at
+fixed offsets, which shows the compiler that they do not overlap.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lampost.theory.compile import inlined, inner
+from lampost.theory.deep_linear.elementary import choose, fma, log, reciprocal
+from lampost.theory.deep_linear.gamma import DEGREE, LARGE, stirling_remainder, stirling_tail
+
+LANES = 64
+NODES = 32  # of the bent contour, at a time
+ABSENT = 1e100  # the shape of a group with no layers: far from every pole
+
+Record = Any
+
+
+def _record(**fields: Any) -> np.dtype:
+    return np.dtype([(name, float, shape) for name, shape in fields.items()], align=True)
+
+
+# One Gamma shape and the number of times it occurs. Group 0 is the data's, p = P/2.
+GROUP = _record(shape=LANES, count=LANES, x=(), base=())
+WORK = _record(
+    # A point is held both as t and as its gap to the nearest pole, t + least: either may be tiny.
+    **dict.fromkeys(("rho", "least", "t", "gap", "slope", "curvature", "scale", "power", "ratio"), LANES),
+    **dict.fromkeys(("x", "y", "total", "first", "second", "third"), LANES),
+    **dict.fromkeys(("log_density", "variance_ratio", "kurtosis", "log_evidence", "n_input", "nu"), LANES),
+    taylor=(DEGREE + 1, LANES),
+    **dict.fromkeys(("real", "imag", "product_real", "product_imag"), NODES),
+    terms=(6, NODES),
+    far=NODES,
+    powers=NODES,
+    sums=6,
+)
+
+
+def allocate(groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """Scratch for an architecture with that many distinct widths, on cache-line boundaries."""
+    memory = np.zeros(WORK.itemsize + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return np.zeros(groups + 1, GROUP), memory[start : start + WORK.itemsize].view(WORK)
+
+
+@inner
+def load(groups: Record, work: Record, widths: Any, counts: Any, arguments: Any, start: int) -> None:
+    """Fill the shapes from cell `start` on, repeating the last. The first argument is P; 0 leaves it out."""
+    for i in range(LANES):
+        work.least[i] = ABSENT
+    for g in range(len(groups)):
+        group = groups[g]
+        for i in range(LANES):
+            if g == 0:
+                size = arguments[0, min(start + i, arguments.shape[1] - 1)]
+                count = choose(size == 0.0, 0.0, 1.0)
+            else:
+                cell = min(start + i, widths.shape[1] - 1)
+                size, count = widths[g - 1, cell], counts[g - 1, cell]
+            group.count[i] = count
+            group.shape[i] = choose(count == 0.0, ABSENT, 0.5 * size)
+        for i in range(LANES):
+            work.least[i] = choose(group.shape[i] < work.least[i], group.shape[i], work.least[i])
+
+
+@inner
+def load_rho(groups: Record, work: Record, arguments: Any, start: int) -> None:
+    """ρ = log ν − (L + 1) log σ², from the arguments P, N0, ν and σ²."""
+    for i in range(LANES):
+        cell = min(start + i, arguments.shape[1] - 1)
+        work.n_input[i], work.nu[i], work.x[i] = arguments[1, cell], arguments[2, cell], arguments[3, cell]
+        work.total[i] = 1.0
+    for g in range(1, len(groups)):
+        group = groups[g]
+        for i in range(LANES):
+            work.total[i] += group.count[i]
+    for i in range(LANES):
+        work.rho[i] = fma(-work.total[i], log(work.x[i]), log(work.nu[i]))
+
+
+@inlined
+def reconcile(t: float, gap: float, least: float) -> tuple[float, float]:
+    """Make gap = t + least hold, trusting the smaller of the two."""
+    near_pole = gap < abs(t)
+    return choose(near_pole, gap - least, t), choose(near_pole, gap, t + least)
+
+
+@inlined
+def moment_terms(f: complex, eta: complex, y: float) -> tuple[float, float, float]:
+    """What a node of weight f adds to the moments of s, with y = 1/(p + t − 1) and η = y z.
+
+    With 1 + v = 1/(1 + η) they are f v, f v² and f (1 + v)²/(p + t + z − 2). Being centred, they keep
+    the digits of a small kurtosis.
+    """
+    ratio = reciprocal(complex(1.0 + eta.real, eta.imag))
+    v = -eta * ratio
+    fv = f * v
+    last = (f + fv) * ratio * reciprocal(complex(1.0 - y + eta.real, eta.imag))
+    return fv.real, fma(fv.real, v.real, -fv.imag * v.imag), y * last.real
+
+
+@inlined
+def moments(
+    p: float, y: float, total: float, first: float, second: float, third: float
+) -> tuple[float, float]:
+    """The variance ratio and the excess kurtosis, from the sums of the weights and of `moment_terms`."""
+    mean = first / total
+    return p * y * (1.0 + mean), 3.0 * ((second + third) / total - mean * mean) / (1.0 + mean) ** 2
+
+
+@inner
+def add_prefactor(groups: Record, work: Record) -> None:
+    """log Z = log D + p log(4π/‖θ*‖²) + log Γ(p), with the large terms of the last two cancelled."""
+    data = groups[0]
+    for i in range(LANES):
+        work.log_evidence[i] = stirling_tail(1.0 / data.shape[i])
+    for i in range(LANES):
+        if data.shape[i] < LARGE:
+            work.log_evidence[i] = stirling_remainder(data.shape[i])
+    for i in range(LANES):
+        p = data.shape[i]
+        prefactor = p * log(2 * math.pi / math.e * work.n_input[i] / work.nu[i]) + 0.5 * log(2 * math.pi / p)
+        work.log_evidence[i] += prefactor + work.log_density[i]
