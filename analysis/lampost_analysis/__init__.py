@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lampost_analysis import figures
+    from lampost_analysis import figures, fits
     from lampost_analysis.querying.query import query
     from lampost_analysis.reporting.build import Report, report
     from lampost_analysis.reporting.index import index
@@ -17,6 +17,7 @@ __all__ = [
     "Check",
     "Report",
     "figures",
+    "fits",
     "index",
     "query",
     "report",
@@ -36,8 +37,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "figures":
-        return import_module(f"{__name__}.figures")
+    if name in ("figures", "fits"):
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

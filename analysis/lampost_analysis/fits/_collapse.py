@@ -10,7 +10,15 @@ from numpy.typing import ArrayLike
 
 from lampost.errors import InputError
 from lampost_analysis.fits._estimate import Estimate, Verdict, as_formula, judge_exponent
-from lampost_analysis.fits._inputs import alongside, coordinate, name_in_figures, numbers, positive, thinned
+from lampost_analysis.fits._inputs import (
+    alongside,
+    coordinate,
+    name_in_figures,
+    numbers,
+    positive,
+    refuse_whole_cube,
+    thinned,
+)
 from lampost_analysis.fits._spline import Cloud
 from lampost_analysis.labels import plain
 from lampost_analysis.tables import latex
@@ -117,6 +125,7 @@ def fit_collapse(
         expected: the exponents of the law under test, 1 by default.
         rivals: other exponents to try. With three sizes the default is L/N, P/N and L P²/N.
     """
+    refuse_whole_cube(values)
     if isinstance(sizes, str) or len(sizes) < 2:
         raise InputError("sizes must name at least two sizes, the denominator last.")
     arrays = dict(sizes) if isinstance(sizes, Mapping) else {name: coordinate(values, name) for name in sizes}
@@ -180,7 +189,7 @@ def _points(
     values: ArrayLike, sizes: Mapping[str, ArrayLike], by: ArrayLike | None
 ) -> tuple[pd.DataFrame, list[str]]:
     """A bounded table of the finite points on curves that are long enough, and what was left out."""
-    notes, total = [], np.size(values) if not isinstance(values, xr.Dataset) else 0
+    notes, total = [], np.size(values)
     given = {**sizes, "group": 0 if by is None else by}
     if isinstance(values, xr.DataArray):
         if by is None and all(isinstance(size, xr.DataArray) for size in sizes.values()):

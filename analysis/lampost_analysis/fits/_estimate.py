@@ -30,8 +30,10 @@ class Estimate:
             return f"{self.value:.12g}" if self.uncertainty == 0 else f"{self.value:.3g} ± {self.uncertainty}"
         places = 1 - math.floor(math.log10(self.uncertainty))
         value = round(self.value, places) + 0.0  # adding 0 turns -0 into 0
+        if 0 <= places <= 5:
+            return f"{value:.{places}f} ± {self.uncertainty:.{places}f}"
         digits = math.floor(math.log10(max(abs(value), self.uncertainty))) + places + 1
-        return f"{value:#.{min(digits, 17)}g} ± {self.uncertainty:#.2g}".replace(". ", " ").rstrip(".")
+        return f"{value:#.{min(digits, 17)}g} ± {self.uncertainty:#.2g}".replace(". ", " ")
 
 
 def as_formula(estimate: Estimate) -> str:

@@ -11,7 +11,14 @@ from numpy.typing import ArrayLike
 from lampost.errors import InputError
 from lampost_analysis.fits._estimate import Estimate, Verdict, as_formula, judge_exponent
 from lampost_analysis.fits._extrapolate import Sequence, fit_exponent, fit_series
-from lampost_analysis.fits._inputs import alongside, coordinate, name_in_figures, numbers, positive
+from lampost_analysis.fits._inputs import (
+    alongside,
+    coordinate,
+    name_in_figures,
+    numbers,
+    positive,
+    refuse_whole_cube,
+)
 from lampost_analysis.tables import latex
 
 # A correction counts as measured when it is this many times its rounding error.
@@ -78,6 +85,7 @@ def fit_finite_size(
         exponent: the exponent of the law under test. The fitted exponent does not depend on it.
         precision: the values' absolute rounding error. By default 50 units in their last place.
     """
+    refuse_whole_cube(values)
     if not 0 < exponent < math.inf:
         raise InputError(f"exponent must be a positive number, not {exponent!r}.")
     if precision is not None and not 0 < precision < math.inf:

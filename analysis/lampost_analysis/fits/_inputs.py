@@ -12,9 +12,14 @@ from lampost_analysis.labels import symbol
 from lampost_analysis.tidy import spread
 
 
-def numbers(values: object, name: str) -> np.ndarray:
+def refuse_whole_cube(values: object) -> None:
     if isinstance(values, xr.Dataset):
-        raise InputError(f"{name} is a whole cube. Choose one variable of: {', '.join(map(str, values))}.")
+        raise InputError(
+            f"the values are a whole cube. Choose one variable of: {', '.join(map(str, values))}."
+        )
+
+
+def numbers(values: object, name: str) -> np.ndarray:
     try:
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
