@@ -1,0 +1,168 @@
+"""How the evidence rewards depth: its slope in λ_post, and the exponential penalty on shallow networks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from lampost.theory import deep_linear
+from lampost_analysis.fits import Estimate, fit_finite_size
+from lampost_analysis.fits._estimate import as_formula
+from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, section, series, spread
+from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
+from lampost_analysis.sections.deep_linear.collapse import LAMBDA_POST
+from lampost_analysis.sections.deep_linear.finite_size import FIXED, at_fixed_depth
+from lampost_analysis.sections.deep_linear.lines import differing, longest_lines, numbered, point, scattered, some_values
+from lampost_analysis.sections.deep_linear.posteriors import exact_values
+
+# The gain in evidence is measured up to here: it has all but stopped, and the law needs λ_post ≪ P.
+LAST_LAMBDA_POST = 10.5
+
+
+@cached
+def _slopes(cube: xr.Dataset) -> pd.DataFrame:
+    """For each ν and P, a line along λ_post whose depth is the nearest to P. `gain` is the law's log Z over P."""
+    table = exact_values(cube, "log_density", unit_variance=True)
+    table = table[(table["lambda_post"] <= LAST_LAMBDA_POST) & (np.abs(np.log(table["nu"])) > 0.01)]
+    table = numbered(table[table["doubt"] < 0.5], ["nu", "n_data", "depth", "shape"], "lambda_post", 2)
+    if table.empty:
+        raise Needs(
+            r"an axis of width or `lambda_post` at fixed depth and `n_data`, with $\lambda_\mathrm{post} \leq 10$, "
+            r"$\sigma^2 = 1$ and $\nu \neq 1$"
+        )
+    table = some_values(table, "nu", 4)
+    distance = np.abs(np.log(table["depth"] / table["n_data"]))
+    distance = distance.mask(table["n_data"] == table["n_data"].max(), -table["depth"])
+    chosen = distance.groupby([table["nu"], table["n_data"]]).idxmin()
+    table = table[table["line"].isin(table.loc[chosen, "line"])]
+    t = deep_linear.fixed_lambda_post(table["lambda_post"], table["nu"]).t
+    return table.assign(gain=(np.log1p(t) - t) / 2 - table["lambda_post"] * t**2 / 4)
+
+
+def _slope_trials(rows: pd.DataFrame) -> tuple[Trial, Trial]:
+    """The slope over its prediction, averaged over each line: its value at the largest P, and how it gets there."""
+    first, last = (rows.groupby("line").nth(end) for end in (0, -1))
+    predicted = last["n_data"].to_numpy() * (last["gain"].to_numpy() - first["gain"].to_numpy())
+    ends = pd.concat([first.assign(doubt=-first["doubt"]), last])
+
+    def ratios(values: np.ndarray) -> np.ndarray:
+        return (values[len(first) :] - values[: len(first)]) / predicted
+
+    largest = Rehearsed(
+        ends,
+        lambda values: {"ratio": Estimate(ratios(values)[-1], 0.0)},
+        point(last.iloc[-1], ["depth", "n_data", "nu"]),
+    )
+    approach = Rehearsed(
+        ends,
+        lambda values: {"exponent": fit_finite_size(ratios(values), last["n_data"], limit=1.0).exponent},
+        point(last.iloc[-1], ["nu"]),
+    )
+    return largest.trial("ratio", 1.0, biased=True), approach.trial("exponent", 1.0)
+
+
+@figure
+def evidence_slope(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFrame:
+    """The slope of the log evidence in λ_post over P, at `most` data sizes, with its limit t²/4."""
+    table = _slopes(cube)
+    table = some_values(table[table["nu"] == table["nu"].max()], "n_data", most)
+    drawn = []
+    for index, (_, rows) in enumerate(table.groupby("line")):
+        steps = rows[["lambda_post", "value"]].diff()
+        rows = rows.assign(
+            slope=steps["value"] / steps["lambda_post"] / rows["n_data"],
+            lambda_post=np.sqrt(rows["lambda_post"] * rows["lambda_post"].shift()),
+        )
+        rows = rows.iloc[spread(range(1, len(rows)), 22)]
+        name = point(rows.iloc[0], ["depth", "n_data"])
+        ax.plot(rows["lambda_post"], rows["slope"], linewidth=0, label=name, **series(index))
+        drawn.append(rows[["depth", "n_data", "nu", "lambda_post", "slope"]])
+    lambdas = np.geomspace(table["lambda_post"].min(), table["lambda_post"].max(), 200)
+    limit = deep_linear.fixed_lambda_post(lambdas, table["nu"].iloc[0]).evidence_slope
+    ax.plot(lambdas, limit, color="k", linewidth=0.9, label=f"$t^2/4$ at {point(table.iloc[0], ['nu'])}")
+    ax.set(xscale="log", xlabel=LAMBDA_POST, ylabel=r"$P^{-1}\,\partial \log Z / \partial \lambda_\mathrm{post}$")
+    ax.set_yscale("log", nonpositive="mask")
+    ax.legend(loc="lower left")
+    return pd.concat(drawn)
+
+
+@section("The slope of the evidence")
+def evidence_growth(cube: xr.Dataset) -> Iterator[Part]:
+    ratios, exponents = zip(*(_slope_trials(rows) for _, rows in _slopes(cube).groupby("nu")), strict=True)
+    if not any(trial.is_decisive for trial in ratios):
+        raise Needs(r"larger depths and data sizes, at $\lambda_\mathrm{post}$ near 1")
+    yield (
+        r"While $\lambda_\mathrm{post} \ll P$, more effective depth always raises the evidence (Hanin and Zlokapa, "
+        r"version of January 3, 2023, Corollary 3.11): "
+        r"$$\frac{\partial \log Z}{\partial \lambda_\mathrm{post}} \to \frac{P\,t^2}{4}.$$ "
+        r"Both sides are averaged over the grid's range of $\lambda_\mathrm{post}$, up to 10. "
+        "The uncertainty of their ratio is the finite-size term that the saddle point predicts."
+    )
+    yield claim("Evidence: slope over $P t^2/4$, at the largest $P$", ratios, 0.001, "a larger `n_data`")
+    yield claim(
+        "Evidence: exponent in $1/P$ of the slope's approach",
+        exponents,
+        0.05,
+        "three or more data sizes, with depths in proportion, to measure how fast the slope converges",
+    )
+    yield Figure(evidence_slope, "Differences between neighbouring exact results (markers) and the limit (line).")
+
+
+@cached
+def _penalties(cube: xr.Dataset) -> list[tuple[pd.DataFrame, Trial]]:
+    table = exact_values(cube, "log_density", unit_variance=True)
+    table = table[(table["doubt"] < 0.5) & (np.abs(np.log(table["nu"])) > 0.01)]
+    shallow = table[table["depth"].isin(np.unique(table["depth"])[:8])]
+    lines = longest_lines(shallow, FIXED["depth"], "width", 4, 8) or longest_lines(table, FIXED["depth"], "width", 4, 8)
+    found = [(rows, trial) for line in lines for rows, trial in [_penalty(line)] if trial.is_decisive]
+    if not found:
+        raise Needs(r"four or more large widths at fixed depth, `alpha` and $\nu \neq 1$, with $\sigma^2 = 1$")
+    return found
+
+
+def _penalty(rows: pd.DataFrame) -> tuple[pd.DataFrame, Trial]:
+    best = deep_linear.fixed_lambda_prior(deep_linear.best_lambda_prior(rows["nu"]), rows["alpha"], rows["nu"])
+    rates, width = at_fixed_depth(rows).penalty, rows["width"].to_numpy()
+
+    def measure(values: np.ndarray) -> dict[str, Estimate]:
+        # Without its factor √N, and what the drift of α adds, the loss over N is a series in 1/N.
+        loss = (best.log_density - values + np.log(width) / 2) / width - (rates - rates[-1])
+        return {"rate": fit_finite_size(loss, width, precision=1e-11 * rates[-1]).limit}
+
+    trial = Rehearsed(rows, measure, point(rows.iloc[-1], FIXED["depth"][:4])).trial("rate", rates[-1])
+    return rows.assign(loss=best.log_density - rows["value"], predicted=rates * width), trial
+
+
+@figure
+def evidence_penalty(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd.DataFrame:
+    """The log evidence that a fixed depth loses against the best λ_prior, against width, with κN."""
+    lines = scattered([rows for rows, _ in _penalties(cube)], most)
+    for index, rows in enumerate(lines):
+        name = point(rows.iloc[-1], differing(lines, FIXED["depth"]))
+        ax.plot(rows["width"], rows["loss"], linewidth=0, label=name, **series(index))
+        ax.plot(rows["width"], rows["predicted"], color=series(index)["color"], linewidth=0.9)
+    ax.set(xscale="log", xlabel="width  $N$", ylabel=r"$\log Z_\mathrm{best} - \log Z$")
+    ax.set_yscale("log", nonpositive="mask")
+    ax.legend(loc="upper left")
+    return pd.concat(lines)[["depth", "width", "n_data", "nu", "loss", "predicted"]]
+
+
+@section("The penalty on shallow networks")
+def shallow_penalty(cube: xr.Dataset) -> Iterator[Part]:
+    trials = [trial for _, trial in _penalties(cube)]
+    yield (
+        r"At $\sigma^2 = 1$ the evidence of a fixed depth is $e^{-\kappa N}$ of that at the best "
+        r"$\lambda_\mathrm{prior}$, up to powers of $N$. With the $z$ of the fixed-depth limit and equal widths, "
+        r"$$\kappa = \frac{\alpha}{2}\left(\frac{z}{\alpha} - \log\left(1 + \frac{z}{\alpha}\right)\right) + "
+        r"\frac{L}{2}\left(z - \log(1+z)\right) \geq 0.$$ "
+        "Corollary 3.8 of Hanin and Zlokapa (version of January 3, 2023) prints the opposite sign."
+    )
+    yield claim(r"Penalty on a fixed depth: rate $\kappa$", trials, 1e-3, "larger widths")
+    yield Figure(evidence_penalty, r"Exact losses against the best deep network's limit (markers), and $\kappa N$ (lines).")
+    frame = pd.DataFrame(
+        {"curve": trial.where, r"$\kappa$ fitted": as_formula(trial.measured), r"$\kappa$": trial.predicted}
+        for trial in trials
+    )
+    yield Table("penalty_rates", "Extrapolated rates and their predictions.", frame, prose=list(frame))

@@ -1,0 +1,225 @@
+"""The 1/N laws of the variance ratio: at fixed λ_prior, and at fixed depth."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from lampost.theory import deep_linear
+from lampost.theory.deep_linear.regimes import FiniteDepth
+from lampost_analysis.fits import Estimate, fit_finite_size
+from lampost_analysis.fits._estimate import as_formula
+from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, section, series
+from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
+from lampost_analysis.sections.deep_linear.lines import differing, longest_lines, point, scattered
+from lampost_analysis.sections.deep_linear.posteriors import exact_values, layers_of_shape
+
+FIXED = {
+    "lambda_prior": ["lambda_prior_label", "alpha_label", "nu"],
+    "depth": ["shape", "depth", "alpha_label", "nu", "sigma2"],
+}
+_NEEDS = {
+    "lambda_prior": r"three or more widths at fixed `lambda_prior`, `alpha` and $\nu$, with $\sigma^2 = 1$",
+    "depth": r"three or more widths at fixed depth, `alpha`, $\nu$ and $\sigma^2$",
+}
+MOST_CURVES = 12
+PRECISION = 1e-12  # of the exact variance ratio, relative
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Exact results along the width, with the law's `limit` and `correction` at each row's realised ratios."""
+
+    rows: pd.DataFrame
+    trials: dict[str, Trial]
+
+
+def at_fixed_depth(rows: pd.DataFrame) -> FiniteDepth:
+    widths, counts = layers_of_shape(rows["shape"].iloc[0], rows["depth"].iloc[0])
+    return deep_linear.finite_depth(counts, rows["alpha"], rows["nu"], rows["sigma2"], relative_widths=widths)
+
+
+def _curve(rows: pd.DataFrame, fixed: str) -> Curve:
+    if fixed == "depth":
+        law = at_fixed_depth(rows)
+        rows = rows.assign(limit=law.variance_ratio, correction=law.correction)
+    else:
+        deep = deep_linear.fixed_lambda_prior(rows["lambda_prior"], rows["alpha"], rows["nu"])
+        rows = rows.assign(limit=1.0, correction=deep.correction, printed=deep.printed_correction)
+    limit, width, last = rows["limit"].to_numpy(), rows["width"].to_numpy(), rows.iloc[-1]
+
+    def measure(values: np.ndarray) -> dict[str, Estimate]:
+        fit = fit_finite_size(values / limit, width, limit=1.0, precision=PRECISION)
+        return {"exponent": fit.exponent, "correction": fit.coefficient}
+
+    def extrapolate(values: np.ndarray) -> dict[str, Estimate]:
+        ratio = fit_finite_size(values / limit, width, precision=PRECISION).limit
+        return {"limit": Estimate(ratio.value * last["limit"], ratio.uncertainty * last["limit"])}
+
+    where = point(last, FIXED[fixed])
+    found = Rehearsed(rows, measure, where)
+    trials = {
+        "exponent": found.trial("exponent", 1.0),
+        "correction": found.trial("correction", last["correction"]),
+        "limit": Rehearsed(rows, extrapolate, where).trial("limit", last["limit"]),
+    }
+    return Curve(rows, trials)
+
+
+@cached
+def _curves(cube: xr.Dataset, fixed: str) -> list[Curve]:
+    table = exact_values(cube, "variance_ratio", unit_variance=fixed == "lambda_prior")
+    table = table[~table["is_optimal"] & (table["doubt"] < 0.1 * table["theory"])]
+    kinds = [rows for _, rows in table.groupby(table["shape"] != "")] if fixed == "depth" else [table]
+    lines = [line for rows in kinds for line in longest_lines(rows, FIXED[fixed], "width", 3, MOST_CURVES // len(kinds))]
+    if not lines:
+        raise Needs(_NEEDS[fixed])
+    curves = [curve for line in lines if (curve := _curve(line, fixed)).trials["exponent"].is_decisive]
+    if not curves:
+        raise Needs(f"{_NEEDS[fixed]}, that are large enough for the $1/N$ term to lead")
+    return curves
+
+
+def _named(cube: xr.Dataset, fixed: str, most: int) -> Iterator[tuple[dict, Curve]]:
+    """Some of the curves, each with the style and legend entry of its markers."""
+    if fixed not in FIXED:
+        raise Needs("`fixed` to be `depth` or `lambda_prior`")
+    curves = scattered(_curves(cube, fixed), most)
+    names = differing([curve.rows for curve in curves], FIXED[fixed])
+    for index, curve in enumerate(curves):
+        yield {"label": point(curve.rows.iloc[-1], names), **series(index)}, curve
+
+
+def _data(drawn: list[pd.DataFrame], *columns: str) -> pd.DataFrame:
+    table = pd.concat(drawn).rename(columns={"value": "variance_ratio"})
+    sizes = ["depth", "width", "narrowest", "n_data", "nu", "sigma2", "variance_ratio", "limit"]
+    return table[[*sizes, *(name for name in columns if name in table)]]
+
+
+@figure
+def finite_size_gap(cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", most: int = 5) -> pd.DataFrame:
+    """The distance of the variance ratio from its limit against width, at `fixed` "lambda_prior" or "depth"."""
+    drawn = []
+    for style, curve in _named(cube, fixed, most):
+        rows = curve.rows.assign(gap=curve.rows["value"] / curve.rows["limit"] - 1)
+        ax.plot(rows["width"], rows["gap"].abs(), linewidth=0, **style)
+        ax.plot(rows["width"], rows["correction"].abs() / rows["width"], color=style["color"], linewidth=0.9)
+        drawn.append(rows)
+    ax.set(xscale="log", yscale="log", xlabel="width  $N$", ylabel=r"$|c/c_\infty - 1|$")
+    ax.legend(loc="lower left")
+    return _data(drawn, "gap", "correction")
+
+
+@figure
+def finite_size_coefficient(cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", most: int = 5) -> pd.DataFrame:
+    """N (c/c∞ − 1) against width, with the predicted coefficient and, at fixed λ_prior, the printed one."""
+    drawn = []
+    for style, curve in _named(cube, fixed, most):
+        rows = curve.rows.assign(scaled_gap=curve.rows["width"] * (curve.rows["value"] / curve.rows["limit"] - 1))
+        ax.plot(rows["width"], rows["scaled_gap"], linewidth=0, **style | {"label": None})
+        ax.plot(rows["width"], rows["correction"], color=style["color"], linewidth=0.9)
+        if "printed" in rows:
+            ax.plot(rows["width"], rows["printed"], color=style["color"], linewidth=1.1, linestyle=":")
+        drawn.append(rows)
+    ax.plot([], [], color="k", linewidth=0.9, label="$C$")
+    if fixed == "lambda_prior":
+        ax.plot([], [], "k:", linewidth=1.1, label="as printed, version of January 3, 2023")
+    ax.set(xscale="log", xlabel="width  $N$", ylabel=r"$N\,(c/c_\infty - 1)$")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, frameon=False)
+    return _data(drawn, "scaled_gap", "correction", "printed")
+
+
+@figure
+def finite_size_residuals(cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", most: int = 5) -> pd.DataFrame:
+    """What the fitted limit and 1/N term leave of the exact variance ratio."""
+    drawn = []
+    for style, curve in _named(cube, fixed, most):
+        rows, coefficient = curve.rows, curve.trials["correction"].measured
+        rows = rows.assign(residual=rows["value"] / rows["limit"] - 1 - coefficient.value / rows["width"])
+        errors = coefficient.uncertainty / rows["width"] + PRECISION
+        ax.errorbar(rows["width"], rows["residual"].abs().clip(lower=1e-17), errors, linewidth=0.7, **style)
+        drawn.append(rows.assign(uncertainty=errors))
+    ax.set(xscale="log", yscale="log", xlabel="width  $N$", ylabel=r"$|c/c_\infty - 1 - C_\mathrm{fit}/N|$")
+    ax.set_ylim(bottom=max(ax.get_ylim()[0], PRECISION / 10))
+    ax.legend(loc="lower left")
+    return _data(drawn, "residual", "uncertainty")
+
+
+def _verdicts(title: str, curves: list[Curve]) -> Iterator[Part]:
+    for quantity, words, aim in (
+        ("exponent", "exponent of the correction", 0.01),
+        ("limit", r"extrapolated $c_\infty$", 1e-4),
+        ("correction", "coefficient $C$ of $1/N$", 1e-3),
+    ):
+        trials = [curve.trials[quantity] for curve in curves]
+        yield claim(f"{title}: {words}", trials, aim, f"more or larger widths, for the {words}")
+
+
+def _findings(cube: xr.Dataset, fixed: str) -> Iterator[Part]:
+    curves = _curves(cube, fixed)
+    drift = max(
+        (curve.rows[name] / curve.rows[name].iloc[-1] - 1).abs().max()
+        for curve in curves
+        for name in ("alpha", fixed)
+    )
+    if drift > 1e-9:
+        yield (
+            f"Rounded sizes make the ratios drift by up to {100 * drift:.2g}% along a curve. Each point is "
+            "compared with the limit at its own ratios, and the predictions are those at the largest width."
+        )
+    options, stem = {"fixed": fixed}, f"fixed_{fixed}"
+    yield Figure(finite_size_gap, "Exact results (markers) and the predicted $|C|/N$ (lines).", options, f"{stem}_gap")
+    if fixed == "lambda_prior":
+        caption = "The same results times $N$, with the right coefficient and the printed one."
+        yield Figure(finite_size_coefficient, caption, options, f"{stem}_coefficient")
+    yield Figure(finite_size_residuals, "Residuals of the fitted $1/N$ term.", options, f"{stem}_residuals")
+
+    names = differing([curve.rows for curve in curves], FIXED[fixed])
+    frame = pd.DataFrame(
+        {
+            "curve": point(curve.rows.iloc[-1], names),
+            "exponent": as_formula(curve.trials["exponent"].measured),
+            r"$c_\infty$ fitted": as_formula(curve.trials["limit"].measured),
+            r"$c_\infty$": curve.trials["limit"].predicted,
+            "$C$ fitted": as_formula(curve.trials["correction"].measured),
+            "$C$": curve.trials["correction"].predicted,
+            **({"$C$ printed": curve.rows["printed"].iloc[-1]} if fixed == "lambda_prior" else {}),
+        }
+        for curve in curves
+    )
+    caption = "Fits and predictions. Uncertainties include the truncation of the series in $1/N$."
+    yield Table(f"{stem}_fits", caption, frame, prose=list(frame), digits=8)
+
+
+@section(r"The $1/N$ law at fixed $\lambda_\mathrm{prior}$")
+def fixed_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
+    curves = _curves(cube, "lambda_prior")
+    yield (
+        r"When depth and data grow in step with the width, at $\sigma^2 = 1$, the posterior becomes the one "
+        r"that the evidence prefers, whatever $\nu$ is: "
+        r"$$c = 1 + \frac{C}{N} + \ldots, \qquad C = \frac{1}{\alpha}\left(1 - \frac{\log\nu}{\lambda_\mathrm{prior}}\right).$$ "
+        "The exponent is fitted first; the limit and $C$ are then extrapolated. Theorem 4.1 of Hanin and Zlokapa "
+        "(version of January 3, 2023) prints another constant, which is shown beside this one."
+    )
+    yield from _verdicts(r"Fixed $\lambda_\mathrm{prior}$", curves)
+    yield from _findings(cube, "lambda_prior")
+
+
+@section("The limit at fixed depth")
+def fixed_depth_law(cube: xr.Dataset) -> Iterator[Part]:
+    curves = _curves(cube, "depth")
+    yield (
+        r"At fixed depth and $\alpha = P/N$ the prior keeps a say (Hanin and Zlokapa, version of January 3, 2023, "
+        r"Theorem 3.3). For layers of widths $w_l N$, "
+        r"$$c = c_\infty \left(1 + \frac{C}{N} + \ldots\right), \qquad c_\infty = \frac{1}{1 + z/\alpha}, \qquad "
+        r"\left(1 + \frac{z}{\alpha}\right) \prod_l \left(1 + \frac{z}{w_l}\right) = \frac{\nu}{\sigma^{2(L+1)}},$$ "
+        r"$$C = \frac{1}{\alpha + z}\left(1 - \frac{2}{(\alpha + z) B_1} + \frac{B_2}{B_1^2}\right), \qquad "
+        r"B_k = (\alpha + z)^{-k} + \sum_l (w_l + z)^{-k}.$$"
+    )
+    for title, is_equal in (("Fixed depth", True), ("Fixed depth, unequal widths", False)):
+        if some := [curve for curve in curves if (curve.rows["shape"].iloc[0] == "") == is_equal]:
+            yield from _verdicts(title, some)
+    yield from _findings(cube, "depth")

@@ -1,0 +1,104 @@
+"""The evidence over σ² and depth, and the posterior at its maximum."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import SymLogNorm
+
+from lampost.errors import InputError
+from lampost.theory import deep_linear
+from lampost_analysis.fits import Estimate
+from lampost_analysis.reporting import Check, Figure, Needs, Part, cached, figure, scale, series
+from lampost_analysis.sections.deep_linear.claims import UNDEFINED
+from lampost_analysis.sections.deep_linear.lines import point, some_values
+from lampost_analysis.sections.deep_linear.peaks import peak, peaked_lines
+from lampost_analysis.sections.deep_linear.posteriors import exact_values
+
+SMALLEST_DATA = 10
+
+
+@figure
+def evidence_map(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
+    """The log evidence over σ² and depth, relative to its greatest value, at one width, data size and ν."""
+    table = exact_values(cube, "log_density")
+    table = table[~table["is_optimal"] & (table["shape"] == "")]
+    table = table[table.groupby("depth")["sigma2"].transform("nunique") > 1]
+    sheets = [rows for _, rows in table.groupby(["nu", "width", "n_data"]) if rows["depth"].nunique() > 1]
+    if not sheets:
+        raise Needs("axes of `sigma2` and `depth`")
+    rows = max(sheets, key=lambda rows: (len(rows), rows["nu"].iloc[0], -rows["width"].iloc[0]))
+    rows = rows.assign(loss=rows["value"].max() - rows["value"])
+    loss = rows.pivot(index="depth", columns="sigma2", values="loss")
+    mesh = ax.pcolormesh(loss.columns, loss.index, loss, norm=SymLogNorm(1.0), shading="nearest", rasterized=True)
+    mesh.set_cmap(mesh.get_cmap().reversed())
+    ax.figure.colorbar(mesh, ax=ax, label=r"$\log Z_\mathrm{max} - \log Z$")
+    depths = np.linspace(loss.index.min(), loss.index.max(), 400)
+    ax.plot(deep_linear.best_sigma2(depths, rows["nu"].iloc[0]), depths, color="k", linewidth=0.9)
+    ax.set(xscale=scale(loss.columns), yscale=scale(loss.index), xlabel=r"prior variance  $\sigma^2$", ylabel="depth  $L$")
+    ax.set(xlim=loss.columns[[0, -1]], ylim=loss.index[[0, -1]], title=point(rows.iloc[0], ["width", "n_data", "nu"]))
+    return rows[["depth", "width", "n_data", "nu", "sigma2", "loss"]]
+
+
+def _at_peak(rows: pd.DataFrame, evidence: str, variance: str) -> Estimate:
+    try:
+        with np.errstate(all="ignore"):
+            found = peak(np.log(rows["sigma2"].to_numpy()), rows[evidence].to_numpy(), np.log(rows[variance].to_numpy()))
+    except InputError:
+        return UNDEFINED
+    return Estimate(float(np.exp(found.value)), found.uncertainty)
+
+
+@cached
+def _variances(cube: xr.Dataset) -> pd.DataFrame:
+    """c at the best σ², where that was asked for or lies between grid points that are close enough to tell.
+
+    The posterior of the inverse scale is there narrower than a gamma law of shape P/2 with the same mean,
+    so c lies between 1 and P/(P − 2). `allowed` adds to that excess what interpolation may cost.
+    """
+    table = exact_values(cube, "variance_ratio")
+    table = table[table["n_data"] >= SMALLEST_DATA]
+    found = [table[table["is_optimal"]].assign(uncertainty=0.0, slack=0.0)]
+    if "log_density" in cube or "log_evidence" in cube:
+        evidence = exact_values(cube, "log_density")
+        evidence = evidence[(evidence["n_data"] >= SMALLEST_DATA) & (evidence["doubt"] < 0.1)]
+        lines = peaked_lines(evidence, ["shape", "depth", "width", "n_data", "nu"], "sigma2")
+        lines = lines[lines["nu"] == lines["nu"].max()]
+        for _, rows in some_values(some_values(some_values(lines, "depth", 4), "n_data", 8), "line", 40).groupby("line"):
+            measured = _at_peak(rows, "value", "variance_ratio")
+            slack = _at_peak(rows, "theory", "variance_ratio_theory").uncertainty
+            if slack < 0.02:
+                found.append(rows.iloc[:1].assign(**vars(measured), slack=slack))
+    table = pd.concat(found)
+    if table.empty:
+        raise Needs("`sigma2: optimal`, or a fine axis of `sigma2`, for the posterior at the best prior variance")
+    return table.assign(allowed=2 / (table["n_data"] - 2) + 3 * table["slack"] + 1e-8)
+
+
+@figure
+def optimal_variance(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFrame:
+    """c − 1 at the σ² of greatest evidence against P, for `most` depths, under its bound 2/(P − 2)."""
+    table = some_values(_variances(cube), "depth", most)
+    table = table[table["nu"] == table["nu"].max()]
+    for index, (_, rows) in enumerate(table.groupby("depth")):
+        style = {"linewidth": 0, "elinewidth": 0.9, "label": point(rows.iloc[0], ["depth"]), **series(index)}
+        ax.errorbar(rows["n_data"], rows["value"] - 1, rows["uncertainty"], **style)
+    counts = np.geomspace(table["n_data"].min() / 1.2, table["n_data"].max() * 1.2, 50)
+    ax.plot(counts, 2 / (counts - 2), color="k", linewidth=0.9, label="bound $2/(P-2)$")
+    ax.set(xscale="log", xlabel="data size  $P$", ylabel=r"$c - 1$ at the best $\sigma^2$")
+    ax.set_yscale("log", nonpositive="mask")
+    ax.legend()
+    columns = ["depth", "width", "n_data", "nu", "value", "uncertainty"]
+    return table[columns].rename(columns={"value": "variance_ratio"})
+
+
+def variance_at_optimum(cube: xr.Dataset) -> Iterator[Part]:
+    table = _variances(cube)
+    strain = ((table["value"] - 1).abs() / table["allowed"]).fillna(np.inf).to_numpy()
+    passed = strain.max() <= 1
+    shown = table.iloc[int((strain + passed * table["n_data"].to_numpy()).argmax())]
+    rule = f"within $2/(P-2)$ at all {len(table):,} maxima; shown at {point(shown, ['depth', 'n_data', 'nu'])}"
+    yield Check(r"Model selection: $c$ at the best $\sigma^2$", 1.0, shown["value"], shown["allowed"], passed, rule)
+    yield Figure(optimal_variance, "The posterior at the maximum of the evidence tends to $c = 1$.")
