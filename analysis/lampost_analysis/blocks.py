@@ -35,7 +35,7 @@ def status_of(cube: xr.Dataset, name: str) -> str | None:
     return status if status in cube.data_vars and status != name else None
 
 
-def blocks(cube: xr.Dataset, names: Iterable[str], cells: int = _BLOCK_CELLS) -> Iterator[Block]:
+def blocks(cube: xr.Dataset, names: Iterable[str], cells: float = math.inf) -> Iterator[Block]:
     """Cover the cube with blocks of bounded size that follow the chunks of these variables."""
     sizes = dimensions(cube)
     chunked = [cube.variables[name].chunksizes for name in names]
@@ -44,7 +44,7 @@ def blocks(cube: xr.Dataset, names: Iterable[str], cells: int = _BLOCK_CELLS) ->
     longest = {name: max(chunks, default=1) for name, chunks in lengths.items()}
     edges = {}
     for name in reversed(sizes):
-        merged = max(1, min(cells, _BLOCK_CELLS) // max(1, math.prod(longest.values())))
+        merged = max(1, int(min(cells, _BLOCK_CELLS)) // max(1, math.prod(longest.values())))
         longest[name] = min(sizes[name], longest[name] * merged)
         edges[name] = [*np.cumsum((0, *lengths[name]))[:-1:merged].tolist(), sizes[name]]
     pieces = [itertools.starmap(slice, itertools.pairwise(edges[name])) for name in sizes]

@@ -58,9 +58,10 @@ def label(cube: xr.Dataset, name: str) -> str:
     return short if spelt else f"{plain(words.replace('_', ' '))}  {short}"
 
 
-def describe(cube: xr.Dataset, point: Mapping[str, Any]) -> str:
-    """Parameter values in a line, such as `$N$ = $100$, kernel = ntk`."""
-    return ", ".join(f"{symbol(cube, name)} = {_value(value)}" for name, value in point.items())
+def describe(cube: xr.Dataset, point: Mapping[str, Any], most: int = 100) -> str:
+    """Parameter values, such as `$N$ = $100$, kernel = ntk`, with at most `most` on a line."""
+    items = [f"{symbol(cube, name)} = {_value(value)}" for name, value in point.items()]
+    return "\n".join(", ".join(items[start : start + most]) for start in range(0, len(items), most))
 
 
 def _value(value: Any) -> str:

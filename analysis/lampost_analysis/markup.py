@@ -1,4 +1,4 @@
-"""Prose, as HTML and as LaTeX. Its only markup is `$inline$` and `$$display$$` formulas and `code` in backticks."""
+"""Prose, as HTML and as LaTeX. Its only markup is $inline$ and $$display$$ formulas, and `code`."""
 
 import re
 import unicodedata
@@ -58,7 +58,9 @@ def _mathml(formula: str, display: str) -> Markup:
         return Markup("<code>{}</code>").format(formula)
     for element in root.iter():
         # The converter's own serialiser would unescape a user's text, so its entities are resolved here.
-        element.text = element.text and re.sub(r"&#x(\w+);", lambda code: chr(int(code[1], 16)), element.text)
+        element.text = element.text and re.sub(
+            r"&#x([0-9A-Fa-f]{1,5});", lambda code: chr(int(code[1], 16)), element.text
+        )
         for name in _UNSAFE_ATTRIBUTES:
             element.attrib.pop(name, None)
         if element.tag == "mo" and element.text in tuple("()[]|‖/") and "fence" not in element.attrib:

@@ -152,7 +152,7 @@ def _write_json(pieces: Iterable[pd.DataFrame], stream: TextIO) -> None:
 
 
 def readable(table: pd.DataFrame, hoist: bool = True) -> pd.DataFrame:
-    """A query's table for the eye: a cell's state stands in for its missing value, and constants are set apart."""
+    """A query's table for the eye: states stand in for missing values, and constants are set apart."""
     shown = table.copy()
     statuses = {
         name: status for name, status in table.attrs.get("statuses", {}).items() if {name, status} <= {*table}

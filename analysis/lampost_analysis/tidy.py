@@ -43,7 +43,7 @@ def cells(
     """One row for each cell in which all of `variables` are done, with every coordinate as a column.
 
     A zip dimension gets a column of row numbers. Past `limit` rows the axes are thinned evenly, ends kept, so
-    that what is left is still a grid; the axes in `keep` are thinned last. `attrs["total"]` is the count before.
+    that a grid is left; the axes in `keep` are thinned last. `attrs["total"]` is the count before.
     """
     sizes = dimensions(cube)
     condition = Expression(where, "where") if where else None
@@ -71,12 +71,13 @@ def cells(
 
     names = list(dict.fromkeys([*sizes, *map(str, cube.coords), *variables]))
     frames = []
+    is_scattered = limit < total < 0.02 * math.prod(int(flags.sum()) for flags in used.values())
     for block, mask in masks():
         share = math.ceil(np.count_nonzero(mask) * limit / total)
         thinned = mask.copy()
         for flags in np.ix_(*(chosen[name][block[name]].astype(np.uint8) for name in block)):
             thinned &= flags.astype(bool)
-        if total > limit and total < 0.01 * math.prod(np.count_nonzero(flags) for flags in used.values()):
+        if is_scattered:
             # Scattered cells lie on no grid, and thinning the axes could lose them all.
             thinned[...] = False
             thinned.flat[spread(np.flatnonzero(mask).tolist(), share)] = True
@@ -108,7 +109,7 @@ def _thin(used: dict[str, np.ndarray], fraction: float, keep: set[str]) -> dict[
 def curves(
     cube: xr.Dataset, table: pd.DataFrame, along: str, *, most: int | None = None, least: int = 2
 ) -> list[tuple[str, pd.DataFrame]]:
-    """Split a table of `cells` into curves along an axis or zip member: (legend label, rows sorted by `along`).
+    """Split a table of `cells` into curves along an axis or zip member: (legend label, sorted rows).
 
     Curves of fewer than `least` points are dropped, and `most` picks that many, evenly spread. A label names
     the parameters that differ between the curves returned.

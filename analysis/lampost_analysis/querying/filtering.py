@@ -1,11 +1,12 @@
 """Which cells of a block a query is about."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
-from lampost.errors import unknown
+from lampost.errors import InputError, unknown
 from lampost.expression import Expression
 from lampost.status import Status
 from lampost_analysis.blocks import Block, block_shape, is_status, read, status_of
@@ -26,11 +27,14 @@ class Filter:
         for name in self._inputs:
             if name not in cube.variables:
                 raise unknown("name in --where", name, map(str, cube.variables))
+        for word in re.findall(r"status_\w+\s*[=!]=\s*['\"](\w*)", where or ""):
+            if word not in STATES:
+                raise unknown("state", word, STATES.tolist())
         self._statuses = sorted({status for name in self._inputs if (status := status_of(cube, name))})
         self.names = [*(selection.name for selection in selections), *self._inputs]
 
     def apply(self, block: Block) -> tuple[np.ndarray, dict[Status, np.ndarray]]:
-        """The cells that pass, and by state those that cannot be judged, since they lack a result to compare."""
+        """The cells that pass, and by state those that cannot be judged for want of a result."""
         arrays = read(self._cube, block, {*self.names, *self._statuses})
         passed = np.ones(block_shape(block), dtype=bool)
         for selection in self._selections:
@@ -47,5 +51,9 @@ class Filter:
                 name: STATES[arrays[name]] if is_status(self._cube, name) else arrays[name]
                 for name in self._inputs
             }
-            passed &= np.asarray(self._expression(inputs), dtype=bool)
+            holds = self._expression(inputs)
+            if holds.dtype != bool:
+                text = self._expression.text
+                raise InputError(f"--where: {text!r} is not a condition. Compare it, as in '{text} > 0'.")
+            passed &= holds
         return passed, undecided

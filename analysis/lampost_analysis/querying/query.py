@@ -43,10 +43,10 @@ def query(
 ) -> pd.DataFrame:
     """Cells of a cube as a table, one row a cell, in the order of the grid.
 
-    `sel` maps coordinates to a value, a list or a `slice` with both ends included; `nearest` accepts the closest
-    value. `where` is a condition on coordinates and variables. `reduce` is "min", "max", "mean", "argmin" or
-    "argmax", then a colon and the axes, as in "argmax:sigma2". A value is NaN unless its `status_<method>`
-    column says "done". `attrs["notes"]` lists what the command would print beside the table.
+    `sel` maps coordinates to a value, a list or a `slice` with both ends included; `nearest` accepts the
+    closest value. `where` is a condition on coordinates and variables. `reduce` is "min", "max", "mean",
+    "argmin" or "argmax", then a colon and the axes, as in "argmax:sigma2". A value is NaN unless its
+    `status_<method>` column says "done". `attrs["notes"]` holds the notes that the command prints.
     """
     plan = Query(cube, sel or {}, where, variables, reduce, nearest)
     pieces, size = [], 0
@@ -115,7 +115,7 @@ class Query:
         return list(dict.fromkeys(names))
 
     def _default_variables(self) -> list[str]:
-        """All results; but the mean or extreme of standard errors is not the error of a mean or an extreme."""
+        """All results; but the mean of standard errors is not the error of a mean, nor so for extremes."""
         names = results(self._cube)
         errors = {f"{name}_se" for name in names} if self._reduction else set()
         return [name for name in names if name not in errors]
@@ -125,7 +125,7 @@ class Query:
         return [*self._notes, *(text.format(f"{count:,}") for text, count in self._counts.items() if count)]
 
     def pieces(self) -> Iterator[pd.DataFrame]:
-        """The table in at least one piece of bounded size. Each is sorted, and indexed by place in the grid."""
+        """The table in one or more bounded pieces, each sorted and indexed by place in the grid."""
         held: list[pd.DataFrame] = []
         is_first = True
         for frame in self._reduced(self._reduction) if self._reduction else self._rows():
@@ -134,7 +134,11 @@ class Query:
                 yield self._join(held)
                 held, is_first = [], False
         if held or is_first:
-            yield self._join(held or [pd.DataFrame(columns=[*self._parameters, *self._variables])])
+            yield self._join(held or [self._empty()])
+
+    def _empty(self) -> pd.DataFrame:
+        names = [*self._parameters, *self._variables, *self._statuses.values()]
+        return pd.DataFrame(columns=list(dict.fromkeys(names)))
 
     def _join(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
         table = pd.concat(frames).sort_index()
@@ -178,7 +182,7 @@ class Query:
         skipped = mask & bool(states)
         for values in states.values():
             skipped = skipped & (values == Status.SKIPPED)
-        self._counts["rows left out because the study skipped them: {}."] += np.count_nonzero(skipped)
+        self._counts["rows left out because the study skipped them: {}."] += int(skipped.sum())
         return np.asarray(mask & ~skipped)
 
     def _reduced(self, reduction: Reduction) -> Iterator[pd.DataFrame]:
@@ -241,7 +245,7 @@ class Query:
         for status, values in states.items():
             for state in UNFINISHED:
                 text = f"rows with no result because {status} is {state.name.lower()}: {{}}."
-                self._counts[text] += np.count_nonzero(values == state)
+                self._counts[text] += int((values == state).sum())
         parameters = pick(read(self._cube, block, self._parameters), mask)
         words = {status: pd.Categorical.from_codes(values, STATES) for status, values in states.items()}
         return pd.DataFrame({**parameters, **columns, **words}, index=places)

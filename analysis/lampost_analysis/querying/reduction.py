@@ -56,7 +56,7 @@ class Reduction:
 
 
 class Accumulator:
-    """One variable's reduction, for groups of cells that arrive in any order. Arrays are (groups, *reduced)."""
+    """One variable's reduction, from blocks that arrive in any order, shaped (groups, *reduced axes)."""
 
     def __init__(self, reduction: Reduction, groups: int) -> None:
         self._reduction = reduction

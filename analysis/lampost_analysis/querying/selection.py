@@ -38,7 +38,7 @@ class Selection:
 def select(
     cube: xr.Dataset, wanted: Mapping[str, Any], nearest: bool, notes: list[str]
 ) -> tuple[xr.Dataset, list[Selection]]:
-    """Cut the cube along its axes. Selections on coordinates that span several are returned, to apply by cell."""
+    """Cut the cube along its axes. Selections that span several axes are returned, to apply by cell."""
     for name in wanted:
         if name in cube.data_vars:
             raise InputError(f"--sel takes parameters, and {name} is a result. Filter on it with --where.")
@@ -114,11 +114,8 @@ def _parse(name: str, text: str, words: set[str]) -> Any:
 
 
 def _number(name: str, value: Any) -> float:
-    if (
-        not isinstance(value, int | float | np.number | np.bool_)
-        or value != value
-        or math.inf > abs(value) > 1e308
-    ):
+    is_number = isinstance(value, int | float | np.number | np.bool_)
+    if not is_number or not (abs(value) < 1e308 or abs(value) == math.inf):
         raise InputError(
             f"{name} is selected by number, but got {value!r:.80}. Write 100, or 10,100, or 10:100."
         )

@@ -12,7 +12,7 @@ from lampost_analysis.reporting.parts import (
     require,
     section,
 )
-from lampost_analysis.reporting.plotting import figure, scale, series, shades
+from lampost_analysis.reporting.plotting import drawable, figure, scale, series, shades
 from lampost_analysis.tidy import axes, cells, curves, spread
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "cells",
     "curves",
     "describe",
+    "drawable",
     "figure",
     "label",
     "number",

@@ -36,8 +36,8 @@ def check_folder(folder: Path, names: set[str]) -> None:
         is_foreign = path.is_symlink() or (path.exists() and (name not in owned or not path.is_file()))
         if is_foreign or path.parent.is_file():
             raise InputError(
-                f"{path if is_foreign else path.parent} exists and was not written by lampost, so it is left alone. "
-                "Move it, or choose another --out."
+                f"{path if is_foreign else path.parent} exists and is not part of a report, so it is left "
+                "alone. Move it, or choose another --out."
             )
 
 

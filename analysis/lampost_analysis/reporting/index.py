@@ -15,7 +15,7 @@ from lampost_analysis.reporting.page import render
 
 
 def index(report_folders: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str]) -> Path:
-    """Write `out`/index.html, with each report's verdict and first figure and a link to it. Returns its path."""
+    """Write `out`/index.html, which links each report with its verdict and first figure. Returns its path."""
     folder = _folder(out)
     if (folder / "results.json").exists():
         raise InputError(

@@ -14,8 +14,9 @@ from lampost_analysis.tables import cell_text, is_number
 
 
 def check_digits(check: Check) -> int:
-    """Enough digits for the measured value to show two of its uncertainty's."""
-    ratio = abs(check.measured) / check.uncertainty if check.uncertainty > 0 else math.nan
+    """Enough digits to compare the measured value with the predicted one, down to the uncertainty."""
+    size = min(abs(check.measured), abs(check.predicted) or math.inf)
+    ratio = size / check.uncertainty if check.uncertainty > 0 else math.nan
     return min(max(math.floor(math.log10(ratio)) + 3, 3), 12) if 0 < ratio < math.inf else 4
 
 

@@ -58,7 +58,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Figure:
-    """`draw(cube, ax=ax, **options)` is a function of `lampost_analysis.figures`; it returns the data drawn."""
+    """`draw(cube, ax=ax, **options)` is one of `lampost_analysis.figures`, and returns the data drawn."""
 
     draw: Callable[..., pd.DataFrame]
     caption: str

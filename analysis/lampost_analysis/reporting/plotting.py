@@ -40,6 +40,11 @@ def shades(count: int) -> list[Any]:
     return list(colormaps[rcParams["image.cmap"]](np.linspace(0.0, 0.85, count)))
 
 
+def drawable(values: Any) -> Any:
+    """A series or data frame with NaN for infinities, and for numbers that would overflow an axis."""
+    return values.where(values.abs() < 1e150)
+
+
 def scale(values: Any) -> str:
     """The axis scale that suits these values: "log" if they are positive and span decades, else "linear"."""
     finite = np.asarray(values, dtype=float)

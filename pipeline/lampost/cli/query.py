@@ -12,7 +12,7 @@ from lampost.errors import InputError
     "selections",
     multiple=True,
     metavar="NAME=VALUES",
-    help="A value (width=100), a list (width=10,100) or a range with both ends included (width=10:100, width=10:) "
+    help="A value (width=100), a list (width=10,100) or a range with both ends included (width=10:100) "
     "of an axis, a zip member or a derived coordinate. Repeatable.",
 )
 @click.option(
@@ -29,7 +29,7 @@ from lampost.errors import InputError
     "reductions",
     multiple=True,
     metavar="OP[:AXES]",
-    help="min, max, mean, argmin or argmax over some axes (argmax:sigma2, mean:width,depth) or over all (max).",
+    help="min, max, mean, argmin or argmax over axes (argmax:sigma2, mean:width,depth), or over all (max).",
 )
 @click.option(
     "--format",

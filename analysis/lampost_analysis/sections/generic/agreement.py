@@ -19,6 +19,7 @@ from lampost_analysis.reporting import (
     axes,
     cached,
     cells,
+    drawable,
     figure,
     plain,
     section,
@@ -28,7 +29,7 @@ from lampost_analysis.sections.generic.differences import gap
 from lampost_analysis.sections.generic.planes import estimates, is_sampled
 
 _FALSE_ALARM = 1e-4  # of each check, however many cells it covers
-# Standard errors are themselves estimates, often from skewed samples, so a score's tails are taken as Student's.
+# Standard errors are themselves estimates, often from skewed samples, so scores get Student's tails.
 _MOST_FREEDOM = 30
 _SLACK = 1.1  # over many cells, errors that are a tenth too small would otherwise fail
 _ROUNDING = 1e-11
@@ -70,7 +71,7 @@ def z_scores(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
         rows = rows.iloc[np.unique(np.searchsorted(rows["normal_quantile"], even).clip(max=len(rows) - 1))]
         ax.plot(
             rows["normal_quantile"],
-            rows["z_score"],
+            drawable(rows["z_score"]),
             linestyle="none",
             alpha=0.8,
             label=plain(name),
@@ -100,7 +101,7 @@ def agreement(cube: xr.Dataset) -> Iterator[Part]:
     samples = (study_of(cube).get("monte_carlo") or {}).get("samples")
     rows = []
     for name, group in scores.groupby("variable", sort=False)["z_score"]:
-        rms = math.sqrt((group.clip(-1e150, 1e150) ** 2).mean())
+        rms = math.hypot(*group) / math.sqrt(len(group))
         rows.append((name, len(group), group.mean(), rms, _bounds(len(group), samples)[1], group.abs().max()))
     table = pd.DataFrame(rows, columns=["variable", "cells", "mean", "rms", "rms allowed", "largest"])
     worst = table.loc[(table["rms"] / table["rms allowed"]).fillna(np.inf).idxmax()]
@@ -108,8 +109,8 @@ def agreement(cube: xr.Dataset) -> Iterator[Part]:
     yield (
         r"Each sampled estimate is scored as $z = (\text{estimate} - \text{exact})/\text{standard error}$. "
         "If both methods are right, the scores are close to standard normal. The bounds allow for the number "
-        "of scores and for the noise in the errors themselves, so that each raises a false alarm about once "
-        f"in {1 / _FALSE_ALARM:,.0f} reports."
+        "of scores and for the noise in the errors themselves, so that each raises a false alarm about "
+        f"once in {1 / _FALSE_ALARM:,.0f} reports."
     )
     yield Check(
         "No sampled estimate strays from the exact value",

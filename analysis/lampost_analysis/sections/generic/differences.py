@@ -20,6 +20,7 @@ from lampost_analysis.reporting import (
     axes,
     cells,
     describe,
+    drawable,
     figure,
     plain,
     section,
@@ -70,7 +71,7 @@ def method_difference(
         if not rows.empty:
             drawn.append(rows.assign(difference=gap(rows[variable], rows[reference])))
             rows = with_gaps(line, drawn[-1], along)
-            distance = rows["difference"].abs().replace(np.inf, np.nan)
+            distance = drawable(rows["difference"].abs())
             ax.plot(
                 positions(line, rows, along),
                 distance,
@@ -81,7 +82,7 @@ def method_difference(
     if not drawn:
         raise Needs(f"cells in which both `{variable}` and `{reference}` are finished")
     table = pd.concat(drawn, ignore_index=True)
-    if table["difference"].abs().between(0, np.inf, inclusive="neither").mean() > 0.5:
+    if (drawable(table["difference"].abs()) > 0).mean() > 0.5:
         ax.set_yscale("log", nonpositive="mask")
     ax.set_ylabel(f"|{plain(variable)} − {plain(reference)}|")
     finish(ax, cube, along, title)
@@ -122,7 +123,7 @@ def differences(cube: xr.Dataset) -> Iterator[Part]:
     table = pd.DataFrame([_compare(cube, *pair) for pair in _references(cube).items()]).query("cells > 0")
     if table.empty:
         raise Needs("cells that two deterministic methods have both finished")
-    yield "A limit or a conjecture may rightly differ from the exact value, so these differences carry no verdict."
+    yield "A limit or a conjecture may rightly differ from the exact value, so this carries no verdict."
     yield Table(
         "differences",
         "The largest differences, over every cell that both methods finished.",

@@ -15,6 +15,7 @@ from lampost_analysis.reporting import (
     Part,
     axes,
     cells,
+    drawable,
     figure,
     label,
     number,
@@ -46,7 +47,7 @@ def heat_map(
         )
         cut = cut.assign_coords({home: cut[home]}).isel({home: spread(list(order), _MOST_PIXELS)})
     table = cells(cut, [variable])
-    finite = table[np.isfinite(table[variable])]
+    finite = table[drawable(table[variable]).notna()]
     if finite.empty:
         raise Needs(f"finished, finite cells of `{variable}`")
     grid = finite.pivot(index=homes[0], columns=homes[1], values=variable)

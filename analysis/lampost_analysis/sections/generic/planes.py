@@ -11,8 +11,6 @@ from lampost.status import Status
 from lampost_analysis.blocks import block_shape, blocks, dimensions, read, results, status_of
 from lampost_analysis.reporting import Needs, axes, describe
 
-_TITLE_PARAMETERS = 6
-
 
 def estimates(cube: xr.Dataset) -> dict[str, list[str]]:
     """For each output, the variable in which each method gives it, the exact one first."""
@@ -63,7 +61,7 @@ def ranked_axes(cube: xr.Dataset, first: Sequence[str | None] = ()) -> list[str]
 
 
 def plane(cube: xr.Dataset, variable: str, free: Sequence[str]) -> tuple[xr.Dataset, str]:
-    """The slice along the `free` parameters that is richest in finished cells, and a line that says where it is.
+    """The slice along the `free` parameters with the most finished cells, and a line saying where it is.
 
     Among equals it is the one nearest the middle of the grid.
     """
@@ -85,6 +83,4 @@ def plane(cube: xr.Dataset, variable: str, free: Sequence[str]) -> tuple[xr.Data
         position = dict(zip(sizes, map(int, np.unravel_index(counts.argmax(), counts.shape)), strict=True))
     cut = cube.isel(position)
     fixed = {name: cut[name].values.tolist() for name, home in axes(cube).items() if home not in kept}
-    names = list(fixed)
-    lines = [names[start : start + _TITLE_PARAMETERS] for start in range(0, len(names), _TITLE_PARAMETERS)]
-    return cut, "\n".join(describe(cube, {name: fixed[name] for name in line}) for line in lines)
+    return cut, describe(cube, fixed, most=4)

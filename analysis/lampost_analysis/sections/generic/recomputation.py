@@ -31,20 +31,18 @@ _BLOCKS_SEARCHED = 6
 def _bundled_model(cube: xr.Dataset) -> Model:
     """The cube's model, provided that running it opens no file and runs no code that the cube names."""
     if cube.attrs.get("model") not in BUNDLED:
-        raise Needs("a bundled model, since a report never runs your code; `lampost verify` does")
+        raise Needs("a bundled model: a report never runs your code, but `lampost verify` does")
     model = load_model(cube.attrs["model"], locator()).model
     for parameter in model.parameters:
         if parameter.kind == "text" and parameter.name in cube.coords:
             labels = np.ravel(cube[parameter.name].values).tolist()
             if any(re.search(r"[:./\\]", str(label)) for label in labels):
-                raise Needs(
-                    f"the file that `{parameter.name}` names, which a report never opens; `lampost verify` does"
-                )
+                raise Needs(f"the file in `{parameter.name}`, which only `lampost verify` opens")
     return model
 
 
 def _suspects(values: np.ndarray, done: np.ndarray) -> np.ndarray:
-    """Cells to recompute first: blank ones, and those that stand out from their neighbours on the longest axis."""
+    """Cells to recompute first: blank ones, and those that stand out along the longest axis."""
     suspects = np.zeros(done.shape, dtype=bool)
     suspects.flat[np.flatnonzero(done & np.isnan(values))[:_SUSPECTS]] = True
     if max(done.shape, default=0) < 3 * _STENCIL:
@@ -65,7 +63,7 @@ def _suspects(values: np.ndarray, done: np.ndarray) -> np.ndarray:
 
 
 def _sample(cube: xr.Dataset, method: str, variables: Sequence[str]) -> pd.DataFrame:
-    """Finished cells from the whole cube, or from some blocks of a large one: the suspects, then a random order."""
+    """Finished cells of the cube, or of some blocks of a large one: suspects first, then at random."""
     status, rng = status_variable(method), np.random.default_rng(0)
     names = [*variables, *map(str, cube.coords)]
     filled = [
@@ -149,8 +147,8 @@ def recomputation(cube: xr.Dataset) -> Iterator[Part]:
     if not checked:
         raise Needs("finished cells of a deterministic method")
     yield (
-        f"The deterministic methods were run again on {checked:,} cells in all: first on those that stand out "
-        f"from their neighbours, then on others at random. {wrong:,} stored numbers differ from the fresh ones."
+        f"The deterministic methods were run again on {checked:,} cells in all: first on those that "
+        f"stand out from their neighbours, then on others at random. Stored numbers that differ: {wrong:,}."
     )
     yield Check(
         "Stored numbers equal recomputed ones", 0, wrong, 0, not wrong, "numbers beyond the model's tolerance"

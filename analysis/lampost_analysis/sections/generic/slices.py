@@ -18,6 +18,7 @@ from lampost_analysis.reporting import (
     axes,
     cells,
     describe,
+    drawable,
     figure,
     label,
     plain,
@@ -60,7 +61,8 @@ def family(
     filled = np.flatnonzero(cut[variable].notnull().any(home).values).tolist()
     cut = cut.isel({across: spread(filled, _MOST_CURVES)}).compute()
     lines = [cut.isel({across: row}) for row in range(cut.sizes[across])]
-    labels = [describe(cube, {name: line[name].values.tolist() for name in members}) for line in lines]
+    points = [{name: line[name].values.tolist() for name in members} for line in lines]
+    labels = [describe(cube, point, most=2) for point in points]
     return free[0], title, list(zip(labels, lines, strict=True))
 
 
@@ -74,7 +76,7 @@ def finish(ax: Axes, cube: xr.Dataset, along: str, title: str) -> None:
     if cube[along].dtype.kind in "iuf":
         ax.set_xscale(scale(cube[along].values))
     if ax.get_legend_handles_labels()[1]:
-        ax.legend()
+        ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.6, borderaxespad=0.2)
 
 
 @figure
@@ -103,13 +105,13 @@ def slice_curves(
             style = series(index) | {"label": text if order == 0 else None}
             if errors:
                 style |= {"linestyle": "none", "markerfacecolor": "none"}
-                spread_of = np.where(np.isfinite(rows[errors[0]]), rows[errors[0]].abs(), np.nan)
-                ax.errorbar(positions(line, rows, along), _finite(rows[name]), spread_of, **style)
+                bars = drawable(rows[errors[0]].abs())
+                ax.errorbar(positions(line, rows, along), drawable(rows[name]), bars, **style)
                 continue
             rows = with_gaps(line, rows, along)
             if order or (len(rows) > 30 and rows[name].notna().all()):
                 style["marker"] = None
-            ax.plot(positions(line, rows, along), _finite(rows[name]), linestyle=dashes, **style)
+            ax.plot(positions(line, rows, along), drawable(rows[name]), linestyle=dashes, **style)
         if len(names) > 1 and len(drawn) > count:
             key: dict[str, Any] = {"linestyle": "none", "marker": "o", "markerfacecolor": "none"}
             method = plain(cube[name].attrs.get("method", name))
@@ -118,19 +120,15 @@ def slice_curves(
         raise Needs(f"finished cells of `{variable}`")
     table = pd.concat(drawn, ignore_index=True)
     shown = table[[name for name in names if name in table]]
-    if infinite := int(np.isinf(shown).sum().sum()):
-        title = f"{title}\n{infinite} infinite values are not drawn".strip()
-    ax.set(ylabel=label(cube, variable), yscale=scale(shown))
+    if infinite := int(shown.count().sum() - drawable(shown).count().sum()):
+        title = f"{title}\nNot drawn: {infinite} infinite or huge values".strip()
+    ax.set(ylabel=label(cube, variable), yscale=scale(drawable(shown)))
     finish(ax, cube, along, title)
     return table
 
 
-def _finite(values: pd.Series) -> pd.Series:
-    return values.where(np.isfinite(values))
-
-
 def with_gaps(line: xr.Dataset, rows: pd.DataFrame, along: str) -> pd.DataFrame:
-    """A line's rows in order, with a blank one for each unfinished cell, so that no curve is drawn across it."""
+    """A line's rows in order, with a blank one for each unfinished cell, so that no curve crosses it."""
     (home,) = line[along].dims
     complete = rows.set_index(home).reindex(line[home].values.tolist()).reset_index(drop=True)
     complete[along] = line[along].values.tolist()

@@ -35,10 +35,10 @@ def states(cube: xr.Dataset) -> Iterator[Part]:
     done, failed = (int(counts[state].sum()) for state in ("done", "failed"))
     yield (
         "Only cells that are done enter this report. An invalid cell lies outside the model's domain, and a "
-        "skipped one was left out by `where` or not sampled. `lampost status` gives the reason for each failure."
+        "skipped one was left out by `where` or not sampled. `lampost status` says why a cell failed."
     )
     yield Check(
-        "Cells are done, and none failed",
+        "The cube holds results, and no cell failed",
         0,
         failed,
         0,

@@ -1,0 +1,208 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from toy_cubes import bowl, grid
+
+from lampost import InputError
+from lampost.status import Status
+from lampost_analysis import blocks, query
+from lampost_analysis.tidy import cells, curves
+
+
+@pytest.fixture
+def cube():
+    return bowl()
+
+
+@pytest.mark.parametrize(
+    ("wanted", "found"),
+    [
+        (0.1 * 3, [0.3]),
+        ("0.3", [0.3]),
+        ([0.5, 0.1], [0.1, 0.5]),
+        ("0.1,5e-1", [0.1, 0.5]),
+        ("[0.1, 0.5]", [0.1, 0.5]),
+        (np.array([0.2, 0.4]), [0.2, 0.4]),
+        (slice(0.1 * 3, 0.45), [0.3, 0.4]),
+        ("0.2:0.4", [0.2, 0.3, 0.4]),
+        ("0.2..0.4", [0.2, 0.3, 0.4]),
+        (":0.2", [0.1, 0.2]),
+        ("0.45:", [0.5]),
+    ],
+)
+def test_selects_by_value_list_and_range(cube, wanted, found):
+    table = query(cube, {"x": wanted, "width": 1e2}, variables="loss")
+    assert table["x"].tolist() == found
+    assert table["loss"].tolist() == [(x - 0.3) ** 2 + 0.01 for x in found]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"sel": {"width": 90}}, "Nearest: 10 and 100.*--nearest"),
+        ({"sel": {"product": 45}}, "Nearest: 40 and 50"),
+        ({"sel": {"width": "20:30"}}, "no width lies between 20 and 30. Nearest: 10 and 100"),
+        ({"sel": {"width": "100:10"}}, "backwards"),
+        ({"sel": {"width": "1,000"}}, "leading zero"),
+        ({"sel": {"width": "wide"}}, "by number"),
+        ({"sel": {"width": float("nan")}, "nearest": True}, "by number"),
+        ({"sel": {"width": ""}}, "empty"),
+        ({"sel": {"widht": 10}}, "Did you mean 'width'"),
+        ({"sel": {"kind": "b"}}, "unknown kind 'b'"),
+        ({"sel": {"loss": 1}}, "--where"),
+        ({"variables": "los"}, "Did you mean 'loss'"),
+        ({"where": "los > 1"}, "Did you mean 'loss'"),
+        ({"where": "width"}, "not a condition"),
+        ({"where": "status_exact == 'finished'"}, "unknown state"),
+        ({"where": "__import__('os')"}, "not allowed"),
+        ({"reduce": "median:x"}, "unknown reduction"),
+        ({"reduce": "max:product"}, "not an axis"),
+        ({"reduce": "max:x", "variables": "width"}, "--vars"),
+    ],
+)
+def test_refusals_name_the_cause(cube, arguments, message):
+    with pytest.raises(InputError, match=message):
+        query(cube, **arguments)
+
+
+def test_nearest_says_what_it_took(cube):
+    table = query(cube, {"width": 90}, nearest=True)
+    assert set(table["width"]) == {100}
+    assert table.attrs["notes"] == ["width = 100 is the nearest to 90."]
+
+
+def test_large_whole_numbers_are_never_taken_for_their_neighbours():
+    with pytest.raises(InputError, match="Nearest: 1000000000000"):
+        query(bowl(width=[10**12]), {"width": 10**12 + 1})
+
+
+def test_selects_by_zip_member_and_derived_coordinate():
+    cube = grid(width=xr.DataArray([10, 10, 100], dims="pair"), x=xr.DataArray([1.0, 2.0, 1.0], dims="pair"))
+    assert query(cube, {"width": 10})["x"].tolist() == [1, 2]
+    assert query(cube, {"width": 10, "x": 2})["product"].tolist() == [20]
+    best = query(cube, variables="loss", reduce="argmin:width")
+    assert best[["width_at_min_loss", "x_at_min_loss"]].values.tolist() == [[100, 1]]
+    table = query(bowl(x=[0.1, 1.0]), {"product": 10}, variables="loss")
+    assert table[["width", "x", "product"]].values.tolist() == [[10, 1, 10], [100, 0.1, 10]]
+
+
+def test_numbers_on_an_axis_with_a_word_are_selected_as_numbers():
+    cube = bowl(kind=["0.5", "2.0", "optimal"])
+    for wanted, found in [("2", {"2.0"}), (2, {"2.0"}), ("0:1", {"0.5"}), ("optimal,2", {"2.0", "optimal"})]:
+        assert set(query(cube, {"kind": wanted})["kind"]) == found
+
+
+def test_unfinished_cells_are_never_results(cube):
+    cube["status_exact"][0, 1:5] = [Status.PENDING, Status.FAILED, Status.INVALID, Status.SKIPPED]
+    table = query(cube, {"width": 10}, variables="loss")
+    assert table["status_exact"].tolist() == ["done", "pending", "failed", "invalid"]
+    assert table["loss"].isna().tolist() == [False, True, True, True]
+    assert len(table.attrs["notes"]) == 3
+
+    filtered = query(cube, {"width": 10}, where="not loss < 0")
+    assert filtered["x"].tolist() == [0.1]
+    assert any("cannot judge" in note for note in filtered.attrs["notes"])
+    assert query(cube, where="status_exact == 'failed'")["x"].tolist() == [0.3]
+
+    for where in (None, "loss > 0"):
+        reduced = query(cube, variables="loss", reduce="argmin:x", where=where)
+        assert reduced["status_exact"].tolist() == ["failed", "done", "done"]
+        assert reduced[["loss", "x_at_min_loss"]].iloc[0].isna().all()
+    allowed = query(cube, variables="loss", reduce="argmin:x", where="status_exact == 'done'")
+    assert allowed["x_at_min_loss"].tolist() == [0.1, 0.3, 0.3]
+
+
+def test_an_optimum_on_the_edge_of_the_cells_searched_is_marked(cube):
+    def edges(**arguments):
+        return set(query(cube, variables="loss", **arguments)["loss_on_edge"])
+
+    assert edges(reduce="argmin:x") == {False}
+    assert edges(reduce="min:width") == edges(reduce="min") == {True}
+    assert edges(reduce="argmin:x", sel={"x": ":0.3"}) == edges(reduce="argmin:x", where="x > 0.25") == {True}
+    cube["status_exact"][:, 3:] = Status.INVALID
+    assert edges(reduce="argmin:x") == {True}
+
+
+def test_a_single_point_and_an_empty_answer():
+    point = grid(width=10, x=0.3)
+    assert query(point)["loss"].tolist() == query(point, reduce="max")["loss"].tolist() == [0.1]
+    empty = query(bowl(), where="x > 1", variables="loss")
+    assert empty.empty
+    assert list(empty) == list(query(bowl(), variables="loss"))
+
+
+@given(data=st.data(), operation=st.sampled_from(["argmax", "argmin", "mean"]), seed=st.integers(0, 99))
+def test_reductions_match_numpy_however_the_cube_is_chunked(data, operation, seed):
+    rng = np.random.default_rng(seed)
+    sizes = {"a": 3, "b": 4, "c": 2}
+    values = rng.choice([-1.0, 0.0, 2.0, 2.5, np.inf], size=tuple(sizes.values()))  # with many ties
+    done = rng.random(values.shape) < 0.7
+    cube = xr.Dataset(
+        {
+            "v": (tuple(sizes), values, {"method": "exact"}),
+            "status_exact": (tuple(sizes), np.where(done, Status.DONE, Status.INVALID).astype(np.uint8)),
+        },
+        {name: np.arange(size) for name, size in sizes.items()},
+    ).chunk({name: data.draw(st.integers(2, size)) for name, size in sizes.items()})
+    reduced = sorted(data.draw(st.sets(st.sampled_from(list(sizes)), min_size=1)))
+    kept = [name for name in sizes if name not in reduced]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "_BLOCK_CELLS", 4)
+        table = query(cube, reduce=f"{operation}:{','.join(reduced)}")
+    groups = list(itertools.product(*(range(sizes[name]) for name in kept)))
+    assert [tuple(row) for row in table[kept].values] == groups
+    for group, (_, row) in zip(groups, table.iterrows(), strict=True):
+        part = (
+            cube["v"]
+            .copy(data=np.where(done, values, np.nan))
+            .isel(dict(zip(kept, group, strict=True)))
+            .values
+        )
+        cells = np.argwhere(~np.isnan(part))
+        numbers = part[~np.isnan(part)]
+        if not numbers.size:
+            assert row["status_exact"] == "invalid" and pd.isna(row["v"])
+        elif operation == "mean":
+            assert row["v"] == pytest.approx(numbers.mean())
+        else:
+            best = getattr(np, operation)(numbers)
+            assert row["v"] == numbers[best]
+            assert [row[f"{name}_at_{operation[3:]}_v"] for name in reduced] == cells[best].tolist()
+            assert row["v_on_edge"] == ((cells[best] == cells.min(0)) | (cells[best] == cells.max(0))).any()
+
+
+def test_only_the_chunks_needed_are_read(cube, monkeypatch):
+    touched = []
+
+    def spy(chunk, block_id=None):
+        touched.append(block_id)
+        return chunk
+
+    lazy = cube.chunk(width=1, x=2)
+    lazy["loss"].data = lazy["loss"].data.map_blocks(spy, meta=np.empty((0, 0)))
+    assert len(query(lazy, {"width": 100, "x": "0.3:0.4"}, variables="loss")) == 2
+    assert touched == [(1, 1)]
+    monkeypatch.setattr(blocks, "_BLOCK_CELLS", 2)
+    touched.clear()
+    assert len(query(lazy, where="width == 10 and x > 0.45", variables="loss")) == 1
+    assert touched == [(0, 2)]
+    pd.testing.assert_frame_equal(query(lazy), query(cube))
+
+
+def test_a_tidy_table_is_bounded_and_stays_a_grid(monkeypatch):
+    monkeypatch.setattr(blocks, "_BLOCK_CELLS", 1000)
+    cube = grid(methods=["exact"], width=np.arange(1, 61), x=np.arange(100.0))
+    table = cells(cube, ["loss"], keep=["width"], limit=600)
+    assert table.attrs["total"] == 6000 and 400 < len(table) <= 600
+    lines = curves(cube, table, "width")
+    assert {len(rows) for _, rows in lines} == {60}
+    assert (lines[0][0], lines[-1][0]) == ("x = $0$", "x = $99$")
+
+    cube["status_exact"][:] = np.where(np.eye(60, 100)[:, ::-1], Status.DONE, Status.SKIPPED)
+    assert len(cells(cube, ["loss"])) == 60
+    assert 15 <= len(cells(cube, ["loss"], limit=20)) <= 30

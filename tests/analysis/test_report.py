@@ -1,0 +1,261 @@
+import json
+import shutil
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from matplotlib.image import imread
+from toy_cubes import bowl, grid
+
+from lampost import InputError
+from lampost.status import Status
+from lampost_analysis import Check, figures, index, report
+from lampost_analysis.reporting import Needs, section
+from lampost_analysis.reporting.provenance import default_folder
+from lampost_analysis.sections import generic
+
+HOSTILE = r"<script>alert(1)</script> $\bad{ `x`"
+
+
+def verdicts(name, cube):
+    return [part.passed for part in generic.SECTIONS[name].build(cube) if isinstance(part, Check)]
+
+
+def new_axes():
+    return matplotlib.figure.Figure().add_subplot()
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    cube = bowl(kind=["a", HOSTILE])
+    cube["status_exact"][0, 0] = Status.PENDING
+    cube.attrs["study"] = json.dumps({"name": HOSTILE, "description": HOSTILE, "grid": {"kind": [HOSTILE]}})
+    return report(cube, tmp_path_factory.mktemp("reports") / "my report é")
+
+
+@pytest.fixture
+def point():
+    return grid(methods=["exact"], width=10, x=0.3)
+
+
+def test_a_report_has_its_page_results_figures_and_tables(written):
+    folder = written.path.parent
+    results = json.loads((folder / "results.json").read_text(), parse_constant=pytest.fail)
+    assert written.passed and results["passed"] and not results["complete"]
+    assert [check["passed"] for check in results["checks"]] == [True] * 3
+    assert set(results["checks"][0]) >= {"name", "predicted", "measured", "uncertainty", "passed"}
+    assert results["cells"]["exact"] == {"done": 28, "pending": 2, "failed": 0, "invalid": 0, "skipped": 0}
+    for name in ("loss_along_x", "loss_map", "loss_conjecture_difference", "z_scores"):
+        assert {path.suffix for path in folder.glob(f"figures/{name}.*")} == {".pdf", ".png", ".csv"}
+    assert pd.read_csv(folder / "tables/differences.csv")["largest"].tolist() == pytest.approx([0.1])
+    assert r"\toprule" in (folder / "tables/claims.tex").read_text()
+    page = written.path.read_text()
+    assert "2 cells are pending" in page and "would need a bundled model" in page
+    assert "<script" not in page
+
+
+@pytest.mark.slow
+def test_pages_render_offline_in_chromium(written, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    alone = shutil.copy(written.path, tmp_path / "alone.html")
+    overview = index([written.path.parent], tmp_path / "overview")
+    requests, problems = [], []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_context(offline=True).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        for event in ("console", "pageerror", "requestfailed", "dialog"):
+            page.on(event, lambda problem: problems.append(problem))
+        page.goto(alone.as_uri())
+        assert page.inner_text("h1") == HOSTILE
+        assert page.locator("table").first.locator("tbody tr").count() == len(written.checks)
+        widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
+        assert len(widths) >= 4 and min(widths) > 1000
+        assert page.eval_on_selector("math", "math => math instanceof MathMLElement && math.clientWidth >= 0")
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        page.goto(overview.as_uri())
+        page.click(".card")
+        page.wait_for_selector("#claims")
+        browser.close()
+    assert not problems
+    assert [url for url in requests if not url.startswith("data:")] == [
+        path.as_uri() for path in (alone, overview, written.path)
+    ]
+
+
+def test_a_shifted_estimate_or_exact_value_fails():
+    assert verdicts("agreement", bowl()) == [True, True]
+    for name in ("loss", "loss_mc"):
+        cube = bowl()
+        cube[name][1, 2] += 0.01  # ten standard errors
+        assert not verdicts("agreement", cube)[0]
+    cube = bowl()
+    cube["loss_mc"] += 0.0025  # in every cell, and too little to stand out in any
+    assert verdicts("agreement", cube) == [True, False]
+    for name, value in [("loss_mc_se", np.nan), ("loss_mc", np.inf)]:
+        cube = bowl()
+        cube[name][0, 0] = value
+        assert not any(verdicts("agreement", cube))
+
+
+@pytest.mark.parametrize(("count", "samples"), [(1, 4000), (30, 3), (30, 10), (300, 4000), (20_000, 100)])
+def test_honest_scores_raise_few_false_alarms(count, samples):
+    largest, rms = generic.agreement._bounds(count, samples)
+    scores = np.random.default_rng(0).standard_t(samples - 1, size=(2_000_000 // count, count))
+    alarms = (np.abs(scores).max(axis=1) > largest) | (np.sqrt((scores**2).mean(axis=1)) > rms)
+    assert alarms.mean() < 1e-3
+
+
+@pytest.fixture(scope="module")
+def bundled():
+    axes = {"nu": np.geomspace(0.1, 10, 200), "width": [20, 200, 2000], "depth": [1, 4, 16]}
+    return grid("deep_linear", ["exact", "asymptotic"], n_data=10, alpha0=0.5, **axes)
+
+
+@pytest.mark.parametrize(
+    ("name", "factor"),
+    [("log_evidence", 1.001), ("variance_ratio_limit", 0.999), ("excess_kurtosis", np.nan)],
+)
+def test_one_altered_number_is_found_among_many(bundled, monkeypatch, name, factor):
+    monkeypatch.setattr(generic.recomputation, "_MOST_CELLS", 1)  # so it is not found by luck
+    cube = bundled.copy(deep=True)
+    cube[name][137, 1, 2] *= factor
+    assert verdicts("recomputation", cube) == [False]
+
+
+def test_altered_variables_and_coordinates_are_found(bundled):
+    assert verdicts("recomputation", bundled) == [True]
+    for name in ("log_density", "lambda_post"):
+        cube = bundled.copy(deep=True)
+        cube[name].values[...] *= 1 + 1e-6
+        assert verdicts("recomputation", cube) == [False]
+
+
+def test_code_that_a_cube_names_is_never_run(tmp_path, monkeypatch, point):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text("open('ran', 'w')\ndef f(x): return x")
+    point.attrs["model"] = "mine.py:f"
+    assert report(point, "report").passed
+    point.attrs["model"] = "kernel_ridge"
+    with pytest.raises(Needs, match="activation"):
+        verdicts("recomputation", point.assign_coords(activation="mine.py:f"))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("state", [Status.FAILED, Status.PENDING, Status.INVALID])
+def test_a_cube_without_results_fails(tmp_path, state):
+    cube = bowl()
+    for method in ("exact", "conjecture", "monte_carlo"):
+        cube[f"status_{method}"][:] = state
+    assert [check.passed for check in report(cube, tmp_path).checks] == [False]
+    assert not (tmp_path / "figures").exists()
+
+
+def test_one_failed_cell_fails():
+    cube = bowl()
+    cube["status_monte_carlo"][0, 0] = Status.FAILED
+    assert verdicts("states", cube) == [False]
+
+
+def test_a_broken_section_is_a_failed_check(tmp_path, monkeypatch, point):
+    @section("Broken")
+    def broken(cube):
+        yield Check("not a number", 1, np.nan, np.inf, True)
+        raise ZeroDivisionError("oops")
+
+    monkeypatch.setitem(generic.SECTIONS, "broken", broken)
+    assert "2 of 3 FAILED" in report(point, tmp_path).summary()
+    checks = json.loads((tmp_path / "results.json").read_text(), parse_constant=pytest.fail)["checks"]
+    assert checks[-2]["measured"] is None and "oops" in checks[-1]["rule"]
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [
+        {
+            "width": xr.DataArray([100, 10, 10], dims="pair"),
+            "x": xr.DataArray([1.0, 3, 2], dims="pair"),
+            "kind": ["a", "b"],
+        },
+        {"width": [10, 100], "x": 0.3, "kind": [HOSTILE, "_b", "c"]},
+        {"width": [10, 100], "x": [-1e200, 0.0, 1.0, 1.3e154]},
+    ],
+    ids=["zip", "text", "infinite"],
+)
+@pytest.mark.parametrize("name", ["slice_curves", "heat_map", "method_difference"])
+def test_figures_draw_only_finished_cells_of_any_grid(axes, name):
+    cube = grid(methods=["exact", "conjecture"], **axes)
+    cube["status_exact"].values.flat[-1] = Status.PENDING
+    cube["loss"].values.flat[-1] = 12345.0
+    ax = new_axes()
+    data = getattr(figures, name)(cube, ax)
+    ax.figure.draw_without_rendering()
+    assert ax.get_xlabel() and ax.get_ylabel()
+    assert set(data["loss"].dropna()) == set(cube["loss"].values.flat[:-1])
+
+
+def test_a_figure_takes_its_axes_by_name_and_finds_the_filled_slice():
+    cube = bowl(kind=["a", "b", "c"])
+    cube["status_exact"].loc[{"kind": ["a", "b"]}] = Status.PENDING
+    ax = new_axes()
+    figures.slice_curves(cube, ax, along="width", by="x")
+    assert ax.get_title() == "kind = c" and ax.get_xscale() == "log"
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), [[10, 0.14], [100, 0.05], [1000, 0.041]])
+
+
+def test_the_style_can_be_replaced(tmp_path):
+    cube = grid(methods=["exact"], width=[1, 2], x=0.3)
+    (tmp_path / "mine.mplstyle").write_text("figure.figsize: 3, 2\nsavefig.dpi: 50\n")
+    before = dict(matplotlib.rcParams)
+    report(cube, tmp_path / "report", style=tmp_path / "mine.mplstyle")
+    assert imread(tmp_path / "report/figures/loss_along_width.png").shape[:2] == (100, 150)
+    assert dict(matplotlib.rcParams) == before
+    with pytest.raises(InputError, match="neither a style file"):
+        report(cube, tmp_path / "report", style="no-such-style")
+
+
+def test_only_a_reports_own_files_are_replaced(written, tmp_path, point):
+    folder = shutil.copytree(written.path.parent, tmp_path / "report")
+    mine = [folder / "figures/mine.png", folder / "notes.txt", tmp_path / "outside.txt"]
+    for path in mine:
+        path.write_text("mine")
+    with (folder / ".lampost-report").open("a") as manifest:
+        manifest.write("../outside.txt\nnotes.txt\n")
+    report(point, folder)
+    assert [path.name for path in (folder / "figures").iterdir()] == ["mine.png"]
+    assert {path.read_text() for path in mine} == {"mine"}
+
+
+@pytest.mark.parametrize("name", ["index.html", "results.json", "tables/cells.csv", "tables", "zarr.json"])
+def test_a_folder_of_other_things_is_refused_untouched(tmp_path, point, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="another --out"):
+        report(point, tmp_path)
+    assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("source", "folder"),
+    [
+        ("results/a.zarr/", "results/a-report"),
+        ("v1.2", "v1.2-report"),
+        ("s3://bucket/x/a.zarr", "results/a-report"),
+    ],
+)
+def test_default_folder(source, folder):
+    assert default_folder(source).as_posix() == folder
+
+
+def test_the_index_shows_each_verdict(written, tmp_path, point):
+    point["status_exact"][...] = Status.FAILED
+    failed = report(point, tmp_path / "failed")
+    page = index([written.path.parent, failed.path], tmp_path).read_text()
+    assert "Checks failed in 1 of 2" in page and 'href="failed/index.html"' in page and "<script" not in page
+    with pytest.raises(InputError, match="report of its own"):
+        index([written.path.parent], tmp_path / "failed")
+    with pytest.raises(InputError, match="does not hold"):
+        index([tmp_path / "nothing"], tmp_path)

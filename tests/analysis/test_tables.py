@@ -1,0 +1,100 @@
+import io
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from toy_cubes import bowl
+
+from lampost import InputError
+from lampost.status import Status
+from lampost_analysis import query, write_table
+from lampost_analysis.labels import number, plain
+from lampost_analysis.markup import to_html, to_latex, to_text
+from lampost_analysis.tables import write_pieces
+
+NUMBERS = [0.1 + 0.2, 1 / 3, 5e-324, -1.7976931348623157e308, np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "json", "parquet"])
+def test_data_formats_keep_every_bit_across_pieces(tmp_path, suffix):
+    table = pd.DataFrame({"value": NUMBERS, "size": 2**53 - 1})
+    path = tmp_path / f"table.{suffix}"
+    write_pieces([table[:2], table[2:]], path, None, 3)
+    if suffix == "json":
+        found = pd.DataFrame(json.loads(path.read_text(), parse_constant=pytest.fail))
+    else:
+        found = pd.read_parquet(path) if suffix == "parquet" else pd.read_csv(path, dtype={"value": str})
+    assert list(map(float, found["value"])) == NUMBERS
+    assert set(found["size"]) == {2**53 - 1}
+
+
+def test_csv_text_is_never_a_spreadsheet_formula(capsys):
+    write_table(pd.DataFrame({"=name": ["=1+1", "@x", "-cmd", "-1.5e-3", "a,b"], "n": -1}), format="csv")
+    found = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    assert found["'=name"].tolist() == ["'=1+1", "'@x", "'-cmd", "-1.5e-3", "a,b"]
+    assert set(found["n"]) == {-1}
+
+
+def test_latex_has_symbols_states_and_escaped_text(capsys):
+    cube = bowl(kind=[r"\input{x}_λ", "50%"], x=[0.3], width=[10, 10**6])
+    cube["status_exact"].loc[{"kind": "50%", "width": 10}] = Status.PENDING
+    write_table(query(cube, variables="loss"), format="latex")
+    lines = capsys.readouterr().out.splitlines()
+    assert "% x = 0.3" in lines
+    assert r"$N$ & kind & $\mathcal{L}$ \\" in lines
+    assert r"$10$ & 50\% & pending \\" in lines
+    assert r"$10^{6}$ & \textbackslash{}input\{x\}\_$\lambda$ & $10^{-6}$ \\" in lines
+
+
+def test_an_error_leaves_the_old_file_alone(tmp_path):
+    def pieces():
+        yield pd.DataFrame({"a": [1]})
+        raise KeyboardInterrupt
+
+    path = tmp_path / "table.csv"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        write_pieces(pieces(), path, None, 6)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_long_tables_are_never_cut_in_silence(capsys):
+    table = pd.DataFrame({"a": range(3000)})
+    write_table(table)
+    assert "Only the first 40" in capsys.readouterr().out
+    with pytest.raises(InputError, match="at most 2,000 rows"):
+        write_table(table, format="latex")
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (100.0, "100"),
+        (123456, "123456"),
+        (1e9, "10^{9}"),
+        (-2.5e-7, r"-2.5 \times 10^{-7}"),
+        (-np.inf, r"-\infty"),
+    ],
+)
+def test_numbers_in_latex(value, text):
+    assert number(value) == text
+
+
+def test_prose_in_each_form():
+    prose = r"If $\lambda_\mathrm{post} < 1$, `a_b` costs " + plain("$5 & <i>$6")
+    assert to_text(prose) == "If λ_post < 1, a_b costs $5 & <i>$6"
+    assert to_latex(prose).startswith(r"If $\lambda_\mathrm{post} < 1$, \texttt{a\_b} costs \$5 \& ")
+    page = ElementTree.fromstring(f"<p>{to_html(prose)}</p>")
+    assert [child.tag for child in page] == ["math", "code"]
+    assert "".join(page[0].itertext()) == "λpost<1"
+    assert page[1].tail == " costs $5 & <i>$6"
+
+
+@pytest.mark.parametrize(
+    "formula", [r"\text{<script>x</script>}", r"\href{page.html}{x}", r"\frac{", r"\text{&#xzz;}"]
+)
+def test_a_formula_never_becomes_markup(formula):
+    for element in ElementTree.fromstring(f"<p>{to_html(f'${formula}$')}</p>").iter():
+        assert element.tag != "script" and "href" not in element.attrib
