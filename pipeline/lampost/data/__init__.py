@@ -1,0 +1,7 @@
+"""Users' data files as arrays. Whatever is left out or reinterpreted is said in a note, or refused."""
+
+from lampost.data.dataset import Dataset, read_dataset, read_inputs
+from lampost.data.files import PACKAGED, digest
+from lampost.data.table import ReadOptions
+
+__all__ = ["PACKAGED", "Dataset", "ReadOptions", "digest", "read_dataset", "read_inputs"]

@@ -1,0 +1,245 @@
+"""From a table to features and a target: which columns and rows count, and what is wrong with the rest."""
+
+import difflib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from lampost.data.files import read_table
+from lampost.data.numbers import is_number
+from lampost.data.table import ReadOptions, Table, counted, fold, listing
+from lampost.errors import InputError
+from lampost.theory.posterior.spectrum import LARGEST_VALUE
+
+# What pandas, R and Parquet writers call an index that had no name.
+_NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)*|__index_level_\d+__|\.\.\.\d+")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    x: np.ndarray
+    y: np.ndarray  # empty for inputs to predict at
+    features: list[str]
+    target: str
+    has_names: bool
+    row_numbers: np.ndarray
+    notes: list[str]  # everything that was left out or reinterpreted
+
+
+def read_dataset(source: Path | str, target: str, options: ReadOptions) -> Dataset:
+    """Every column but the target is a feature."""
+    with _naming(source):
+        table = read_table(source, [target], options)
+        columns = _Columns(table)
+        label = columns.find(target, "the target")
+        ignored = [columns.find(name, "a column to ignore") for name in _unused(options.ignore, source)]
+        if label in ignored:
+            raise InputError(f"{target!r} cannot be both the target and ignored.")
+        features = [place for place in columns.usable(options, ignored) if place != label]
+        if ignored:
+            table.notes.append(f"ignored {columns.describe(ignored)}")
+        if options.drop in ("columns", "both"):
+            features = _drop_columns(columns, features, options)
+        if not features:
+            raise InputError(f"it has no column of features beside the target {columns.names[label]!r}.")
+        rows = _keep_rows(columns, [*features, label], label, options)
+        _note_counters(columns, features, options)
+        return _assemble(columns, rows, features, label)
+
+
+def read_inputs(source: Path | str, training: Dataset, options: ReadOptions) -> Dataset:
+    """The training set's features in another file: by name, or by position if either file has no names."""
+    with _naming(source):
+        table = read_table(source, [*training.features, training.target], replace(options, sheet=None))
+        columns = _Columns(table)
+        if table.names is not None and training.has_names:
+            features = [columns.find(name, "a feature") for name in training.features]
+            if spare := sorted(set(range(len(columns.names))) - set(features)):
+                table.notes.append(f"did not use {columns.describe(spare)}")
+        else:
+            features = columns.usable(options, [])
+            if len(features) == training.x.shape[1]:
+                table.notes.append("matched the columns to the features by their order")
+            elif not training.has_names and len(features) > max(map(int, training.features)):
+                features = [features[int(name)] for name in training.features]
+                table.notes.append("took the features from the same positions as in the training file")
+            else:
+                raise InputError(
+                    f"it has {counted(len(features), 'column')}, but the training data have "
+                    f"{counted(training.x.shape[1], 'feature')}. Give just those, or name the columns in both files."
+                )
+        rows = _keep_rows(columns, features, None, options)
+        return _assemble(columns, rows, features, None)
+
+
+@contextmanager
+def _naming(source: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error.__cause__
+
+
+def _unused(ignore: Sequence[str], source: Path | str) -> Sequence[str]:
+    """The names that are left for the table to ignore: an NPZ reader has dealt with them all."""
+    return () if Path(source).suffix.lower() == ".npz" else ignore
+
+
+class _Columns:
+    def __init__(self, table: Table) -> None:
+        if not table.values.size:
+            raise InputError("it has no rows of data.")
+        self.table = table
+        self.names = table.names or [str(place) for place in range(table.values.shape[1])]
+        self.bad = ~((table.values <= LARGEST_VALUE) & (table.values >= -LARGEST_VALUE))
+        self.empty = self.bad.all(axis=0)
+        self._places: dict[str, list[int]] = defaultdict(list)
+        for place, name in enumerate(self.names):
+            self._places[fold(name)].append(place)
+
+    def describe(self, places: Sequence[int]) -> str:
+        return f"the column{'s' * (len(places) > 1)} {listing([self.names[place] for place in places])}"
+
+    def find(self, name: str, role: str) -> int:
+        if self.table.names is None:
+            if re.fullmatch(r"-?[0-9]{1,9}", name.strip()) and -len(self.names) <= int(name) < len(
+                self.names
+            ):
+                return int(name) % len(self.names)
+            raise InputError(
+                f"it has no header that names {name!r}, {role}. Give a position from 0 to "
+                f"{len(self.names) - 1}, or -1 for the last column."
+            )
+        alike = self._places.get(fold(name), [])
+        found = [place for place in alike if self.names[place] == name.strip()] or alike
+        if len(found) > 1:
+            raise InputError(f"{self.describe(found)} all match {name!r}, {role}. Rename them.")
+        if not found:
+            nearest = difflib.get_close_matches(fold(name), self._places, n=1)
+            hint = f" Did you mean {self.names[self._places[nearest[0]][0]]!r}?" if nearest else ""
+            raise InputError(f"no column is named {name!r}, {role}.{hint} It has {listing(self.names, 20)}.")
+        return found[0]
+
+    def usable(self, options: ReadOptions, ignored: Sequence[int]) -> list[int]:
+        """The columns that may hold data: not the ignored ones, an unnamed index or an empty margin."""
+        places = []
+        for place, name in enumerate(self.names):
+            is_unnamed = self.table.names is not None and bool(_NO_NAME.fullmatch(name))
+            is_margin = self.empty[place] and self.table.first_text.get(place) == (0, "")
+            if place in ignored or (is_margin and (is_unnamed or self.table.names is None)):
+                continue
+            if not is_unnamed:
+                places.append(place)
+            elif not places or name.startswith("__") or options.drop in ("columns", "both"):
+                kind = "column" if places and not name.startswith("__") else "index column"
+                self.table.notes.append(f"left out the unnamed {kind} at position {place + 1}")
+            else:
+                raise InputError(
+                    f"column {place + 1} has values but no name. Name it, or leave it out with "
+                    f"{options.spell('drop', 'columns')}."
+                )
+        repeated = [
+            name for name, count in Counter(self.names[place] for place in places).items() if count > 1
+        ]
+        if repeated:
+            raise InputError(f"more than one column is named {repeated[0]!r}. Rename or remove the others.")
+        return places
+
+
+def _drop_columns(columns: _Columns, features: list[int], options: ReadOptions) -> list[int]:
+    """With rows to be dropped as well, only the columns that are mostly not numbers go."""
+    bad = columns.bad[: len(columns.bad) - columns.table.ends_in_summary].mean(axis=0)
+    unusable = bad > (0.5 if options.drop == "both" else 0)
+    if dropped := [place for place in features if unusable[place]]:
+        columns.table.notes.append(f"dropped {columns.describe(dropped)}, for cells that are not numbers")
+    return [place for place in features if not unusable[place]]
+
+
+def _keep_rows(columns: _Columns, used: list[int], label: int | None, options: ReadOptions) -> np.ndarray:
+    table = columns.table
+    bad = columns.bad[:, used]
+    unusable = bad.any(axis=1)
+    if options.drop not in ("rows", "both") or unusable.all():
+        if unusable.any():
+            raise InputError(_describe_bad_cells(columns, used, bad, label, options))
+        if table.ends_in_summary:
+            raise InputError(
+                f"row {table.row_numbers[-1]} looks like a total or a mean, not a sample. Remove it, or leave it "
+                f"out with {options.spell('drop', 'both' if options.drop == 'columns' else 'rows')}."
+            )
+    unusable[-1] |= table.ends_in_summary
+    if unusable.all():
+        raise InputError("it has no rows of data.")
+    if unusable.any():
+        numbers = table.row_numbers[unusable].tolist()
+        table.notes.append(
+            f"dropped {counted(len(numbers), 'row')} with cells that are not numbers: {listing(numbers)}"
+        )
+    return np.flatnonzero(~unusable)
+
+
+def _describe_bad_cells(
+    columns: _Columns, used: list[int], bad: np.ndarray, label: int | None, options: ReadOptions
+) -> str:
+    table = columns.table
+    row = int(bad.any(axis=1).argmax())
+    place = used[int(bad[row].argmax())]
+    first, text = table.first_text.get(place, (-1, ""))
+    if first != row:
+        text = "" if np.isnan(table.values[row, place]) else str(table.values[row, place])
+    problem = f"holds {text!r:.60}, which is not a number" if text else "has no value"
+    if is_number(text) and first == row and abs(table.values[row, place]) != np.inf:
+        problem = f"holds {text!r:.60}, whose decimal mark is not the file's (set by {options.spell('decimal', 'MARK')})"
+    if abs(table.values[row, place]) > LARGEST_VALUE:
+        problem = f"holds {text!r:.60}, which is beyond ±{LARGEST_VALUE:g}"
+    places = [each for each, is_bad in zip(used, bad.any(axis=0), strict=True) if is_bad]
+    rows = np.count_nonzero(bad.any(axis=1))
+    message = f"row {table.row_numbers[row]}, column {columns.names[place]!r} {problem}."
+    if np.count_nonzero(bad) > 1:
+        message += f" {np.count_nonzero(bad):,} cells are not numbers, in {counted(rows, 'row')} of {columns.describe(places)}."
+    fixes = []
+    if rows < len(bad):
+        fixes.append(
+            f"drop such rows with {options.spell('drop', 'both' if options.drop == 'columns' else 'rows')}"
+        )
+    if label is not None and label not in places and len(places) < len(used) - 1:
+        fixes.append(f"drop such columns with {options.spell('drop', 'columns')}")
+    mostly_text = [each for each, share in zip(used, bad.mean(axis=0), strict=True) if share > 0.5]
+    if label is not None and label not in mostly_text and 0 < len(mostly_text) < len(places):
+        fixes.append(
+            f"drop the columns of text and then the incomplete rows with {options.spell('drop', 'both')}"
+        )
+    return f"{message} {', or '.join(['Correct the file', *fixes])}."
+
+
+def _note_counters(columns: _Columns, features: list[int], options: ReadOptions) -> None:
+    values = columns.table.values
+    for place in features[:2] if len(values) > 4 else ():
+        if (np.diff(values[:, place]) == 1).all():
+            name = columns.names[place]
+            columns.table.notes.append(
+                f"kept {name!r} as a feature, though it only counts the rows: {options.spell('ignore', name)} omits it"
+            )
+
+
+def _assemble(columns: _Columns, rows: np.ndarray, features: list[int], label: int | None) -> Dataset:
+    table, used = columns.table, {*features, label}
+    changes = defaultdict(list)
+    for place, change in sorted(table.retyped.items()):
+        if place in used:
+            changes[change].append(place)
+    notes = table.notes + [f"{change} in {columns.describe(places)}" for change, places in changes.items()]
+    return Dataset(
+        table.values[np.ix_(rows, features)],
+        np.empty(0) if label is None else table.values[rows, label],
+        [columns.names[place] for place in features],
+        "" if label is None else columns.names[label],
+        table.names is not None,
+        table.row_numbers[rows],
+        notes,
+    )

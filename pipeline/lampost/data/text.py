@@ -1,0 +1,74 @@
+"""CSV, TSV and their relatives."""
+
+import csv
+import io
+import itertools
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from charset_normalizer import from_bytes
+
+from lampost.data.numbers import is_number
+from lampost.data.rows import HEAD_ROWS, Row, table_of
+from lampost.data.table import MAX_NUMBERS, ReadOptions, Table, check_size
+from lampost.errors import InputError
+
+_DELIMITERS = "\t;,| "  # in order of preference
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_SAMPLE_BYTES = 2**18
+_SAMPLE_CHARACTERS = 2000  # of a line
+
+
+def read_text(path: Path, wanted: Sequence[str], options: ReadOptions) -> Table:
+    with path.open("rb") as file:
+        sample = file.read(_SAMPLE_BYTES)
+    if len(sample) == _SAMPLE_BYTES and b"\0" not in sample:
+        sample = sample.rstrip(bytes(range(128, 256)))  # the cut may have split a character
+    match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
+    if match is None or "\0" in str(match):
+        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
+
+    def lines() -> Iterator[str]:
+        with path.open(encoding=match.encoding, errors="replace", newline="") as file:
+            yield file.readline().removeprefix("\ufeff")
+            yield from file
+
+    head = list(itertools.islice(filter(str.strip, lines()), HEAD_ROWS))
+    delimiter = max(_DELIMITERS, key=lambda candidate: _digits_found(head, candidate))
+    if head and path.stat().st_size > MAX_NUMBERS:
+        check_size(_count_lines(path) * int(statistics.median(len(row) for row in _split(head, delimiter))))
+    return table_of(lambda: _rows(lines(), delimiter), wanted, delimiter, options)
+
+
+def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    for line in lines:
+        yield [cell for cell in line.rstrip().split(delimiter) if cell]
+
+
+def _digits_found(head: list[str], delimiter: str) -> int:
+    """How much of the text turns into numbers when it is split here. The wrong delimiter leaves numbers joined."""
+    text = io.StringIO("\n".join(line[:_SAMPLE_CHARACTERS].rstrip("\r\n") for line in head))
+    rows = [row for row in csv.reader(text, delimiter=delimiter, skipinitialspace=True) if len(row) > 1]
+    return len(rows) + sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if is_number(cell))
+
+
+def _count_lines(path: Path) -> int:
+    with path.open("rb") as file:
+        return sum(block.count(b"\n") for block in iter(lambda: file.read(2**22), b""))
+
+
+def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
+    reader: Any = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    number = 1
+    try:
+        for row in reader:
+            if reader.line_num > number and sum(cell.count(delimiter) for cell in row if "\n" in cell) >= len(
+                row
+            ):
+                raise csv.Error("a quoted cell runs on over the following rows")
+            yield number, row
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"row {number} is not valid CSV: {error}. Check its quotation marks.") from None
