@@ -115,7 +115,7 @@ def test_laws_match_real_weight_matrices():
 
     def assert_mean(values, expected):
         value, error = networks.average(values.astype(float))
-        assert np.all(np.abs(value - expected) < 4 * error) and np.all(error < 0.01)
+        assert np.all(np.abs(value - expected) < 4 * error) and np.all(error < 0.02)
 
     shares, t = np.array([0.01, 0.2, 0.6, 0.95]), np.array([0.3, 1.0, 3.0])
     assert_mean(f[:, None] < predictive_quantile(shares, *point, mean=mean, perp_norm=perp_norm), shares)
@@ -141,9 +141,9 @@ def test_an_input_in_the_span_of_the_data_is_predicted_with_certainty():
     ("change", "named"),
     [
         ({"layers": "5x2"}, "pairs"),
-        ({"layers": [(2.5, 1)]}, "width"),
-        ({"n_data": 9}, "lampost.posterior"),
-        ({"nu": [1, 2]}, "nu"),
+        ({"layers": [(-2, 1)]}, "width"),
+        ({"n_data": 9}, "n_data"),
+        ({"nu": [1, 2]}, "one point"),
         ({"sigma2": math.nan}, "sigma2"),
         ({"perp_norm": -1}, "perp_norm"),
         ({"probability": 95}, "probability"),

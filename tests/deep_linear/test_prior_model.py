@@ -54,7 +54,8 @@ def test_gains_become_uniform_with_depth():
 @pytest.mark.parametrize(
     ("layers", "n_input"), [("60x2+30x1", 45), ("80x3", 40), ("40x2", 120), ("40x3", 40)]
 )
-def test_spectrum_matches_real_matrices(layers, n_input):
+def test_real_matrices_lie_within_one_level_of_the_spectrum(layers, n_input):
+    level = 1 / 40
     result = lampost.evaluate(
         "deep_linear_prior",
         methods=["asymptotic", "monte_carlo"],
@@ -62,9 +63,10 @@ def test_spectrum_matches_real_matrices(layers, n_input):
         layers=layers,
         n_input=n_input,
         sigma2=1.5,
-        quantile=[0.3, 0.8],
+        quantile=[0.3 - level, 0.3, 0.3 + level, 0.8 - level, 0.8, 0.8 + level],
     )
-    np.testing.assert_allclose(result.singular_gain_mc, result.singular_gain_limit, rtol=0.04)
+    limit, measured = result.singular_gain_limit.values, result.singular_gain_mc.values
+    assert np.all(limit[0::3] < measured[1::3]) and np.all(measured[1::3] < limit[2::3])
 
 
 @pytest.mark.parametrize("sizes", [[4] * 201, [6, 5, 3, 4, 7], [3, 9, 9], [2] * 2001])

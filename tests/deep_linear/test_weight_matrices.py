@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import lampost
 from lampost.errors import InputError, NotConverged
 from lampost.theory.deep_linear import weight_matrices
-from lampost.theory.deep_linear.weight_matrices import SPARE_WIDTH, sample_networks
+from lampost.theory.deep_linear.weight_matrices import SPARE_WIDTH, check_zero_noise, sample_networks
+from lampost.theory.deep_linear.weight_spread import check_seconds, log_inefficiency
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/deep_linear_data.json").read_text())["cases"]
 
@@ -64,3 +66,35 @@ def test_it_imports_none_of_the_formulas():
     tree = ast.parse(Path(weight_matrices.__file__).read_text(encoding="utf-8"))
     modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     assert {module for module in modules if module.startswith("lampost")} == {"lampost.errors"}
+
+
+def test_zero_noise_scores_against_the_exact_kernel_are_standard_normal():
+    rng = np.random.default_rng(0)
+    result = lampost.evaluate(
+        "deep_linear",
+        methods=["exact", "weight_matrices"],
+        monte_carlo={"samples": 2000},
+        depth=rng.integers(1, 3, 40),
+        width=rng.integers(12, 17, 40),
+        n_data=rng.integers(1, 5, 40),
+        n_input=rng.integers(4, 1000, 40),
+        nu=rng.uniform(0.5, 2, 40),
+        sigma2=1.1,
+    )
+    for name in ("log_evidence", "log_density", "variance_ratio", "excess_kurtosis"):
+        scores = (
+            (result[f"{name}_weight_matrices"] - result[name]) / result[f"{name}_weight_matrices_se"]
+        ).values
+        assert abs(scores.mean()) < 0.6 and 0.65 < scores.std() < 1.45, name
+
+
+@pytest.mark.parametrize(("layers", "n_data", "nu"), [([(12, 2)], 5, 1.0), ([(15, 1), (9, 1)], 3, 5.0)])
+def test_effective_sample_size_is_foreseen(layers, n_data, nu):
+    _, effective = check_zero_noise(layers, n_data, 20, nu, 1.0, 10_000, np.random.default_rng(0))
+    assert effective == pytest.approx(10_000 * np.exp(-log_inefficiency(layers, n_data, nu, 1.0)), rel=0.1)
+
+
+def test_unsound_cells_cost_infinity():
+    width, n_data, nu = np.array([(30, 4, 1), (6, 4, 1), (30, 4, 1e4), (30, 25, 1), (1e9, 1e8, 1)]).T
+    costs = check_seconds([(width, 3)], n_data, nu, 1.0, 4000)
+    assert costs[0] < 2 and np.isinf(costs[1:]).all()

@@ -14,6 +14,7 @@ from lampost.theory import deep_linear as theory
 from lampost.theory.deep_linear.arrays import LARGEST, SMALLEST
 
 OPTIMAL = "optimal"
+TUNABLE_SIGMA2 = replace(SIGMA2, low=SMALLEST, high=LARGEST, choices=(OPTIMAL,))
 
 _SECONDS = {"exact": 4e-7, "asymptotic": 1e-7}  # a cell and a distinct width
 _SECONDS_A_VARIATE = 2e-8
@@ -24,6 +25,16 @@ _SECONDS_A_TILT = 2e-3
 def sigma2_of(cells: Mapping[str, Any]) -> Any:
     """σ² as a number, of cells or of one cell, whether it was given or is the optimum."""
     return cells["sigma2_realised" if "sigma2_realised" in cells else "sigma2"]
+
+
+def sigma2_rules(given: Mapping[str, np.ndarray | None], rules: Sequence[Rule]) -> list[Rule]:
+    """The rule for `sigma2_realised`, if σ² holds a word. It follows `rules`, which fix the sizes and ν."""
+    sigma2 = given.get("sigma2")
+    if sigma2 is None or np.asarray(sigma2).dtype.kind not in "UO":
+        return []
+    known = {*given, *(rule.name for rule in rules)}
+    architecture = ["layers"] if "layers" in known else [n for n in ("depth", "width") if n in known]
+    return [_realise_sigma2([*architecture, "n_data", "nu", "sigma2"])]
 
 
 def _realise_sigma2(names: Sequence[str]) -> Rule:
@@ -71,7 +82,7 @@ class DeepLinear(Model):
             high=LARGEST,
             symbol=r"\nu",
         ),
-        replace(SIGMA2, low=SMALLEST, high=LARGEST, choices=(OPTIMAL,)),
+        TUNABLE_SIGMA2,
     )
     outputs = (
         Output("log_evidence", "log Z = log p(y|X) + P log 2π + ½ log det XXᵀ", r"\log Z"),
@@ -89,6 +100,9 @@ class DeepLinear(Model):
             ),
         ),
         Method("monte_carlo", extras=(Output("effective_samples", "effective sample size, (Σw)²/Σw²"),)),
+        Method(
+            "weight_matrices", sampled=True, extras=(Output("effective_networks", "effective sample size"),)
+        ),
     )
     stream_keys = (*SIZE_KEYS, "nu", "sigma2")
 
@@ -96,12 +110,7 @@ class DeepLinear(Model):
         rules = size_rules(given)
         if "nu" not in given:
             raise InputError("deep_linear needs a value for nu, the scale of the data: ‖θ*‖² N0/P.")
-        sigma2 = given.get("sigma2")
-        if sigma2 is not None and np.asarray(sigma2).dtype.kind in "UO":
-            known = {*given, *(rule.name for rule in rules)}
-            architecture = ["layers"] if "layers" in known else [n for n in ("depth", "width") if n in known]
-            rules.append(_realise_sigma2([*architecture, "n_data", "nu", "sigma2"]))
-        return rules
+        return [*rules, *sigma2_rules(given, rules)]
 
     def invalid(self, cells: Cells, method: str) -> Iterable[tuple[np.ndarray, str]]:
         yield (
@@ -113,6 +122,14 @@ class DeepLinear(Model):
     def seconds(self, cells: Cells, method: str, samples: int) -> np.ndarray | float:
         if method in _SECONDS:
             return _SECONDS[method] * (np.strings.count(cells["layers"], "x") + 1 if "layers" in cells else 1)
+        if method == "weight_matrices":
+            from lampost.theory.deep_linear.weight_spread import check_seconds
+
+            def price(layers: Any, index: Any) -> dict[str, np.ndarray]:
+                n_data, _, nu, sigma2 = _point(cells, index)
+                return {"seconds": check_seconds(layers, n_data, nu, sigma2, samples)}
+
+            return over_architectures(cells, price)["seconds"]
         from lampost.theory.deep_linear.sampling import is_sound
 
         def judge(layers: Any, index: Any) -> dict[str, np.ndarray]:
@@ -139,6 +156,17 @@ class DeepLinear(Model):
             **{f"{name}_mc": value for name, value in estimate.value._asdict().items()},
             **{f"{name}_mc_se": error for name, error in estimate.error._asdict().items()},
             "effective_samples": estimate.effective_samples,
+        }
+
+    def weight_matrices(self, cell: Cell, samples: int, rng: np.random.Generator) -> dict[str, float]:
+        from lampost.theory.deep_linear.weight_matrices import check_zero_noise
+
+        point = (cell["n_data"], cell["n_input"], cell["nu"], sigma2_of(cell))
+        estimates, effective = check_zero_noise(layers_of(cell), *point, samples, rng)
+        return {
+            **{f"{name}_weight_matrices": float(value) for name, (value, _) in estimates.items()},
+            **{f"{name}_weight_matrices_se": float(error) for name, (_, error) in estimates.items()},
+            "effective_networks": effective,
         }
 
     def precise(self, cell: Cell, digits: int) -> Mapping[str, Any]:

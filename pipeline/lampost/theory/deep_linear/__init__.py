@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     )
     from lampost.theory.deep_linear.limits import asymptotic
     from lampost.theory.deep_linear.multiprecision import precise
+    from lampost.theory.deep_linear.predictive import (
+        characteristic_function,
+        perpendicular_norm2,
+        predictive_density,
+        predictive_quantile,
+    )
     from lampost.theory.deep_linear.regimes import (
         best_depth,
         best_lambda_prior,
@@ -39,6 +45,10 @@ _HOMES = {
     "asymptotic": "limits",
     "precise": "multiprecision",
     "monte_carlo": "sampling",
+    "characteristic_function": "predictive",
+    "perpendicular_norm2": "predictive",
+    "predictive_density": "predictive",
+    "predictive_quantile": "predictive",
     "best_depth": "regimes",
     "best_lambda_prior": "regimes",
     "best_sigma2": "regimes",

@@ -9,14 +9,14 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lampost.errors import InputError, NotConverged
 
-Layers = Sequence[tuple[int, int]]
+Layers = Sequence[tuple[Any, Any]]
 
 MINIMUM_EFFECTIVE_SAMPLES = 50  # with fewer, the standard errors mean little
 SPARE_WIDTH = 3  # at zero noise the weights have a fourth moment only if every width is P + 3 or more
@@ -70,7 +70,7 @@ class WeightedNetworks:
         if self.effective_samples < MINIMUM_EFFECTIVE_SAMPLES:
             raise NotConverged(
                 f"the weights of {self.log_weights.size} sampled networks collapsed to "
-                f"{self.effective_samples:.1f} effective samples, and {MINIMUM_EFFECTIVE_SAMPLES} are needed. "
+                f"{self.effective_samples:.1f} effective samples, below {MINIMUM_EFFECTIVE_SAMPLES}. "
                 "Use more samples, fewer data, wider layers or a prior nearer to the data's scale."
             )
 
@@ -120,13 +120,13 @@ def sample_networks(
     return WeightedNetworks(log_weights + unexplained, means, variances, draws)
 
 
-def network_seconds(layers: Layers, n_data: int, n_input: int, n_test: int, samples: int) -> float:
-    """A rough cost of `sample_networks` on one core."""
-    rows, entries, fan_in = min(n_data, n_input + 1), 0.0, n_input
+def network_seconds(layers: Layers, n_data: Any, n_input: Any, n_test: Any, samples: int) -> Any:
+    """A rough cost of `sample_networks` on one core. Sizes may be arrays."""
+    rows, entries, fan_in = np.minimum(n_data, n_input + 1), 0.0, n_input
     for width, count in layers:
-        entries += width * (fan_in + (count - 1) * width)
-        fan_in = width
-    decomposition = 4e-6 + 1e-7 * rows * fan_in + 2e-9 * rows * fan_in * min(rows, fan_in)
+        entries = entries + np.where(count > 0, width * (fan_in + (count - 1) * width), 0.0)
+        fan_in = np.where(count > 0, width, fan_in)
+    decomposition = 4e-6 + 1e-7 * rows * fan_in + 2e-9 * rows * fan_in * np.minimum(rows, fan_in)
     return samples * (entries * (2e-8 + 2e-10 * (rows + n_test)) + decomposition)
 
 
@@ -138,8 +138,8 @@ def check_zero_noise(
     sigma2: float,
     samples: int,
     rng: np.random.Generator,
-) -> dict[str, float]:
-    """The four zero-noise outputs, each with its `_se`, and `effective_samples`.
+) -> tuple[dict[str, Estimate], float]:
+    """The four zero-noise outputs by name, and the effective sample size.
 
     The training inputs are P coordinate axes and the test input is one more. No other column of the first
     layer is ever read, so none is drawn, and the inputs are scaled to keep that layer's variance σ²/N0.
@@ -168,10 +168,7 @@ def check_zero_noise(
         "variance_ratio": second,
         "excess_kurtosis": Estimate(kurtosis - 3, networks.average(linearised).standard_error),
     }
-    result = {"effective_samples": networks.effective_samples}
-    for name, (value, error) in estimates.items():
-        result |= {name: float(value), f"{name}_se": float(error)}
-    return result
+    return estimates, networks.effective_samples
 
 
 def _features(

@@ -1,0 +1,92 @@
+"""A deep linear network that learns a linear teacher from Gaussian inputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lampost.errors import InputError
+from lampost.models.base import Cell, Cells, Method, Model, Output, Rule
+from lampost.models.deep_linear import TUNABLE_SIGMA2, sigma2_of, sigma2_rules
+from lampost.models.parameter import Parameter
+from lampost.models.sizes import SIZE_KEYS, SIZES, layers_of, over_architectures, size_rules
+from lampost.theory.deep_linear import teacher
+
+_POINT = ("n_data", "n_input", "label_noise")
+
+
+class DeepLinearTeacher(Model):
+    """Test error of a deep linear posterior on Gaussian inputs with a unit teacher and label noise.
+
+    The posterior fits the noisy labels exactly, or by least squares when P > N0. Errors are mean squares over
+    a test input N(0, I), against the teacher's noiseless output, and are averaged over data sets.
+    """
+
+    name = "deep_linear_teacher"
+    parameters = (
+        *SIZES,
+        Parameter("label_noise", "variance of the noise on a label", low=0, high=1e12, symbol=r"\epsilon"),
+        TUNABLE_SIGMA2,
+    )
+    outputs = (
+        Output("test_error", "mean of ‖θ − teacher‖² over posterior draws, with ‖teacher‖ = 1"),
+        Output("bias", "‖θ* − teacher‖², the error of the posterior mean θ*"),
+        Output("variance", "mean of ‖θ − θ*‖² over posterior draws"),
+    )
+    methods = (
+        Method("exact", outputs=("bias",)),
+        Method("asymptotic", extras=(Output("test_error_first_order", "test error with its 1/N term"),)),
+        Method("monte_carlo"),
+        Method("data_matrices", sampled=True),
+    )
+    stream_keys = (*SIZE_KEYS, "label_noise", "sigma2")
+
+    def rules(self, given: Mapping[str, np.ndarray | None]) -> Sequence[Rule]:
+        rules = size_rules(given)
+        if "label_noise" not in given:
+            raise InputError(
+                "deep_linear_teacher needs a value for label_noise, a variance: 0 for clean labels."
+            )
+        rules.append(Rule("nu", _POINT, teacher.typical_nu, "large-size ‖θ*‖² N0/P, below α0 = 1", r"\nu"))
+        return [*rules, *sigma2_rules(given, rules)]
+
+    def exact(self, cells: Cells) -> dict[str, np.ndarray]:
+        return {"bias": teacher.expected_bias(*(cells[name] for name in _POINT))}
+
+    def asymptotic(self, cells: Cells) -> dict[str, np.ndarray]:
+        def limits(layers: Any, index: Any) -> dict[str, np.ndarray]:
+            n_data, n_input, noise = (cells[name][index] for name in _POINT)
+            errors, first_order = teacher.error_limit(layers, n_data, n_input, noise, sigma2_of(cells)[index])
+            named = {f"{name}_limit": value for name, value in errors._asdict().items()}
+            return named | {"test_error_first_order": first_order}
+
+        return over_architectures(cells, limits)
+
+    def monte_carlo(self, cell: Cell, samples: int, rng: np.random.Generator) -> dict[str, float]:
+        return _sampled(teacher.sample_errors, "_mc", cell, samples, rng)
+
+    def data_matrices(self, cell: Cell, samples: int, rng: np.random.Generator) -> dict[str, float]:
+        return _sampled(teacher.sample_matrix_errors, "_data_matrices", cell, samples, rng)
+
+    def seconds(self, cells: Cells, method: str, samples: int) -> np.ndarray | float:
+        if method in ("exact", "asymptotic"):
+            return 1e-6 if method == "asymptotic" else 3e-8
+        n_data, n_input, noise = (cells[name] for name in _POINT)
+        groups = np.strings.count(cells["layers"], "x") if "layers" in cells else 1
+        draw = 3e-7 + 1e-6 * (groups + 1) * (n_data < n_input)
+        if method == "monte_carlo":
+            return 5e-4 + samples * draw
+        algebra = 2e-6 + n_data * n_input * (2.5e-8 + 2e-10 * np.minimum(n_data, n_input))
+        heavy_tailed = (noise > 0) & (np.abs(n_input - n_data) < teacher.LIGHT_TAIL_DISTANCE)
+        return np.where(heavy_tailed, np.inf, samples * (draw + algebra))
+
+
+def _sampled(
+    sampler: Callable[..., Any], suffix: str, cell: Cell, samples: int, rng: np.random.Generator
+) -> dict[str, float]:
+    means, errors = sampler(layers_of(cell), *(cell[name] for name in _POINT), sigma2_of(cell), samples, rng)
+    return {
+        name + ending: float(value)
+        for ending, values in ((suffix, means), (f"{suffix}_se", errors))
+        for name, value in values._asdict().items()
+    }
