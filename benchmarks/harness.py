@@ -34,7 +34,9 @@ class Result:
         return number + (self.unit if self.unit in ("×", "/s") else f" {self.unit}")
 
 
-def best_of(function: Callable[[], object], repeats: int = 3, clock: Callable[[], float] = time.perf_counter) -> float:
+def best_of(
+    function: Callable[[], object], repeats: int = 3, clock: Callable[[], float] = time.perf_counter
+) -> float:
     """The shortest of several runs, in seconds."""
     times = []
     for _ in range(repeats):

@@ -1,0 +1,19 @@
+# What a study gets for each key that it leaves out.
+description: ""
+model: null
+grid: null
+zip: null
+derive: null
+where: null
+methods: null    # the model's deterministic methods
+outputs: null    # all
+monte_carlo:
+  samples: null  # the method's own default
+  points: 32
+  seed: 0
+  max_seconds: 2
+store: null      # results/<name>.zarr
+report: true
+overwrite: false
+stop_early: true
+chunk_size: null # from the model's costs

@@ -128,7 +128,7 @@ def parse_value(text: str, key: str) -> Any:
     text = text.strip()
     if text.startswith(("[", "{")):
         # Hydra's grammar allows `{log:[1,2,3]}`, where YAML wants a space.
-        return parse_yaml(re.sub(r"([{,]\s*\w+):(?=\S)", r"\1: ", text), key, lines=False)
+        return parse_yaml(re.sub(r"([{,]\s*[a-z_]+):(?=[-\[{\d.])", r"\1: ", text), key, lines=False)
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]
     if is_quoted:
         return text[1:-1]

@@ -87,6 +87,8 @@ class Model:
     # The parameters, given or derived, that key a cell's random stream. Default: all that were given.
     # Names that a study does not have are passed over.
     stream_keys: Sequence[str] | None = None
+    # Parameters along which cells share work. Chunks are cut along them last.
+    keep_together: Sequence[str] = ()
 
     def rules(self, given: Mapping[str, np.ndarray | None]) -> Sequence[Rule]:
         """The derived parameters, in order of dependence. Raises `InputError` if `given` does not fix a point.
@@ -114,7 +116,9 @@ class Model:
         """
         return None
 
-    def prepare(self, given: Mapping[str, np.ndarray | None], locate: Callable[[str], Path]) -> dict[str, str]:
+    def prepare(
+        self, given: Mapping[str, np.ndarray | None], locate: Callable[[str], Path]
+    ) -> dict[str, str]:
         """Load what the model needs from files, once, on the driver, and keep it on `self`.
 
         The prepared model is pickled to the workers. `locate` finds a file that the study names. Returns

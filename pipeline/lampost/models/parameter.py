@@ -93,7 +93,9 @@ class Parameter:
             if not allowed.all():
                 raise self._refusal(array[~allowed].flat[0].item())
             return array
-        if self.is_numeric and all(type(value) in (int, float) and abs(value) < 1e308 for value in array.flat):
+        if self.is_numeric and all(
+            type(value) in (int, float) and abs(value) < 1e308 for value in array.flat
+        ):
             return self.check_array(array.astype(np.float64))
         checked = [self.check(self._unlabel(value)) for value in array.flat]
         return label_array(checked, floats=True).reshape(array.shape)

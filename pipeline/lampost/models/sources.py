@@ -76,6 +76,9 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         texts = [essence(file.text) for _, file in sorted(self._files.items())]
         return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
 
+    def lies_in(self, folder: Path) -> bool:
+        return any(folder in file.path.parents for file in self._files.values())
+
     def _collect(self, name: str, path: Path) -> None:
         try:
             with tokenize.open(path) as stream:

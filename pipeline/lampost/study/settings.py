@@ -31,7 +31,7 @@ def check_block(key: str, value: Any, *fields: Parameter) -> dict[str, Any]:
     return {
         field.name: field.default
         if block.get(field.name) is None
-        else replace(field, name=f"{key}.{field.name}").check(block[field.name])
+        else replace(field, name=f"{key}.{field.name}".lstrip(".")).check(block[field.name])
         for field in fields
     }
 

@@ -1,0 +1,5 @@
+# Jobs on a Slurm queue.
+defaults:
+  - _queue
+  - _self_
+kind: slurm

@@ -1,0 +1,79 @@
+"""What several commands share."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from lampost.cube.census import Tally
+    from lampost.study.study import Study
+
+format_option = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    help="How to print the result.",
+)
+study_arguments = click.argument("arguments", nargs=-1, metavar="[STUDY] [KEY=VALUE]...")
+
+
+def study_from(arguments: Sequence[str]) -> "Study":
+    import os
+
+    from lampost.study.config import DEFAULT_STUDY
+    from lampost.study.study import load_study
+
+    first = arguments[0] if arguments else "="
+    is_override = ("=" in first or (first.startswith("~") and "/" not in first)) and not os.path.isfile(first)
+    return load_study(DEFAULT_STUDY, arguments) if is_override else load_study(first, arguments[1:])
+
+
+def echo_json(value: Any) -> None:
+    click.echo(json.dumps(_strict(value), indent=2, ensure_ascii=False))
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity: those become null and "inf"."""
+    if isinstance(value, Mapping):
+        return {key: _strict(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(each) for each in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def echo_rows(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo(
+            indent + "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
+        )
+
+
+def echo_tallies(tallies: Mapping[str, "Tally"], failures: int) -> None:
+    from lampost.status import Status
+
+    order = (Status.DONE, Status.PENDING, Status.FAILED, Status.INVALID, Status.SKIPPED)
+    rows = []
+    for method, tally in tallies.items():
+        counts = [
+            f"{tally.counts[each]:,} {each.name.lower()}"
+            for each in order
+            if tally.counts[each] or each == Status.DONE
+        ]
+        rows.append([method, ", ".join(counts)])
+    echo_rows(rows, "  ")
+    for method, tally in tallies.items():
+        for state, limit in ((Status.INVALID, 1), (Status.FAILED, failures)):
+            shown = [example for example in tally.examples if example.status == state][:limit]
+            for example in shown:
+                click.echo(f"{state.name.capitalize()} in {method} at {example}")
+            if state == Status.FAILED and tally.counts[state] > len(shown):
+                click.echo(f"... and {tally.counts[state] - len(shown):,} more failed in {method}")
+        for key in tally.unreadable:
+            click.echo(f"Damaged, and not counted: {key}. Running the study again mends it.")

@@ -1,0 +1,60 @@
+from typing import Any
+
+import click
+
+from lampost.cli.common import echo_json, echo_rows, format_option
+
+
+@click.command("eval")
+@click.argument("model")
+@click.argument("assignments", nargs=-1, metavar="KEY=VALUE...")
+@format_option
+def command(model: str, assignments: tuple[str, ...], output_format: str) -> int:
+    """Evaluate a model at one point, with no cluster.
+
+    Beside the model's parameters, the keys are methods, outputs, digits, monte_carlo.samples and
+    monte_carlo.seed.
+
+    \b
+    lampost eval deep_linear depth=100 width=100 n_data=200 alpha0=0.5 nu=2
+    """
+    from lampost.errors import InputError, NotConverged
+    from lampost.models.registry import load_model
+    from lampost.models.user_code import locator
+    from lampost.scalars import parse_assignments
+    from lampost.study.direct import check_given, evaluate_points
+
+    values = parse_assignments(assignments)
+    options = {key: values.pop(key, None) for key in ("methods", "outputs", "digits", "monte_carlo")}
+    if dotted := [key for key in values if key.startswith("monte_carlo.")]:
+        options["monte_carlo"] = {key.partition(".")[2]: values.pop(key) for key in dotted}
+    loaded = load_model(model, locator())
+    given = check_given(loaded, values)
+    for name, array in given.items():
+        if array.ndim:
+            raise InputError(
+                f"{name} must be one value: eval takes one point. For a grid, use `lampost run`."
+            )
+    result = evaluate_points(loaded, given, **options)
+    point = dict(result.problem.cell(result.points, 0))
+    found = {name: _plain(array.item(), options["digits"]) for name, array in result.values.items()}
+    if output_format == "json":
+        echo_json(point | found)
+    else:
+        click.echo(
+            "  ".join(
+                f"{name}={value:.10g}" if isinstance(value, float) else f"{name}={value}"
+                for name, value in point.items()
+            )
+        )
+        echo_rows([[each.name, str(found[each.name]), each.long_name] for each in result.variables])
+    if result.failures:
+        raise NotConverged("\n".join(result.failures))
+    return 0
+
+
+def _plain(value: Any, digits: int | None) -> float | str:
+    """An mpmath number becomes text, since a float would drop its digits."""
+    return (
+        value if isinstance(value, float) else value.context.nstr(value, int(digits or 17), strip_zeros=False)
+    )

@@ -1,0 +1,57 @@
+from dataclasses import asdict
+
+import click
+
+from lampost.cli.common import echo_json, echo_rows, format_option, study_arguments, study_from
+
+
+@click.command("plan")
+@study_arguments
+@format_option
+def command(arguments: tuple[str, ...], output_format: str) -> None:
+    """Estimate a study's points, chunks, bytes and time, writing nothing.
+
+    It takes the arguments of `lampost run`. The time comes from a short sample computed on this machine.
+    """
+    from dask.system import CPU_COUNT
+
+    from lampost.cube.chunks import find_layout
+    from lampost.cube.design import design
+    from lampost.cube.storage import open_storage
+    from lampost.execution.cluster_settings import check_cluster
+    from lampost.execution.planning import human_bytes, make_plan
+    from lampost.execution.progress import duration
+
+    study = study_from(arguments)
+    cluster, storage = check_cluster(study.cluster), open_storage(study.store)
+    workers = cluster.get("workers", 1)
+    cores = CPU_COUNT if cluster["kind"] == "local" else workers
+    plan = make_plan(design(study, find_layout(storage)), storage, workers, cores)
+    if output_format == "json":
+        return echo_json({"store": storage.location, **asdict(plan)})
+    free = storage.free_bytes()
+    rows = [
+        [
+            "points",
+            f"{plan.points:,}  ({' × '.join(f'{size:,} {name}' for name, size in plan.shape.items()) or 'no axes'})",
+        ]
+    ]
+    for name, method in plan.methods.items():
+        done = f", {method.done:,} of them done" if method.done else ""
+        rows.append(
+            [name, f"about {method.cells:,} cells{done}; {duration(method.core_seconds)} on one core"]
+        )
+    rows += [
+        ["chunks", f"{plan.chunks:,}"],
+        [
+            "bytes",
+            f"about {human_bytes(plan.bytes)}"
+            + (f", more than the {human_bytes(free)} free" if plan.bytes > free else ""),
+        ],
+        [
+            "time",
+            f"about {duration(plan.seconds)} on {workers} worker{'s' * (workers > 1)}, without the report or any queueing",
+        ],
+        ["store", storage.location],
+    ]
+    echo_rows(rows)

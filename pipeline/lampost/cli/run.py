@@ -1,0 +1,61 @@
+import signal
+
+import click
+
+from lampost.cli.common import echo_tallies, study_arguments, study_from
+
+
+@click.command("run")
+@study_arguments
+def command(arguments: tuple[str, ...]) -> int:
+    """Sweep a study into its cube, then write its report.
+
+    STUDY is a bundled name (see `lampost list`; default lambda_post) or a YAML file. Running again computes
+    only what is missing, and a larger grid extends the cube.
+
+    \b
+    Overrides:  'grid.nu=[2,4]'  'grid.width={log: [10, 1e4, 16]}'  '~grid.alpha'
+                store=out.zarr  report=false  overwrite=true
+                cluster=slurm  cluster.workers=64
+    """
+    from lampost.execution.progress import duration
+    from lampost.execution.sweep import RESUME, run_study
+    from lampost.status import Status
+
+    study = study_from(arguments)
+    # A queue sends SIGTERM at the walltime. Stopping as for Ctrl-C cancels the worker jobs too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        summary = run_study(study)
+    except KeyboardInterrupt:
+        click.echo(f"\nInterrupted. {RESUME}", err=True)
+        return 130
+    work = (
+        f"computed {summary.computed:,} cells in {duration(summary.seconds)}"
+        if summary.computed
+        else "nothing left to compute"
+    )
+    click.echo(f"{study.name}: {work}")
+    echo_tallies(summary.tallies, failures=3)
+    for method in study.variables:
+        counts = summary.tallies[method].counts
+        if counts[Status.SKIPPED] == counts.total():
+            is_sampled = study.problem.method(method).is_sampled
+            cause = (
+                "is valid, passes `where` and costs less than monte_carlo.max_seconds"
+                if is_sampled
+                else "passes `where`"
+            )
+            click.echo(f"Nothing was asked of {method}: no cell {cause}.")
+    if summary.count(Status.PENDING):
+        click.echo(
+            "The pending cells lie outside this study. An earlier run asked for them, and running it again fills them."
+        )
+    click.echo(f"Cube: {summary.location}")
+    status = int(summary.count(Status.FAILED) > 0)
+    if study.report and summary.count(Status.DONE):
+        from lampost.cli.report import write_report
+
+        status |= write_report(summary.location)
+    return status

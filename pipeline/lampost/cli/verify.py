@@ -1,0 +1,47 @@
+import click
+
+
+@click.command("verify")
+@click.argument("cube")
+@click.option(
+    "--cells",
+    default=8,
+    type=click.IntRange(0),
+    show_default=True,
+    help="Cells to recompute for each method.",
+)
+@click.option("--seed", type=click.IntRange(0), help="Recompute the same cells each time.")
+def command(cube: str, cells: int, seed: int | None) -> int:
+    """Check every chunk's checksum, and recompute random cells."""
+    from lampost.cube.chunks import load_cube
+    from lampost.cube.integrity import find_damage
+    from lampost.errors import InputError
+    from lampost.execution.recompute import recompute, stored_computations
+
+    opened = load_cube(cube)
+    count, faults = find_damage(opened)
+    for key, fault in faults.items():
+        click.echo(f"{key}: {fault}")
+    verdict = f"{len(faults):,} damaged. Run the study again to mend them." if faults else "all intact."
+    click.echo(f"Checksums of {count:,} chunks: {verdict}")
+    if not cells:
+        return int(bool(faults))
+    try:
+        computations = stored_computations(opened)
+    except InputError as error:
+        click.echo(f"No cells were recomputed: {error}")
+        return int(bool(faults))
+    result = recompute(opened, computations, cells, seed)
+    for mismatch in result.mismatches:
+        click.echo(mismatch)
+    counts = ", ".join(
+        f"{number} {method}" + " (with mpmath)" * (result.precise and method == "exact")
+        for method, number in result.cells.items()
+    )
+    verdict = (
+        "some differ, so the cube was altered or its model is not repeatable. Sweep into a new store."
+        if result.mismatches
+        else "all agree."
+    )
+    click.echo(f"Recomputed cells, {counts}: {verdict}")
+    return int(bool(faults or result.mismatches))

@@ -1,0 +1,200 @@
+"""Deciding the layout that a study needs, given what is stored already. Nothing is written here."""
+
+import json
+import platform
+import uuid
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from math import prod
+
+import numpy as np
+
+from lampost import __version__
+from lampost.cube.arrays import Array, data_type
+from lampost.cube.layout import Layout, StoredMethod
+from lampost.cube.staleness import compatible_grid, differences, identity_of, refusal, stored_sampling
+from lampost.errors import InputError
+from lampost.models.user_code import locator
+from lampost.models.variables import Variable, variables_of
+from lampost.status import status_attrs, status_variable
+from lampost.study.blocks import block_shape
+from lampost.study.compute import Computation
+from lampost.study.grid import Grid
+from lampost.study.problem import Problem
+from lampost.study.request import Request
+from lampost.study.study import Study, check_size
+
+CHUNK_CELLS = 2**19  # 4 MB a variable: larger chunks write no faster, and make slices slower
+_LIBRARIES = ("numpy", "scipy", "numba", "mpmath", "distributed")
+
+
+@dataclass(frozen=True)
+class Design:
+    layout: Layout
+    previous: Layout | None
+    request: Request
+    computations: dict[str, Computation]  # for every stored method, so that any can be mended
+    rewritten: set[str]  # arrays that are laid anew, beside the previous ones
+    carried: set[str]  # methods whose finished cells stay
+    stale: set[str]  # methods whose finished cells must be computed again
+    previous_grid: Grid | None  # the previous grid, if it lies in the new one
+
+
+def design(study: Study, previous: Layout | None) -> Design:
+    """Raises `InputError` if the study would make stored cells stale and `overwrite` is not set."""
+    old_grid, grid = None, study.grid
+    if previous is not None:
+        try:
+            old_grid = compatible_grid(study, previous)
+            grid = old_grid.union(study.grid)
+        except InputError as error:
+            if not study.overwrite:
+                raise refusal(study.store, [str(error)], "replaces the whole cube") from None
+            old_grid = None
+        check_size(grid)
+    problem = Problem(study.problem.loaded, grid.labels, study.problem.derive)
+    loaded_files = problem.model.prepare(problem.named, locator(study.folder))
+    stored = previous.methods if previous is not None and old_grid is not None else {}
+    computations, identities, changes = {}, {}, {}
+    for method in problem.model.methods:
+        name, old = method.name, stored.get(method.name)
+        if old is None and name not in study.variables:
+            continue
+        wanted = {variable.name for variable in study.variables.get(name, ())} | set(
+            old.written if old else ()
+        )
+        is_asked = name in study.variables
+        sampling = (
+            study.monte_carlo.sampling(method) if is_asked or old is None else stored_sampling(old.identity)
+        )
+        variables = [variable for variable in variables_of(problem.model, method) if variable.name in wanted]
+        computations[name] = Computation(problem, method, variables, sampling)
+        identities[name] = identity_of(computations[name], loaded_files)
+        if old is not None:
+            changes[name] = differences(old.identity, identities[name])
+            changes[name] += [
+                f"the model no longer has {each}" for each in wanted - {one.name for one in variables}
+            ]
+    changes |= {
+        name: [f"the model no longer has the method {name}"] for name in stored if name not in computations
+    }
+    stale = {name for name, found in changes.items() if found}
+    if stale and not study.overwrite:
+        found = list(dict.fromkeys(line for lines in changes.values() for line in lines))
+        raise refusal(study.store, found, f"recomputes the variables of {', '.join(sorted(stale))}")
+    asked = {name: computations[name] for name in study.variables}
+    request = Request(problem, grid, study.grid, study.where, asked, study.monte_carlo)
+    builder = _Builder(study, request, previous, old_grid)
+    builder.add_coordinates(anew=bool(stale) and stale >= stored.keys())
+    carried = (stored.keys() & computations.keys()) - stale
+    methods = {
+        name: builder.add_method(computation, identities[name], stored[name] if name in carried else None)
+        for name, computation in computations.items()
+    }
+    return Design(
+        builder.layout(methods), previous, request, computations, builder.rewritten, carried, stale, old_grid
+    )
+
+
+class _Builder:
+    def __init__(
+        self, study: Study, request: Request, previous: Layout | None, old_grid: Grid | None
+    ) -> None:
+        self.study, self.request, self.previous = study, request, previous
+        self.problem, self.grid = request.problem, request.grid
+        self.old_arrays = previous.arrays if previous else {}
+        self.is_same_grid = (
+            previous is not None and old_grid is not None and previous.grid.to_json() == self.grid.to_json()
+        )
+        self.arrays: dict[str, Array] = {}
+        self.coordinates: list[str] = []
+        self.rewritten: set[str] = set()
+
+    def _add(self, array: Array, anew: bool) -> None:
+        old = self.old_arrays.get(array.name)
+        if anew:
+            self.rewritten.add(array.name)
+        self.arrays[array.name] = replace(array, flipped=old is not None and old.flipped != anew)
+
+    def add_coordinates(self, anew: bool) -> None:
+        grid, problem = self.grid, self.problem
+        corner = problem.points(*grid.block([slice(0, 1)] * len(grid.shape)))
+        for name in corner:
+            axes = grid.axes_of(problem.sources(name))
+            shape = tuple(grid.shape[axis] for axis in axes)
+            chunks = block_shape(shape, CHUNK_CELLS) if name in problem.rules else shape
+            kind = data_type(problem.coordinate(corner, name))
+            array = Array(
+                name, tuple(grid.dims[axis] for axis in axes), shape, chunks, kind, problem.attrs(name)
+            )
+            old = self.old_arrays.get(name)
+            is_same = old is not None and replace(old, attrs=array.attrs, flipped=False) == array
+            self._add(array, anew or not self.is_same_grid or not is_same)
+            self.coordinates.append(name)
+
+    def add_method(
+        self, computation: Computation, identity: dict[str, str], old: StoredMethod | None
+    ) -> StoredMethod:
+        name = computation.method.name
+        old_chunks = self.old_arrays[status_variable(name)].chunks if old else None
+        chunks = self._chunks(computation, prod(old_chunks) if old_chunks is not None else CHUNK_CELLS)
+        anew = old_chunks is None or not self.is_same_grid
+        if old_chunks is not None and not anew:
+            # Rewriting is worth its cost only if the user asks, or if far more cells are now to be sampled.
+            is_coarse = computation.sampling is not None and 4 * prod(chunks) <= prod(old_chunks)
+            anew = chunks != old_chunks if self.study.chunk_size else is_coarse
+            chunks = chunks if anew else old_chunks
+
+        def add(array: str, kind: str, attrs: dict[str, str], anew: bool) -> None:
+            self._add(Array(array, self.grid.dims, self.grid.shape, chunks, kind, attrs), anew)
+
+        variables: list[Variable] = list(computation.variables)
+        for variable in variables:
+            add(
+                variable.name,
+                "float64",
+                variable.attrs,
+                anew or (old is not None and variable.name not in old.written),
+            )
+        add(status_variable(name), "uint8", status_attrs(name), anew)
+        names = [variable.name for variable in variables]
+        shown = [each for each in names if old is None or each in old.variables]
+        return StoredMethod(identity, shown, [each for each in names if each not in shown])
+
+    def _chunks(self, computation: Computation, cells: float) -> tuple[int, ...]:
+        """Chunks of 0.1 to 10 s by the model's stated costs. No clock is read, so the layout is reproducible."""
+        name, size = computation.method.name, self.grid.size
+        if self.study.chunk_size:
+            cells = self.study.chunk_size
+        elif name in self.request.computations:
+            survey = self.request.survey(name)
+            work = survey.cells if computation.sampling else max(survey.cells, 1) * size / self.request.size
+            if survey.seconds is None:
+                count = 32 if computation.is_vectorised else max(128, work / 4096)
+            else:
+                seconds = work * survey.seconds
+                count = seconds / np.clip(seconds / 64, 0.1, 10)
+            cells = min(CHUNK_CELLS, size / max(1, min(count, 2 * work)))
+        return block_shape(self.grid.shape, cells, self.grid.axes_of(self.problem.model.keep_together))
+
+    def layout(self, methods: dict[str, StoredMethod]) -> Layout:
+        previous, study = self.previous, self.study
+        versions = {"lampost": __version__, "python": platform.python_version()}
+        attrs = (previous.attrs if previous else {"timings": "{}"}) | {
+            "model": self.problem.loaded.reference,
+            "study": json.dumps(study.record, default=lambda value: value.item()),
+            "fingerprint": json.dumps({name: stored.identity for name, stored in methods.items()}),
+            "versions": json.dumps(versions | {name: version(name) for name in _LIBRARIES}),
+        }
+        return Layout(
+            cube_id=previous.cube_id if previous else uuid.uuid4().hex,
+            generation=previous.generation + bool(self.rewritten) if previous else 0,
+            grid=self.grid,
+            derive={name: expression.canonical for name, expression in self.problem.derive.items()},
+            folder=str(study.folder),
+            coordinates=self.coordinates,
+            methods=methods,
+            arrays=self.arrays,
+            attrs=attrs,
+            retired=[name for name in self.old_arrays if name not in self.arrays],
+        )

@@ -1,0 +1,111 @@
+"""Everything that describes a cube, short of its chunks. It is committed in one write, as the root metadata."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from lampost.cube.arrays import Array
+from lampost.errors import InputError
+from lampost.status import status_variable
+from lampost.study.grid import Grid
+
+FORMAT = 1
+METADATA = "zarr.json"
+_ATTRIBUTE = "lampost_layout"
+
+
+@dataclass(frozen=True)
+class StoredMethod:
+    identity: dict[str, str]  # a change in any entry makes the method's cells stale
+    variables: list[str]
+    # Variables added since cells were finished. They stay hidden until each of those cells has them.
+    incoming: list[str] = field(default_factory=list)
+
+    @property
+    def written(self) -> list[str]:
+        return [*self.variables, *self.incoming]
+
+
+@dataclass(frozen=True)
+class Layout:
+    cube_id: str
+    generation: int  # grows whenever arrays are rewritten
+    grid: Grid
+    derive: dict[str, str]
+    folder: str  # where the files that the study names were found
+    coordinates: list[str]
+    methods: dict[str, StoredMethod]
+    arrays: dict[str, Array]
+    attrs: dict[str, Any]
+    retired: list[str] = field(default_factory=list)  # arrays of the layout before, still to be deleted
+
+    def status_array(self, method: str) -> Array:
+        return self.arrays[status_variable(method)]
+
+    def with_incoming_shown(self) -> "Layout":
+        return replace(
+            self,
+            methods={name: StoredMethod(each.identity, each.written) for name, each in self.methods.items()},
+        )
+
+    def array_metadata(self) -> dict[str, dict[str, Any]]:
+        """Zarr's metadata for each array that readers see."""
+        # This CF attribute is how xarray knows the coordinates that are not dimensions.
+        others = " ".join(name for name in self.coordinates if name not in self.grid.dims)
+        documents = {name: self.arrays[name].metadata() for name in self.coordinates}
+        for method, stored in self.methods.items():
+            for name in (*stored.variables, status_variable(method)):
+                array = self.arrays[name]
+                documents[name] = replace(
+                    array, attrs=array.attrs | ({"coordinates": others} if others else {})
+                ).metadata()
+        return documents
+
+    def root_metadata(self) -> bytes:
+        described = {name: value for name, value in vars(self).items() if name != "attrs"} | {
+            "grid": self.grid.to_json(),
+            "methods": {name: asdict(stored) for name, stored in self.methods.items()},
+            "arrays": [asdict(array) for array in self.arrays.values()],
+        }
+        root = {
+            "zarr_format": 3,
+            "node_type": "group",
+            "attributes": {"lampost_format": FORMAT, **self.attrs, _ATTRIBUTE: json.dumps(described)},
+            "consolidated_metadata": {
+                "kind": "inline",
+                "must_understand": False,
+                "metadata": self.array_metadata(),
+            },
+        }
+        return json.dumps(root).encode()
+
+    @classmethod
+    def parse(cls, raw: bytes | None, location: str) -> "Layout | None":
+        """None if these bytes are not a lampost cube's root metadata."""
+        try:
+            attrs = json.loads(raw or b"")["attributes"]
+            version = attrs.pop("lampost_format")
+            if version > FORMAT:
+                raise InputError(
+                    f"{location} has lampost_format {version}, and this lampost reads up to {FORMAT}. "
+                    "Upgrade lampost to use it."
+                )
+            data = json.loads(attrs.pop(_ATTRIBUTE))
+            data["grid"] = Grid.from_json(data["grid"])
+            data["methods"] = {name: StoredMethod(**stored) for name, stored in data["methods"].items()}
+            arrays = [
+                each | {key: tuple(each[key]) for key in ("dims", "shape", "chunks")}
+                for each in data["arrays"]
+            ]
+            data["arrays"] = {array["name"]: Array(**array) for array in arrays}
+            layout = cls(**data, attrs=attrs)
+            # Names become paths, and must not lead out of the cube.
+            return (
+                layout
+                if all(name.isidentifier() for name in (*layout.arrays, *layout.retired, *layout.methods))
+                else None
+            )
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return None

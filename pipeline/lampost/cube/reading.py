@@ -1,0 +1,92 @@
+"""`lampost.open_cube`: a stored cube as a lazy dataset that never shows a damaged or unfinished cell."""
+
+import os
+import uuid
+from dataclasses import dataclass
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from lampost.cube.arrays import Array
+from lampost.cube.chunks import load_cube, read_state
+from lampost.cube.layout import FORMAT
+from lampost.cube.storage import Storage
+from lampost.errors import DamagedCube, LampostError
+from lampost.status import Status
+from lampost.study.blocks import Index
+
+_EAGER_CELLS = 2**16
+
+
+@dataclass(frozen=True)
+class _Reader:
+    storage: Storage
+    array: Array
+    cube_id: str
+    generation: int
+
+    def chunk(self, block_id: Index = ()) -> np.ndarray:
+        key, location = self.array.key(block_id), self.storage.location
+        values = self.array.decode(self.storage.get(key), self.array.extent(block_id))
+        state = read_state(self.storage)
+        # One generation on, this layout's keys are deleted; two on, they may hold other cells.
+        newer = int(state.get("generation", self.generation)) - self.generation
+        if state.get("cube_id", self.cube_id) != self.cube_id or newer > (values is not None):
+            raise LampostError(
+                f"{location} has been extended or replaced since it was opened. Open it again."
+            )
+        if values is None:
+            raise DamagedCube(
+                f"{location}: the chunk {key} is missing, cut or corrupt. "
+                "`lampost verify` lists all damage, and running the study again mends it."
+            )
+        return values
+
+    def done_cells(self, status: np.ndarray, block_id: Index = ()) -> np.ndarray:
+        done = status == Status.DONE
+        if not done.any():
+            return np.full(status.shape, np.nan)
+        values = self.chunk(block_id)
+        return values if done.all() else np.where(done, values, np.nan)
+
+
+def open_cube(store: str | os.PathLike[str]) -> xr.Dataset:
+    """Open a cube in a folder or at `s3://bucket/prefix`, lazily and with sorted axes, even while it fills.
+
+    A cell is NaN unless its `status_<method>` is done. Reading a damaged chunk raises `DamagedCube`.
+    """
+    cube = load_cube(store)
+    layout = cube.layout
+    opening = uuid.uuid4().hex  # a cube that fills gives other values each time it is opened
+
+    def lazy(name: str, status: da.Array | None = None) -> da.Array:
+        array = layout.arrays[name]
+        reader = _Reader(cube.storage, array, layout.cube_id, layout.generation)
+        meta = np.empty((0,) * len(array.shape), dtype=array.dtype)
+        options = {"name": f"{name}-{opening}", "dtype": array.dtype, "meta": meta}
+        if status is not None:
+            return da.map_blocks(reader.done_cells, status, **options)
+        chunks = da.core.normalize_chunks(array.chunks, array.shape)
+        graph = {(options["name"], *index): (reader.chunk, list(index)) for index in array.indices()}
+        return da.Array(graph, options["name"], chunks, meta=meta)
+
+    def variable(name: str, values: np.ndarray | da.Array) -> xr.Variable:
+        return xr.Variable(layout.arrays[name].dims, values, layout.arrays[name].attrs)
+
+    # The labels are in the layout too, so even damaged coordinates cannot mislabel a cell.
+    labels = layout.grid.labels
+    coords = {}
+    for name in layout.coordinates:
+        values = labels[name] if name in labels else lazy(name)
+        is_small = isinstance(values, da.Array) and values.size <= _EAGER_CELLS
+        coords[name] = variable(name, values.compute(scheduler="synchronous") if is_small else values)
+    data = {}
+    for method, stored in layout.methods.items():
+        status_name = layout.status_array(method).name
+        status = lazy(status_name)
+        data |= {name: variable(name, lazy(name, status)) for name in stored.variables}
+        data[status_name] = variable(status_name, status)
+    dataset = xr.Dataset(data, coords, {"lampost_format": FORMAT, **layout.attrs})
+    dataset.encoding["source"] = cube.storage.location
+    return dataset

@@ -1,0 +1,151 @@
+"""Where a cube's bytes live: a folder or an S3 prefix. Every write is atomic, and durable when it returns."""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from lampost.errors import InputError
+
+PARTIAL = ".partial"
+Release = Callable[[], None]
+
+
+class Storage(Protocol):
+    location: str
+
+    def get(self, key: str) -> bytes | None:
+        """None if there is no such key."""
+
+    def put(self, key: str, data: bytes) -> None: ...
+
+    def delete(self, key: str) -> None: ...
+
+    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        """Every key below a folder, with its size."""
+
+    def free_bytes(self) -> float: ...
+
+    def lock(self, key: str) -> Release:
+        """Become the only writer, or raise `InputError`. A dead holder is no obstacle."""
+
+
+def open_storage(location: str | os.PathLike[str]) -> Storage:
+    text = os.fspath(location).removeprefix("file://")
+    if text.startswith("s3://"):
+        from lampost.cube.s3 import S3Storage
+
+        return S3Storage(text)
+    if scheme := re.match(r"\w+://", text):
+        raise InputError(f"store: {scheme[0]} is not supported. Use a folder or s3://bucket/prefix.")
+    if not text or "\0" in text:
+        raise InputError("store must be the path of a folder, or s3://bucket/prefix.")
+    return LocalStorage(text)
+
+
+def busy(location: str, holder: bytes | None) -> InputError:
+    who = f" ({holder.decode(errors='replace').splitlines()[0]})" if holder else ""
+    return InputError(
+        f"{location} is being written by another run{who}. Wait for it, stop it, or use another store."
+    )
+
+
+def holder_name() -> str:
+    return f"process {os.getpid()} on {os.uname().nodename}"
+
+
+class LocalStorage:
+    def __init__(self, path: str) -> None:
+        self.root = Path(os.path.abspath(os.path.expanduser(path)))
+        self.location = str(self.root)
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            return (self.root / key).read_bytes()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
+
+    def put(self, key: str, data: bytes) -> None:
+        path = self.root / key
+        _make_folder(path.parent)
+        partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}{PARTIAL}")
+        try:
+            with open(partial, "wb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            os.replace(partial, path)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+        _sync_folder(path.parent)
+
+    def delete(self, key: str) -> None:
+        path = self.root / key
+        path.unlink(missing_ok=True)
+        # An emptied folder goes too: a later layout may need its name for a file.
+        for folder in path.parents:
+            try:
+                if folder == self.root:
+                    break
+                folder.rmdir()
+            except OSError:
+                break
+
+    def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        if self.root.is_file():
+            yield self.root.name, 0
+        for parent, _, names in os.walk(self.root / folder):
+            prefix = os.path.relpath(parent, self.root)
+            for name in names:
+                try:
+                    yield name if prefix == "." else f"{prefix}/{name}", os.lstat(f"{parent}/{name}").st_size
+                except FileNotFoundError:  # renamed by a writer since it was listed
+                    continue
+
+    def free_bytes(self) -> float:
+        return shutil.disk_usage(next(path for path in (self.root, *self.root.parents) if path.exists())).free
+
+    def lock(self, key: str) -> Release:
+        import fcntl
+
+        try:
+            _make_folder((self.root / key).parent)
+            descriptor = os.open(self.root / key, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise InputError(
+                f"store: cannot write to {self.location}: {error.strerror}. Choose another place."
+            ) from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise busy(self.location, self.get(key)) from None
+        except OSError:
+            pass  # A file system without locks: the writer token still stops the older of two runs.
+        os.ftruncate(descriptor, 0)
+        os.pwrite(descriptor, holder_name().encode(), 0)
+
+        def release() -> None:
+            os.ftruncate(descriptor, 0)
+            os.close(descriptor)
+
+        return release
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

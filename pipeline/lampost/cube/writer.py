@@ -1,0 +1,95 @@
+"""The one run that may change a cube: its lock, its token, and the commit of a layout."""
+
+import contextlib
+import json
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lampost.cube.arrays import CHUNK_KEY
+from lampost.cube.chunks import BACKUP, PRIVATE, REASONS, STATE, read_state
+from lampost.cube.layout import METADATA, Layout
+from lampost.cube.storage import PARTIAL, Storage
+from lampost.cube.threads import in_threads
+from lampost.errors import SweepError
+
+_GROUP = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {}}).encode()
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Workers can outlive their driver, so each checks the token before it writes."""
+
+    storage: Storage
+    token: str
+
+    def check(self) -> None:
+        found = read_state(self.storage).get("writer")
+        if found is None:
+            raise SweepError(
+                f"{self.storage.location} is gone, or a worker cannot see it. "
+                "Workers need a store on a shared file system, or on s3://."
+            )
+        if found != self.token:
+            raise SweepError(f"another run has taken over {self.storage.location}, so this one stopped.")
+
+    def begin(self, layout: Layout) -> None:
+        """Shut out the workers of earlier runs, and warn readers of older generations, before any chunk changes."""
+        self._put_if_changed(f"{PRIVATE}/{METADATA}", _GROUP)
+        state = {"cube_id": layout.cube_id, "generation": layout.generation, "writer": self.token}
+        self.storage.put(STATE, json.dumps(state).encode())
+
+    def commit(self, layout: Layout) -> None:
+        """The root's one write is the commit. The rest repeats it, for readers that ignore consolidated metadata."""
+        self.check()
+        root = layout.root_metadata()
+        self._put_if_changed(METADATA, root)
+        self._put_if_changed(BACKUP, root)
+        documents = layout.array_metadata().items()
+        in_threads(
+            lambda each: self._put_if_changed(f"{each[0]}/{METADATA}", json.dumps(each[1]).encode()),
+            documents,
+        )
+
+    def _put_if_changed(self, key: str, data: bytes) -> None:
+        if self.storage.get(key) != data:
+            self.storage.put(key, data)
+
+    def tidy(self, layout: Layout | None) -> dict[str, int]:
+        """Delete what earlier layouts and killed runs left behind. Returns the sizes of the keys that remain."""
+        sizes = dict(self.storage.sizes())
+        litter = [key for key in sizes if _is_litter(key, layout, sizes)]
+        in_threads(self.storage.delete, litter)
+        for key in litter:
+            del sizes[key]
+        return sizes
+
+
+def _is_litter(key: str, layout: Layout | None, keys: dict[str, int]) -> bool:
+    arrays = layout.arrays if layout else {}
+    if key.endswith(PARTIAL):
+        return True
+    if key.startswith(f"{REASONS}/"):
+        name, _, rest = key.removeprefix(f"{REASONS}/").partition(".")
+        return name not in arrays or rest.startswith("c") == arrays[name].flipped
+    name, _, rest = key.partition("/")
+    if layout and name in layout.retired:
+        return True
+    if not CHUNK_KEY.fullmatch(rest):
+        return False
+    if name in arrays:
+        return rest.startswith("c") == arrays[name].flipped
+    return f"{name}/{METADATA}" not in keys  # an array with metadata is one that the user added
+
+
+@contextlib.contextmanager
+def writing(storage: Storage) -> Iterator[Writer]:
+    release = storage.lock(f"{PRIVATE}/lock")
+    writer = Writer(storage, uuid.uuid4().hex)
+    try:
+        yield writer
+    finally:
+        with contextlib.suppress(OSError):
+            if (state := read_state(storage)).get("writer") == writer.token:
+                storage.put(STATE, json.dumps(state | {"writer": ""}).encode())
+        release()

@@ -1,0 +1,167 @@
+"""What a study will cost, from a short sample computed and compressed in this process."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from lampost.cube.arrays import Array
+from lampost.cube.chunks import Cube
+from lampost.cube.design import Design
+from lampost.cube.storage import Storage
+from lampost.errors import InputError
+from lampost.execution.task import attempt_here
+from lampost.status import Status
+from lampost.study.blocks import block_shape
+
+_SAMPLE_SECONDS = 1.0  # for all methods together
+_TASK_SECONDS = 0.006  # Dask's share of a task, and the status chunk
+_FILE_SECONDS = 0.001
+_WRITTEN_BYTES_A_SECOND = 5e8
+_START_SECONDS = 2.5  # of a cluster's workers
+_COMPRESSION = 0.8  # of smooth float64 data
+
+
+@dataclass(frozen=True)
+class MethodPlan:
+    cells: int  # that the study asks for
+    done: int  # of those, stored already
+    chunks: int
+    core_seconds: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    points: int
+    shape: dict[str, int]
+    methods: dict[str, MethodPlan]
+    chunks: int
+    bytes: int
+    workers: int
+    seconds: float
+
+
+def human_bytes(count: float) -> str:
+    power = min(int(math.log10(max(count, 1)) // 3), 5)
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
+
+
+def stored_bytes(design: Design) -> int:
+    """Roughly the size of what the study asks for, with its coordinates."""
+    layout, request = design.layout, design.request
+    cells = sum(math.prod(layout.arrays[name].shape) for name in layout.coordinates)
+    cells += sum(
+        request.survey(name).cells * len(layout.methods[name].written) for name in request.computations
+    )
+    return int(8 * _COMPRESSION * cells)
+
+
+def check_disk(design: Design, storage: Storage) -> None:
+    free = storage.free_bytes()
+    if free == math.inf:
+        return
+    present = sum(size for _, size in storage.sizes())
+    needed = stored_bytes(design)
+    # An extension copies the cube before it deletes the old one.
+    is_copied = any(design.layout.status_array(name).name in design.rewritten for name in design.carried)
+    needed = max(needed - present, present if is_copied else 0)
+    if needed > free:
+        raise InputError(
+            f"the sweep needs about {human_bytes(needed)} at {storage.location}, and {human_bytes(free)} is free. "
+            "Store fewer `outputs`, thin the grid, or name another store."
+        )
+
+
+def make_plan(design: Design, storage: Storage, workers: int, cores: int) -> Plan:
+    """`workers` share `cores`."""
+    layout, request = design.layout, design.request
+    methods = {}
+    for name in request.computations:
+        cells = round(request.survey(name).cells)
+        done = min(cells, _count_done(design, storage, name))
+        array, files = layout.status_array(name), len(layout.methods[name].written)
+        share = 1 - done / max(cells, 1)
+        tasks = min(
+            array.chunk_count * (1 if name in request.sampled else request.size / layout.grid.size), cells
+        )
+        writing = (
+            tasks * (_TASK_SECONDS + files * _FILE_SECONDS) + 8 * files * cells / _WRITTEN_BYTES_A_SECOND
+        )
+        computing = (
+            cells * _seconds_a_cell(design, name, _SAMPLE_SECONDS / len(request.computations)) if share else 0
+        )
+        methods[name] = MethodPlan(cells, done, array.chunk_count, share * (computing + writing))
+    chunks = sum(plan.chunks for plan in methods.values())
+    work = sum(plan.core_seconds for plan in methods.values())
+    seconds = _START_SECONDS + work / max(1, min(workers, cores, chunks)) if work else 0.0
+    shape = dict(zip(layout.grid.dims, request.shape, strict=True))
+    return Plan(request.size, shape, methods, chunks, stored_bytes(design), workers, seconds)
+
+
+def _count_done(design: Design, storage: Storage, method: str) -> int:
+    if design.previous is None or design.previous_grid is None or method not in design.carried:
+        return 0
+    if design.layout.methods[method].incoming:
+        return 0
+    old, array = Cube(storage, design.previous), design.previous.status_array(method)
+    positions = design.layout.grid.positions_of(design.previous_grid)
+    inside = [
+        np.isin(old_rows, asked) for old_rows, asked in zip(positions, design.request.positions, strict=True)
+    ]
+    if not all(
+        along.all() for along in inside[len(array.shape) :]
+    ):  # a former scalar that is no longer asked for
+        return 0
+    return sum(_done_inside(old, array, index, inside) for index in array.indices())
+
+
+def _done_inside(cube: Cube, array: Array, index: tuple[int, ...], inside: list[np.ndarray]) -> int:
+    status = cube.read(array, index)
+    if status is None:
+        return 0
+    for axis, (along, part) in enumerate(zip(inside, array.block(index), strict=False)):
+        status = status if along[part].all() else status.compress(along[part], axis)
+    return int(np.count_nonzero(status == Status.DONE))
+
+
+def _seconds_a_cell(design: Design, method: str, budget: float) -> float:
+    """Times ever larger batches until the budget is spent. The first one, which compiles and loads, is not counted."""
+    request = design.request
+    computation, problem = request.computations[method], request.problem
+    random = np.random.default_rng(0)
+    chunk_cells = math.prod(design.layout.status_array(method).chunks)
+    sample = request.sample(method)
+    eligible = random.permutation(request.eligible(method, sample)[0])
+    stated = request.survey(method).seconds
+    size, timed = 1, list[tuple[int, float]]()
+    while len(eligible) and sum(seconds for _, seconds in timed[1:]) < budget and len(timed) < 200:
+        began = time.perf_counter()
+        if computation.is_vectorised and size > 64:
+            # A thinned grid has a real chunk's structure, and with it any work that cells share.
+            counts = block_shape(request.shape, size, request.grid.axes_of(problem.model.keep_together))
+            rows = [
+                np.sort(random.choice(along, count, replace=False))
+                for along, count in zip(request.positions, counts, strict=True)
+            ]
+            points = problem.points(*request.grid.block(rows))
+            asked = (
+                np.arange(points.size)
+                if request.where is None
+                else np.flatnonzero(points.flat(request.where(points)))
+            )
+            index = problem.screen(points, asked, method)[0]
+        else:
+            points, index = sample, np.sort(eligible[:size])
+            eligible = np.roll(eligible, -size)
+        if len(index):
+            attempt_here(computation, points, index)
+        timed.append((len(index), time.perf_counter() - began))
+        if len(timed) == 1 and not computation.is_vectorised and stated is None and timed[0][1] > 2 * budget:
+            return timed[0][1]
+        if len(timed) > 1 and timed[-1][1] < budget / 16:
+            size = min(4 * size, chunk_cells)
+    # Small batches are mostly overhead, which a real chunk spreads over many more cells.
+    largest = max((cells for cells, _ in timed[1:]), default=0)
+    counted = [(cells, seconds) for cells, seconds in timed[1:] if 4 * cells >= largest]
+    return sum(seconds for _, seconds in counted) / max(1, sum(cells for cells, _ in counted))

@@ -1,0 +1,169 @@
+"""Workers as jobs on Slurm, PBS, Grid Engine or LSF, through dask-jobqueue."""
+
+import contextlib
+import math
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import dask.config
+from distributed import Client
+
+from lampost.errors import InputError, SweepError, import_extra
+from lampost.execution.cluster_settings import dashboard_options
+from lampost.execution.clusters import WORKER_ENVIRONMENT, Connection
+
+_SUBMIT_COMMANDS = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}
+_RESTART_SECONDS = 10.0  # a job's nanny needs less to replace a worker; after this, the job itself is gone
+_WORKER_SETTINGS = {
+    "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
+    "DASK_DISTRIBUTED__WORKER__DAEMON": "False",
+    "DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON__MALLOC_TRIM_THRESHOLD_": WORKER_ENVIRONMENT[
+        "MALLOC_TRIM_THRESHOLD_"
+    ],
+    "MALLOC_MMAP_THRESHOLD_": WORKER_ENVIRONMENT["MALLOC_MMAP_THRESHOLD_"],
+}
+
+
+def check_queue(settings: dict[str, Any]) -> None:
+    kind = settings["kind"]
+    import_extra("dask_jobqueue", "hpc", f"cluster={kind}")
+    if settings["tls"]:
+        import_extra("cryptography", "hpc", "cluster.tls")
+    if shutil.which(command := _SUBMIT_COMMANDS[kind]) is None:
+        raise InputError(f"cluster={kind} needs the command {command}. Run this on the cluster's login node.")
+
+
+def _walltime(text: str, kind: str) -> str:
+    days, _, clock = text.rpartition("-")
+    hours, minutes, seconds = map(int, clock.split(":"))
+    hours += 24 * int(days or 0)
+    if kind == "lsf":  # it takes hours and minutes
+        return "{:02}:{:02}".format(*divmod(60 * hours + minutes + (seconds > 0), 60))
+    return f"{hours:02}:{minutes:02}:{seconds:02}"
+
+
+def _job_class(base: Any) -> Any:
+    """dask-jobqueue pastes paths into the script as they are. These may have spaces."""
+
+    class QuotingJob(base):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            if security := kwargs.get("security"):
+                for path in filter(None, security.get_tls_config_for_role("worker").values()):
+                    self._command_template: str = self._command_template.replace(
+                        f" {path}", f" {shlex.quote(path)}"
+                    )
+            if " " in self.log_directory:
+                lines = [line.partition(self.log_directory) for line in self.job_header.splitlines()]  # type: ignore[has-type]
+                self.job_header = "\n".join(
+                    f'{start}"{logs}{end}"' if logs else start for start, logs, end in lines
+                )
+
+    return QuotingJob
+
+
+@contextlib.contextmanager
+def queue_cluster(settings: dict[str, Any]) -> Iterator[Any]:
+    """The cluster, with no job submitted yet."""
+    kind, cores = settings["kind"], settings["cores"]
+    cluster_class = getattr(import_extra("dask_jobqueue", "hpc", f"cluster={kind}"), f"{kind.upper()}Cluster")
+    logs = Path(settings["logs"] or "lampost-logs").expanduser().resolve()
+    logs.mkdir(parents=True, exist_ok=True)
+
+    def site(name: str) -> list[str]:
+        return list(dask.config.get(f"jobqueue.{kind}.{name}", None) or [])
+
+    options = {
+        "cores": cores,
+        "processes": cores,
+        "memory": settings["memory"] * cores,
+        "walltime": _walltime(settings["walltime"], kind),
+        "queue": settings["queue"],
+        "account" if kind in ("slurm", "pbs") else "project": settings["account"],
+        "job_name": "lampost",
+        "job_extra_directives": [*site("job-extra-directives"), *settings["directives"]],
+        "job_script_prologue": [
+            *site("job-script-prologue"),
+            *(f"module load {name}" for name in settings["modules"]),
+            *(f"export {name}={value}" for name, value in _WORKER_SETTINGS.items()),
+        ],
+        "python": dask.config.get(f"jobqueue.{kind}.python", None) or shlex.quote(sys.executable),
+        "log_directory": str(logs),
+        "interface": settings["interface"],
+        "security": settings["tls"] or None,
+        "scheduler_options": dask.config.get(f"jobqueue.{kind}.scheduler-options", {})
+        | dashboard_options(settings),
+        "worker_extra_args": [
+            *site("worker-extra-args"),
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+        ],
+    }
+    with tempfile.TemporaryDirectory(prefix=".keys-", dir=logs, ignore_cleanup_errors=True) as keys:
+        try:
+            cluster = cluster_class(
+                job_cls=_job_class(cluster_class.job_cls), shared_temp_directory=keys, **options
+            )
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"cluster={kind} cannot be set up: {error}") from None
+        try:
+            yield cluster
+        finally:
+            with contextlib.suppress(Exception):
+                cluster.close(timeout=30)
+
+
+class _Keeper:
+    """Keeps the number of jobs up. dask-jobqueue alone never replaces one that expired or was cancelled."""
+
+    def __init__(self, cluster: Any, jobs: int) -> None:
+        self._cluster, self._jobs = cluster, jobs
+        self._last_seen: dict[str, float] = {}
+
+    def submit(self) -> None:
+        async def scale() -> None:
+            while len(self._cluster.worker_spec) < self._jobs:
+                self._cluster.worker_spec.update(self._cluster.new_worker_spec())
+            await self._cluster
+
+        self._cluster.sync(scale)
+
+    def __call__(self, workers: set[str]) -> None:
+        now = time.monotonic()
+        live = workers | {name.rpartition("-")[0] for name in workers if "group" in self._cluster.new_spec}
+        self._last_seen |= {job: now for job in list(self._cluster.worker_spec) if job in live}
+        gone = [job for job, seen in self._last_seen.items() if now - seen > _RESTART_SECONDS]
+        if gone:
+            self._last_seen = {job: seen for job, seen in self._last_seen.items() if job not in gone}
+            # A queue that refuses now may accept later, and the other jobs work on meanwhile.
+            with contextlib.suppress(RuntimeError, OSError):
+                self._cluster.sync(self._cluster.scale_down, gone)
+                self.submit()
+            refused = [job for job, each in list(self._cluster.workers.items()) if each.job_id is None]
+            self._last_seen |= dict.fromkeys(
+                [*refused, *self._cluster.worker_spec.keys() - self._cluster.workers.keys()], now
+            )
+
+
+@contextlib.contextmanager
+def queue_connection(settings: dict[str, Any]) -> Iterator[Connection]:
+    with queue_cluster(settings) as cluster:
+        keeper = _Keeper(cluster, math.ceil(settings["workers"] / settings["cores"]))
+        try:
+            keeper.submit()
+        except (RuntimeError, OSError) as error:
+            answer = " ".join(str(error).rpartition("stderr:")[2].split())
+            raise SweepError(f"the queue refused the job: {answer}. Check the `cluster` settings.") from None
+        with Client(cluster, set_as_default=False) as client:
+            logs = os.path.abspath(settings["logs"] or "lampost-logs")
+            yield Connection(
+                client, settings["timeout"], f"See the queue, and the job logs in {logs}.", True, keeper
+            )

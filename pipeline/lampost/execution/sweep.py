@@ -1,0 +1,155 @@
+"""Running a study from its config to a finished cube."""
+
+import contextlib
+import errno
+import json
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from lampost.cube.census import Tally, census
+from lampost.cube.chunks import find_layout
+from lampost.cube.design import Design, design
+from lampost.cube.growth import Work, grow
+from lampost.cube.storage import Storage, open_storage
+from lampost.cube.writer import Writer, writing
+from lampost.errors import InputError, SweepError
+from lampost.execution.cluster_settings import QUEUES, check_cluster
+from lampost.execution.planning import check_disk
+from lampost.execution.progress import Progress, announce
+from lampost.execution.task import Job
+from lampost.status import Status
+from lampost.study.config import DEFAULT_STUDY, StudySource
+from lampost.study.study import Study, load_study
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from distributed import Client
+
+RESUME = "Finished cells are kept: the same command resumes."
+
+
+@dataclass(frozen=True)
+class Summary:
+    location: str
+    tallies: dict[str, Tally]
+    computed: int
+    seconds: float
+
+    def count(self, status: Status) -> int:
+        return sum(tally.counts[status] for tally in self.tallies.values())
+
+
+def sweep(
+    study: StudySource = DEFAULT_STUDY, overrides: Sequence[str] = (), client: "Client | None" = None
+) -> "xr.Dataset":
+    """Run a study (a bundled name, a YAML file or a dict) and return its cube, opened lazily.
+
+    Only cells that the store lacks are computed. `overrides` are `key=value` strings, as on the command line.
+    `client` is a Dask client to use in place of the study's `cluster`. No report is written.
+
+    Failed cells are flagged in `status_<method>` and give a warning. Bad input raises `InputError`, and a
+    sweep that cannot go on raises `SweepError`.
+    """
+    from lampost.cube.reading import open_cube
+
+    summary = run_study(load_study(study, overrides), client)
+    if failed := summary.count(Status.FAILED):
+        examples = [
+            each
+            for tally in summary.tallies.values()
+            for each in tally.examples
+            if each.status == Status.FAILED
+        ]
+        warnings.warn(
+            f"{failed:,} cells failed. {examples[0] if examples else ''}", RuntimeWarning, stacklevel=2
+        )
+    return open_cube(summary.location)
+
+
+def run_study(study: Study, client: "Client | None" = None) -> Summary:
+    started = time.monotonic()
+    settings = check_cluster(study.cluster)
+    if client is None and settings["kind"] in QUEUES:
+        from lampost.execution.queues import check_queue
+
+        check_queue(settings)
+    storage = open_storage(study.store)
+    with _locked(study, storage) as (writer, plan), _resumable(storage):
+        cube, works, begun = grow(writer, plan, announce)
+        totals: Counter[str] = Counter()
+        for work in works:
+            totals[work.method] += work.cells
+        layout = cube.layout
+        if works:
+            job = Job(plan.request, plan.computations, cube, writer)
+            seconds = _compute(
+                job, works, totals, set(totals) - begun if study.stop_early else set(), settings, client
+            )
+            timings = json.loads(layout.attrs["timings"])
+            timings = {
+                "runs": timings.get("runs", 0) + 1,
+                "cells": timings.get("cells", 0) + totals.total(),
+                "seconds": round(timings.get("seconds", 0) + seconds, 3),
+            }
+            layout = replace(layout, attrs=layout.attrs | {"timings": json.dumps(timings)})
+        cube = replace(cube, layout=layout.with_incoming_shown())
+        writer.commit(cube.layout)
+        return Summary(storage.location, census(cube), totals.total(), time.monotonic() - started)
+
+
+@contextlib.contextmanager
+def _locked(study: Study, storage: Storage) -> Iterator[tuple[Writer, Design]]:
+    """The lock, and a design that holds under it. Bad input is found first, so that it leaves no trace."""
+    previous = find_layout(storage)
+    plan = design(study, previous)
+    check_disk(plan, storage)
+    with writing(storage) as writer:
+        current = find_layout(storage)
+        if (current and current.root_metadata()) != (previous and previous.root_metadata()):
+            plan = design(study, current)
+        yield writer, plan
+
+
+@contextlib.contextmanager
+def _resumable(storage: Storage) -> Iterator[None]:
+    try:
+        yield
+    except SweepError as error:
+        raise SweepError(f"{error}\n{RESUME}") from error
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise SweepError(
+                f"the disk that holds {storage.location} is full. Free some space.\n{RESUME}"
+            ) from error
+        raise SweepError(f"the cube could not be read or written: {error}.\n{RESUME}") from error
+
+
+def _compute(
+    job: Job,
+    works: list[Work],
+    totals: Counter[str],
+    doubted: set[str],
+    settings: dict,
+    client: "Client | None",
+) -> float:
+    """Returns the seconds from the first worker to the last chunk."""
+    # Dask is imported only now: a run with nothing left to do never needs it.
+    from distributed import Client
+
+    from lampost.execution.clusters import connect
+    from lampost.execution.dispatch import Dispatcher
+
+    if client is not None and not isinstance(client, Client):
+        raise InputError(f"client must be a distributed.Client, but is {client!r:.80}.")
+    place = "the given client" if client is not None else f"cluster={settings['kind']}"
+    announce(f"Computing {totals.total():,} cells in {len(works):,} chunks on {place}")
+    with connect(settings, client, len(works)) as connection, Progress(totals) as progress:
+        if settings.get("dashboard") and client is None:
+            announce(f"Dashboard: {connection.client.dashboard_link}")
+        dispatcher = Dispatcher(connection, job, progress, doubted)
+        dispatcher.run(works)
+        return time.monotonic() - dispatcher.first_submitted

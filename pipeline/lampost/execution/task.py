@@ -1,0 +1,151 @@
+"""One task: compute what is left of one chunk of one method, and write it straight to the cube."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lampost.cube.chunks import Chunk, Cube, is_unfinished
+from lampost.cube.writer import Writer
+from lampost.status import Status
+from lampost.study.blocks import Index
+from lampost.study.compute import Computation, Outcome, explain
+from lampost.study.points import Points
+from lampost.study.request import Request
+
+BATCH_SECONDS = 1.0  # between looks at the clock and at the writer token
+CHECKPOINT_SECONDS = 30.0  # a slow chunk is saved this often, so that no walltime is too short for it
+_PROBES = 16
+
+Attempt = Callable[[Computation, Points, np.ndarray], Outcome | str]
+
+
+@dataclass
+class Job:
+    """What all of a run's tasks share. Each worker receives it once."""
+
+    request: Request
+    computations: dict[str, Computation]
+    cube: Cube
+    writer: Writer
+    batch_sizes: dict[str, int] = field(default_factory=dict)  # learnt by each worker as it goes
+
+
+@dataclass
+class Receipt:
+    done: int = 0
+    failed: int = 0
+    example: str = ""  # of a failure
+    abandoned: bool = False  # every cell tried failed, so the rest were left
+    crashed: bool = False  # a cell killed its process
+
+
+def attempt_here(computation: Computation, points: Points, index: np.ndarray) -> Outcome | str:
+    """The outcome of a batch, or why the whole batch failed."""
+    try:
+        return computation(points.cells(index), flagged=(Exception, SystemExit))
+    except (Exception, SystemExit) as error:
+        return explain(error)
+
+
+def fill_chunk(
+    job: Job, method: str, index: Index, may_abandon: bool, attempt: Attempt = attempt_here
+) -> Receipt:
+    return _Filler(job, method, index, attempt).run(may_abandon)
+
+
+class _Filler:
+    def __init__(self, job: Job, method: str, index: Index, attempt: Attempt) -> None:
+        self.job, self.method, self.index, self.attempt = job, method, index, attempt
+        self.computation = job.computations[method]
+        self.problem = self.computation.problem
+        self.block = job.cube.layout.status_array(method).block(index)
+        self.points = self.problem.points(*job.request.grid.block(self.block))
+        job.writer.check()
+        self.chunk: Chunk = job.cube.read_chunk(method, index)
+        self.names = job.cube.layout.methods[method].written
+        self.receipt = Receipt()
+
+    def run(self, may_abandon: bool) -> Receipt:
+        chunk = self.chunk
+        todo = np.flatnonzero(self.job.request.asked(self.method, self.block) & is_unfinished(chunk.status))
+        if chunk.lost:
+            # No checkpoint here: until all are back, the stored status promises values that are missing.
+            for batch in self._batches(np.flatnonzero(chunk.status == Status.DONE)):
+                self._compute(batch, chunk.lost)
+        valid, reasons = self.problem.screen(self.points, todo, self.method)
+        if len(valid) < len(todo):
+            chunk.status[np.setdiff1d(todo, valid, assume_unique=True)] = Status.INVALID
+            chunk.reasons |= reasons
+        if may_abandon and len(valid) > 2 * _PROBES and not self.job.batch_sizes.get(self.method):
+            probes = valid[np.linspace(0, len(valid) - 1, _PROBES).astype(int)]
+            self._compute(probes, self.names)
+            self.receipt.abandoned = not self.receipt.done
+            valid = valid[:0] if self.receipt.abandoned else valid[~np.isin(valid, probes)]
+        saved = time.monotonic()
+        for batch in self._batches(valid):
+            if time.monotonic() - saved > CHECKPOINT_SECONDS:
+                self._save()
+                saved = time.monotonic()
+            self._compute(batch, self.names)
+        self._save()
+        return self.receipt
+
+    def _batches(self, index: np.ndarray) -> Iterator[np.ndarray]:
+        start, size = (
+            0,
+            self.job.batch_sizes.get(self.method, _PROBES if self.computation.is_vectorised else 1),
+        )
+        while start < len(index):
+            batch, began = index[start : start + size], time.monotonic()
+            yield batch
+            start += len(batch)
+            seconds = time.monotonic() - began
+            # A batch under the time allowed never shrinks the next: its time may be all overhead.
+            fitting = int(len(batch) * BATCH_SECONDS / max(seconds, 1e-9))
+            size = (
+                max(size, min(fitting, 16 * len(batch)))
+                if seconds < BATCH_SECONDS
+                else max(fitting, size // 4, 1)
+            )
+            if self.receipt.done:
+                self.job.batch_sizes[self.method] = size
+            if start < len(index):
+                self.job.writer.check()
+
+    def _compute(self, index: np.ndarray, names: list[str]) -> None:
+        """A batch that raises is split until the cells at fault stand alone."""
+        outcome = self.attempt(self.computation, self.points, index)
+        if not isinstance(outcome, str):
+            self._record(index, outcome, names)
+        elif len(index) == 1:
+            self._record(index, Outcome({name: np.full(1, np.nan) for name in names}, {0: outcome}), names)
+        else:
+            for part in np.array_split(index, min(len(index), 4)):
+                self._compute(part, names)
+
+    def _record(self, index: np.ndarray, outcome: Outcome, names: list[str]) -> None:
+        chunk, size = self.chunk, self.points.size
+        is_run = index[-1] - index[0] + 1 == len(index)
+        cells = slice(index[0], index[-1] + 1) if is_run else index
+        for name in names:
+            if len(index) == size:
+                chunk.values[name] = outcome.values[name]
+                continue
+            if name not in chunk.values:
+                chunk.values[name] = np.full(size, np.nan)
+            chunk.values[name][cells] = outcome.values[name]
+        chunk.status[cells] = Status.DONE
+        for position, reason in outcome.errors.items():
+            cell = int(index[position])
+            chunk.status[cell], chunk.reasons[cell] = Status.FAILED, reason
+            self.receipt.example = (
+                self.receipt.example or f"{self.problem.describe(self.points, cell)}: {reason}"
+            )
+        self.receipt.done += len(index) - len(outcome.errors)
+        self.receipt.failed += len(outcome.errors)
+
+    def _save(self) -> None:
+        self.job.writer.check()
+        self.job.cube.write_chunk(self.method, self.index, self.chunk)

@@ -1,0 +1,51 @@
+"""What runs inside a Dask worker: the job's delivery, and the task's entry point."""
+
+import pickle
+import threading
+from typing import Any
+
+from distributed import WorkerPlugin, get_worker
+from threadpoolctl import threadpool_limits
+
+from lampost import __version__
+from lampost.errors import SweepError
+from lampost.execution.isolation import fill_in_isolation
+from lampost.execution.task import Job, Receipt, fill_chunk
+from lampost.study.blocks import Index
+
+_OPENING = threading.Lock()
+
+
+class Delivery(WorkerPlugin):
+    """Dask hands a plugin to every worker, also to those that join later. It is opened by the first task."""
+
+    def __init__(self, name: str, job: Job) -> None:
+        self.name, self.token, self.version = name, job.writer.token, __version__
+        self.pickled = pickle.dumps(job)
+        self._job: Job | None = None
+        self._limits: Any = None
+
+    def job(self) -> Job:
+        with _OPENING:
+            if self.version != __version__:
+                raise SweepError(
+                    f"a worker has lampost {__version__}, not {self.version}. Install the same everywhere."
+                )
+            if self._job is None:
+                self._job = pickle.loads(self.pickled)
+                # The last bits of a BLAS result depend on its thread count, which must not vary by cluster.
+                self._limits = threadpool_limits(1)
+            return self._job
+
+    def teardown(self, worker: Any) -> None:
+        if self._limits is not None:
+            self._limits.restore_original_limits()
+
+
+def run_task(name: str, token: str, method: str, index: Index, may_abandon: bool, isolated: bool) -> Receipt:
+    delivery = get_worker().plugins.get(name)
+    if not isinstance(delivery, Delivery) or delivery.token != token:
+        raise SweepError("this task's run has ended.")
+    if isolated:
+        return fill_in_isolation(delivery.pickled, method, index, may_abandon)
+    return fill_chunk(delivery.job(), method, index, may_abandon)

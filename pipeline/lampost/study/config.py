@@ -1,0 +1,143 @@
+"""Composing one config with Hydra, from the defaults, a study and overrides."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from lampost.errors import InputError, unknown
+from lampost.study.hydra_source import PRIMARY, SUFFIXES, StrictSource, primary_config, read_file, unpack_axes
+from lampost.study.overrides import Override
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+DEFAULT_STUDY = "lambda_post"
+
+StudySource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Config:
+    values: dict[str, Any]
+    folder: Path  # where the files that it names are looked for first
+
+
+def group_options(group: str, *folders: Path) -> dict[str, Path]:
+    """A config group's files by name: the bundled ones, and those in the user's folders, which win."""
+    paths = [path for folder in (CONF, *folders) for path in sorted((folder / group).glob("*"))]
+    return {path.stem: path for path in paths if path.suffix in SUFFIXES}
+
+
+def compose(study: StudySource, overrides: Sequence[str] = ()) -> Config:
+    parsed = [Override.parse(text) for text in overrides]
+    if isinstance(study, Mapping):
+        data, name, folder = dict(study), "study", Path.cwd()
+    else:
+        path = _find(os.fspath(study))
+        data, name = read_file(path)[0], path.stem
+        folder = Path.cwd() if path.parent == CONF / "study" else path.resolve().parent
+    # Python objects (a function, an array) cannot pass through OmegaConf, and need no composing.
+    live = {key: data.pop(key) for key in ("model", "grid") if isinstance(study, Mapping) and key in data}
+    choices = [
+        override for override in parsed if override.path == ("cluster",) and isinstance(override.value, str)
+    ]
+    values = _compose_with_hydra({"name": name} | data, folder, choices[-1].value if choices else None, study)
+    for key, value in live.items():
+        values[key] = (
+            {**(values[key] or {}), **value} if isinstance(value, Mapping) and key == "grid" else value
+        )
+    for override in parsed:
+        if override not in choices:
+            override.apply(values)
+    return Config(values, folder)
+
+
+def _find(text: str) -> Path:
+    bundled = group_options("study")
+    if text in bundled:
+        return bundled[text]
+    path = Path(text).expanduser()
+    for candidate in (path, *(Path(f"{path}{suffix}") for suffix in SUFFIXES)):
+        if os.path.isfile(candidate):
+            return candidate
+    if path.suffix or os.sep in text:
+        raise InputError(
+            f"there is no study file {text!r}. Check its path, or see the bundled ones: lampost list"
+        )
+    raise InputError(f"{unknown('study', text, bundled)} Your own is named by its YAML file.")
+
+
+def _choose_cluster(data: dict[str, Any], defaults: list[Any], folder: Path, asked: str | None) -> str | None:
+    """The cluster group, from the command line, or else the study's `cluster` or its defaults list."""
+    choice = None
+    for entry in list(defaults):
+        if (
+            isinstance(entry, dict)
+            and len(entry) == 1
+            and re.fullmatch(r"(override )?/?cluster", next(iter(entry)))
+        ):
+            choice = next(iter(entry.values()))
+            defaults.remove(entry)
+    block = data.get("cluster")
+    if isinstance(block, str):
+        choice = data.pop("cluster")
+    elif isinstance(block, Mapping):
+        choice = choice or block.get("kind")
+        if asked and asked != (choice or "local"):
+            del data["cluster"]  # its settings were meant for another kind of cluster
+    choice = asked or choice
+    if choice is not None and str(choice) not in (options := group_options("cluster", folder)):
+        raise unknown("cluster", choice, options)
+    return choice
+
+
+def _compose_with_hydra(
+    data: dict[str, Any], folder: Path, cluster: str | None, study: StudySource
+) -> dict[str, Any]:
+    source = "the study" if isinstance(study, Mapping) else os.fspath(study)
+    defaults = data.pop("defaults", [])
+    if not isinstance(defaults, list) or "hydra" in data:
+        raise InputError(f"{source}: `defaults` must be a list, and `hydra` has no effect in lampost.")
+    defaults = list(defaults)
+    cluster = _choose_cluster(data, defaults, folder, cluster)
+    defaults = [
+        "lampost_defaults",
+        {"cluster": cluster or "local"},
+        *defaults,
+        *(() if "_self_" in defaults else ["_self_"]),
+    ]
+    # A loader of our own leaves Hydra's global state alone, so this works inside the user's Hydra application.
+    search_path = create_config_search_path(None)
+    SourcesRegistry.instance().register(StrictSource)
+    for place in (CONF, folder):
+        search_path.append("lampost", f"lampost://{place}", SearchPathQuery(provider="hydra"))
+    token = primary_config.set(data | {"defaults": defaults})
+    try:
+        composed = ConfigLoaderImpl(search_path).load_configuration(PRIMARY, [], RunMode.RUN)
+        OmegaConf.set_struct(composed, False)
+        del composed["hydra"]
+        return unpack_axes(
+            cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+        )
+    except InputError:
+        raise
+    except RecursionError:
+        raise InputError(f"{source}: its `defaults` or its ${{...}} references go in a circle.") from None
+    except (HydraException, OmegaConfBaseException, ValueError, TypeError, AssertionError) as error:
+        cause = error if str(error) else error.__cause__
+        key = f" at {cause.full_key}" if isinstance(cause, OmegaConfBaseException) and cause.full_key else ""
+        problem = str(cause).strip().partition("\n")[0].replace(f"In '{PRIMARY}': ", "")
+        raise InputError(f"{source} cannot be composed{key}: {problem}") from None
+    finally:
+        primary_config.reset(token)

@@ -1,0 +1,153 @@
+"""The cells that one run asks for, within a cube's grid that may be larger."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lampost.expression import Expression
+from lampost.study.blocks import block_indices, block_shape, block_slices
+from lampost.study.compute import Computation
+from lampost.study.grid import Grid
+from lampost.study.points import Points
+from lampost.study.problem import Problem
+from lampost.study.settings import MonteCarlo
+
+_DRAWS = 2**12
+_MAX_DRAWS = 2**20
+_SURVEY_CELLS = 2**14
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Estimates from a sample of the grid."""
+
+    cells: float  # that the method will compute
+    seconds: float | None  # of one such cell, as the model states it
+
+
+class Request:
+    def __init__(
+        self,
+        problem: Problem,
+        grid: Grid,
+        asked: Grid,
+        where: Expression | None,
+        computations: dict[str, Computation],
+        monte_carlo: MonteCarlo,
+    ) -> None:
+        self.problem, self.grid, self.where = problem, grid, where
+        self.computations, self._monte_carlo = computations, monte_carlo
+        self.positions = [np.sort(positions) for positions in grid.positions_of(asked)]
+        self.shape = tuple(map(len, self.positions))
+        self.size = asked.size
+        self._masks = [
+            np.isin(np.arange(size), along) for size, along in zip(grid.shape, self.positions, strict=True)
+        ]
+        self.sampled = {
+            name: self._choose(name, int(monte_carlo.points))
+            for name, computation in computations.items()
+            if computation.sampling is not None and monte_carlo.points != "all"
+        }
+
+    def asked(self, method: str, block: Sequence[slice]) -> np.ndarray:
+        """A flat mask over one block of the grid."""
+        points = self.problem.points(*self.grid.block(block))
+        if method not in self.computations:
+            return np.zeros(points.size, dtype=bool)
+        if method in self.sampled:
+            return self._mark(self.sampled[method], block, points)
+        mask = np.ones(points.shape, dtype=bool)
+        for axis, (along, part) in enumerate(zip(self._masks, block, strict=True)):
+            if not along[part].all():
+                mask[(slice(None),) * axis + (~along[part],)] = False
+        if self.where is not None:
+            mask &= self.where(points)
+        mask = mask.reshape(-1)
+        if self.computations[method].sampling is not None:
+            valid, seconds = self._costs(method, points, np.flatnonzero(mask))
+            if seconds is not None:
+                mask[valid[~(seconds <= self._monte_carlo.max_seconds)]] = False
+        return mask
+
+    def _mark(self, flat: np.ndarray, block: Sequence[slice], points: Points) -> np.ndarray:
+        if not block:
+            return np.array([len(flat) > 0])
+        position = np.array(np.unravel_index(flat, self.grid.shape)).T - [part.start for part in block]
+        mask = np.zeros(points.shape, dtype=bool)
+        mask[tuple(position[((position >= 0) & (position < points.shape)).all(axis=1)].T)] = True
+        return mask.reshape(-1)
+
+    def _costs(self, method: str, points: Points, index: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        valid, _ = self.problem.screen(points, index, method)
+        sampling = self.computations[method].sampling
+        if not len(valid):
+            return valid, None
+        with np.errstate(all="ignore"):
+            seconds = self.problem.model.seconds(
+                points.cells(valid), method, sampling.samples if sampling else 0
+            )
+        return valid, None if seconds is None else np.broadcast_to(seconds, valid.shape)
+
+    def eligible(self, method: str, points: Points) -> tuple[np.ndarray, np.ndarray | None]:
+        """Those of the points that pass `where`, are valid and, if sampled, are below the cost cap; and their costs."""
+        index = (
+            np.arange(points.size) if self.where is None else np.flatnonzero(points.flat(self.where(points)))
+        )
+        valid, seconds = self._costs(method, points, index)
+        if seconds is None or self.computations[method].sampling is None:
+            return valid, seconds
+        affordable = seconds <= self._monte_carlo.max_seconds
+        return valid[affordable], seconds[affordable]
+
+    def _choose(self, method: str, count: int) -> np.ndarray:
+        """Flat positions of `count` eligible cells, or all if fewer. A larger count keeps the earlier ones."""
+        chosen: dict[int, None] = {}
+        for flat in self._candidates():
+            index, _ = self.eligible(method, self.problem.points(*self.grid.at(flat)))
+            chosen |= dict.fromkeys(flat[index].tolist())
+            if len(chosen) >= count:
+                break
+        return np.array(list(chosen)[:count], dtype=np.int64)
+
+    def _candidates(self) -> Iterator[np.ndarray]:
+        """Cells spread evenly over the request and, for when too few of those are eligible, every cell."""
+        for start in range(0, min(4 * self.size, _MAX_DRAWS), _DRAWS):
+            yield self.spread(start, start + _DRAWS)
+        block = block_shape(self.shape, _MAX_DRAWS // 4)
+        for index in block_indices(self.shape, block):
+            parts = block_slices(self.shape, block, index)
+            yield self._flat(np.ix_(*(np.arange(part.start, part.stop) for part in parts)), 1).ravel()
+
+    def spread(self, start: int, stop: int) -> np.ndarray:
+        """Flat positions along a low-discrepancy sequence (the additive one of the generalised golden ratio)."""
+        ratio = 2.0
+        for _ in range(64):
+            ratio = (1 + ratio) ** (1 / (max(len(self.shape), 1) + 1))
+        steps = [round(ratio**-axis, 12) for axis in range(1, len(self.shape) + 1)]
+        fractions = [(0.5 + step * np.arange(start, stop)) % 1 for step in steps]
+        along = [
+            (fraction * size).astype(np.int64) for fraction, size in zip(fractions, self.shape, strict=True)
+        ]
+        return self._flat(along, stop - start)
+
+    def _flat(self, along: Sequence[np.ndarray], count: int) -> np.ndarray:
+        if not along:
+            return np.zeros(count, dtype=np.int64)
+        position = tuple(positions[each] for positions, each in zip(self.positions, along, strict=True))
+        return np.asarray(np.ravel_multi_index(position, self.grid.shape))
+
+    def sample(self, method: str) -> Points:
+        """Points that stand for the method's work: its sampled cells, a whole small grid, or a spread."""
+        if method in self.sampled:
+            return self.problem.points(*self.grid.at(self.sampled[method]))
+        if self.size <= _SURVEY_CELLS:
+            return self.problem.points(*self.grid.block(self.positions))
+        return self.problem.points(*self.grid.at(self.spread(0, _SURVEY_CELLS)))
+
+    def survey(self, method: str) -> Survey:
+        points = self.sample(method)
+        index, seconds = self.eligible(method, points)
+        cells = len(index) if method in self.sampled else len(index) / points.size * self.size
+        finite = np.empty(0) if seconds is None else seconds[np.isfinite(seconds)]
+        return Survey(cells, float(finite.mean()) if len(finite) else None)
