@@ -5,6 +5,10 @@ from typing import Any
 
 # Figure -> its module in `sections`, imported on first use.
 _HOMES = {
+    "evidence_landscape": "deep_linear_data.evidence",
+    "holdout_error_curve": "deep_linear_data.holdout",
+    "holdout_against_evidence": "deep_linear_data.holdout",
+    "interval_calibration": "deep_linear_data.holdout",
     "slice_curves": "generic.slices",
     "heat_map": "generic.heat_maps",
     "method_difference": "generic.differences",
@@ -24,13 +28,19 @@ _HOMES = {
     "data_correction": "deep_linear.corrections",
     "depth_correction": "deep_linear.corrections",
     "evidence_slope": "deep_linear.evidence",
+    "evidence_convergence": "deep_linear.evidence",
     "evidence_penalty": "deep_linear.evidence",
+    "finite_size_limit": "deep_linear.finite_size",
     "finite_size_gap": "deep_linear.finite_size",
     "finite_size_coefficient": "deep_linear.finite_size",
     "finite_size_residuals": "deep_linear.finite_size",
     "best_parameter": "deep_linear.optima",
     "evidence_map": "deep_linear.selection",
     "optimal_variance": "deep_linear.selection",
+    "kernel_error_curves": "kernel_shared.curves",
+    "kernel_gap_by_size": "kernel_shared.gap",
+    "triple_descent_curve": "kernel_ridge.triple_descent",
+    "best_stopping_time": "kernel_descent.stopping",
 }
 
 __all__ = sorted(_HOMES)

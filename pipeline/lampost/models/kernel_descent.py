@@ -30,6 +30,7 @@ class KernelDescent(ErrorModel):
     )
     methods = (Method("asymptotic"), Method("monte_carlo", extras=(*MEDIANS, _UNSTABLE), samples=DRAWS))
     stream_keys = (*ERROR_KEYS, "learning_rate", "steps")
+    keep_together = ("steps",)
 
     def rules(self, given: Mapping[str, np.ndarray | None]) -> Sequence[Rule]:
         rules = super().rules(given)

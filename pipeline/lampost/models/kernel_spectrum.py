@@ -40,6 +40,8 @@ class KernelSpectrum(KernelModel):
         Method("monte_carlo", extras=(*median_outputs(_UPPER_EDGE), _BIN_WIDTH), samples=DRAWS),
     )
 
+    keep_together = ("eigenvalue",)
+
     def rules(self, given: Mapping[str, np.ndarray | None]) -> Sequence[Rule]:
         position = self._kernel_rule(
             given,

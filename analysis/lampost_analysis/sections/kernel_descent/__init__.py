@@ -1,0 +1,8 @@
+"""The report of `kernel_descent`."""
+
+from lampost_analysis.sections.kernel_descent.dynamics import dynamics
+from lampost_analysis.sections.kernel_descent.stopping import stopping
+from lampost_analysis.sections.kernel_shared.gap import approach
+
+SECTIONS = [dynamics, stopping, approach]
+REPLACES = {"slices", "heat_maps"}

@@ -1,0 +1,105 @@
+"""The two peaks of a network whose first layer is trained, as it widens."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from lampost_analysis.reporting import Check, Figure, Needs, Part, cached, describe, figure, section, series
+from lampost_analysis.sections.kernel_shared.gap import FEWEST_DRAWS, comparable, confirmation
+from lampost_analysis.sections.kernel_shared.regime import is_bundled
+from lampost_analysis.sections.kernel_shared.results import draws, lines, settings, simulated
+
+
+@cached
+def _widenings(cube: xr.Dataset) -> list[pd.DataFrame]:
+    """The simulated curves along width that cross the first threshold, the largest last."""
+    table = simulated(cube, "test_error")
+    table = table[table.kernel.isin(["first_layer", "ntk"])]
+    table = table.assign(capacity=table.width * table.n_input / table.n_data)
+    keys = [*settings(cube, "phi", "psi"), "n_data", "n_input"]
+    curves = [rows.drop_duplicates("width").sort_values("width") for _, rows in table.groupby(keys)]
+    curves = [rows for rows in curves if rows.capacity.min() < 1 < rows.capacity.max() and len(rows) > 3]
+    if not curves:
+        raise Needs("kernel `ntk`, simulated along `width` or `psi` from below $m/n_0$ hidden units upwards")
+    return sorted(curves, key=lambda rows: rows.n_data.iloc[0])
+
+
+@figure
+def triple_descent_curve(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
+    """The median test error of the largest simulated network against its width, over the limit."""
+    rows = _widenings(cube)[-1]
+    m, n0 = rows.n_data.iloc[0], rows.n_input.iloc[0]
+    ax.plot(rows.width, rows.limit, "k", label=r"limit, for $n_1 \propto n_0$")
+    error = rows.mc_median_se.replace(np.inf, 0)
+    ax.errorbar(rows.width, rows.mc_median, error, linestyle=":", label="real networks, median", **series(0))
+    for position, text in ((m / n0, "parameters $= m$\n(simulation only)"), (m, "$n_1 = m$")):
+        if position <= rows.width.max():
+            ax.axvline(position, color="0.6", linewidth=0.8, zorder=0)
+            place = ("data", "axes fraction")
+            ax.annotate(
+                text, (position, 0.98), (-4, 0), place, "offset points", ha="right", va="top", size="small"
+            )
+    ax.set(xscale="log", xlabel="hidden units  $n_1$", ylabel=r"test error  $E_\mathrm{test}$")
+    ax.set(
+        yscale="log" if (rows.mc_median > 0).all() else "linear",
+        title=describe(cube, {"n_data": m, "n_input": n0}),
+    )
+    ax.margins(y=0.15)
+    ax.legend(loc="lower right")
+    return rows[["width", "limit", "mc", "mc_se", "mc_median", "mc_median_se"]]
+
+
+def _first_peak(cube: xr.Dataset) -> Check | Needs:
+    heights = []
+    for rows in _widenings(cube):
+        first = rows.iloc[0]
+        is_sharp = (
+            first.label_noise >= 0.2 and first.gamma <= 2e-4 * (first.readout_std * first.input_scale) ** 2
+        )
+        is_plain = is_bundled(rows).all() and first.activation in ("relu", "abs") and first.centred
+        is_large = first.n_input >= 40 and first.n_data >= 200 and draws(cube) >= FEWEST_DRAWS
+        top = rows[(rows.capacity - 1).abs() <= 0.03]
+        sides = pd.concat([rows[rows.capacity <= 0.4].tail(1), rows[rows.capacity.between(3, 6)].head(1)])
+        if is_sharp and is_plain and is_large and len(top) and len(sides) == 2:
+            side = sides.mc_median.max(skipna=False)
+            heights.append((top.mc_median.iloc[0] / side, top.mc_median_se.iloc[0] / side))
+    if not heights:
+        return Needs(
+            r"a centred `relu` network with `label_noise` of 0.2 or more, a tiny `gamma`, $m \ge 200$, and widths "
+            "of about 1/3, 1 and 4 times $m/n_0$, for a verdict on the first peak"
+        )
+    height, error = min(heights, key=lambda pair: np.nan_to_num(pair[0]))
+    name = "First peak, in simulation only: the median at parameters $= m$ over that to either side"
+    return Check(name, 1, height, error, height > 1, "above 1; no formula predicts its height")
+
+
+def _second_peak(cube: xr.Dataset) -> Iterator[Part]:
+    table = comparable(cube, "test_error")
+    rises, falls = [], []
+    for rows in lines(cube, table[table.kernel == "ntk"], "psi"):
+        top = int(np.argmax(rows.limit.to_numpy()))
+        if 0 < top < len(rows) - 1:
+            rises += [(rows.iloc[top + 1 :].sort_values("limit").iloc[0], rows.iloc[top])]
+            falls += [(rows.iloc[top], rows.iloc[0])]
+    yield confirmation(cube, "Second peak: real networks rise to it", rises)
+    yield confirmation(cube, "Second peak: real networks descend from it", falls)
+
+
+@section("Triple descent")
+def triple_descent(cube: xr.Dataset) -> Iterator[Part]:
+    _widenings(cube)
+    yield (
+        "As the linearised network widens, its test error can peak twice: where its $n_1 (n_0 + 1)$ parameters "
+        "equal the $m$ samples, and where its second layer alone can interpolate, at $n_1 = m$. The first peak is "
+        "simulation only. The theory takes $n_1$ in proportion to $n_0$, has no such peak, and does not describe "
+        "the narrow networks at all. That peak is heavy-tailed, so the points are medians over draws. The second "
+        "peak is in the theory, and needs a small `readout_std`, for the ridge that the first layer builds in "
+        "smooths it away. The first of the three descents is slight or absent, as it has only a unit or two to "
+        "happen in."
+    )
+    yield _first_peak(cube)
+    yield Figure(triple_descent_curve, "Both peaks in real networks. The limit has only the second.")
+    yield from _second_peak(cube)

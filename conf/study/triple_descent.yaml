@@ -1,0 +1,16 @@
+description: Both peaks of the widening network; the first is in simulation only
+model: kernel_ridge
+grid:
+  # At n_input = 100 these are 1 to 2500 hidden units, and 6 of them hold n_data = 606 parameters.
+  psi: [100, 50, 25, 20, 16.67, 14.3, 12.5, 10, 5, 2.5, 1.25, 0.625, 0.3125, 0.25, 0.2, 0.165, 0.14, 0.11, 0.07, 0.04]
+  n_input: [50, 100]
+  phi: 0.165
+  kernel: ntk
+  activation: relu
+  readout_std: 0.1
+  teacher: identity
+  label_noise: 0.25
+  gamma: 1e-6
+where: n_input == 100 or psi <= 1.25
+methods: [asymptotic, monte_carlo]
+monte_carlo: {samples: 15, points: all, seed: 0, max_seconds: 10}
