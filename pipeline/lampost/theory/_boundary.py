@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lampost.theory._continuation import Root
+from lampost.theory._continuation import ROUNDING, Root
 
 _RESOLUTION = 1e-4
 
@@ -56,7 +56,10 @@ class Boundary:
         return np.where(self.diverges, np.where(order > 0.995, 0.0, np.inf), regular)
 
 
-def is_exhausted(root: Root) -> np.ndarray:
-    """Whether the root is as near to a singular point as double precision can tell."""
-    boundary = Boundary.of(root)
-    return boundary.diverges & boundary.blurred
+def is_finished(z: np.ndarray, root: Root) -> np.ndarray:
+    """Whether G has reached its value on the axis, or is as near a singular point as rounding can tell."""
+    found = Boundary.of(root)
+    settled = (z.imag == 0) & (
+        np.abs(found.slope) < 1e-3 * np.minimum(found.error, ROUNDING * np.abs(found.value))
+    )
+    return settled | (found.diverges & found.blurred)

@@ -77,19 +77,27 @@ def _apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
 
 
-def _newton_step(system: System, index: np.ndarray, unknowns: np.ndarray, height: np.ndarray) -> Root:
+def _moved(unknowns: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """A small step is taken in the logarithm: at a hard edge the equations fix little but products."""
+    relative = step / unknowns
+    return np.where(np.abs(relative) < 0.5, unknowns * np.exp(relative), unknowns + step)
+
+
+def _newton_step(
+    system: System, index: np.ndarray, unknowns: np.ndarray, height: np.ndarray, floor: np.ndarray
+) -> Root:
     count = unknowns.shape[1]
     at = system(index, unknowns, height)
     gradient, drift, noise = at.jacobian[..., :count], at.jacobian[..., count], at.noise[:, :count]
     feedback, residual = gradient[:, :count], at.values[:, :count] - unknowns
     inverse = response(feedback, np.abs(unknowns) + np.abs(residual) + noise)
     step, sensitivity = _apply(inverse, residual), gradient @ inverse
-    converged = np.all(np.abs(step) <= _apply(np.abs(inverse), noise), axis=1)
+    converged = np.all(np.abs(step) <= _apply(np.abs(inverse), noise) + floor, axis=1)
     values = at.values + _apply(gradient, step)
     return Root(
         height=height.copy(),
         # A step below the rounding error is left out: at an edge it could hop to the twin root.
-        unknowns=np.where(converged[:, None], unknowns, unknowns + step),
+        unknowns=np.where(converged[:, None], unknowns, _moved(unknowns, step)),
         values=values,
         slopes=drift + _apply(sensitivity, drift[:, :count]),
         errors=at.noise + _apply(np.abs(sensitivity), noise),
@@ -101,13 +109,29 @@ def _newton_step(system: System, index: np.ndarray, unknowns: np.ndarray, height
 def newton(system: System, index: np.ndarray, guess: np.ndarray, height: np.ndarray, steps: int) -> Root:
     """The fixed point near a guess, as accurate as rounding allows."""
     with np.errstate(all="ignore"):  # A wild guess overflows, and is then reported as not converged.
-        root = _newton_step(system, index, guess, height)
+        floor = ROUNDING**2 * np.abs(guess)  # An unknown that is exactly zero never gains relative accuracy.
+        root = _newton_step(system, index, guess, height, floor)
         for _ in range(steps - 1):
             left = np.flatnonzero(~root.converged & np.isfinite(root.unknowns).all(axis=1))
             if not left.size:
                 break
-            root[left] = _newton_step(system, index[left], root.unknowns[left], height[left])
+            floor = np.fmax(floor, ROUNDING**2 * np.abs(root.unknowns))
+            root[left] = _newton_step(system, index[left], root.unknowns[left], height[left], floor[left])
     return root
+
+
+def _predict(root: Root, ratio: np.ndarray, last_exponents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The unknowns at ratio * height, and the powers of the height that they now follow.
+
+    A power law is followed only once it has settled, because it would overshoot a square-root edge.
+    """
+    slopes, ratio = root.slopes[:, : root.unknowns.shape[1]], ratio[:, None]
+    with np.errstate(all="ignore"):
+        exponents = slopes / root.unknowns
+        settled = np.abs(exponents - last_exponents) < 0.02 * np.abs(exponents)
+        return np.where(
+            settled, root.unknowns * ratio**exponents, root.unknowns + slopes * (ratio - 1)
+        ), exponents
 
 
 def descend(
@@ -122,7 +146,7 @@ def descend(
     `accept(old, new)` tells whether a step stayed on the right branch, and `halt` where it is useless to go
     on. A point that is stuck comes back as not converged.
     """
-    count = root.unknowns.shape[1]
+    last_exponents = np.zeros_like(root.unknowns)
     ratio = np.full(target.shape, 0.1)
     moving = root.converged & (root.height > target)
     for _ in range(_MAX_STEPS):
@@ -131,13 +155,12 @@ def descend(
             break
         old = root[index]
         height = np.maximum(old.height * ratio[index], target[index])
-        # Linear in the height, not in its logarithm, which would overshoot a square-root edge.
-        guess = old.unknowns + old.slopes[:, :count] * (height / old.height - 1)[:, None]
+        tried = height / old.height
+        guess, exponents = _predict(old, tried, last_exponents[index])
         new = newton(system, index, guess, height, _CORRECTIONS)
         good = new.converged.copy()
         good[good] = accept(old[good], new[good])
-        root[index[good]] = new[good]
-        tried = height / old.height
+        root[index[good]], last_exponents[index[good]] = new[good], exponents[good]
         ratio[index] = np.where(good, np.maximum(tried**1.5, _BOLDEST_RATIO), tried**0.4)
         root.converged[index] = good | (ratio[index] < _STALLED_RATIO)
         moving = root.converged & (root.height > target)

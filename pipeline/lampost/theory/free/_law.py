@@ -120,7 +120,20 @@ class Law(Node):
         return found.value
 
     def _density(self, x: np.ndarray) -> np.ndarray:
-        return self._solved(x).density
+        found = self._solved(x)
+        density = found.density
+        positions = np.array(list(self.point_masses()))
+        for point in np.flatnonzero(found.diverges):
+            if np.isclose(positions, x[point], rtol=1e-9, atol=0).any():
+                density[point] = 0
+            elif x[point] == 0:
+                density[point] = np.inf
+            elif density[point] == 0:
+                raise NotConverged(
+                    f"the spectrum of {self!r} near {number_text(x[point])} is too narrow for double "
+                    "precision. Build the law without its shift, and subtract that from x."
+                )
+        return density
 
     def _solved(self, z: np.ndarray) -> Boundary:
         found = _subordination.cauchy(self, z)

@@ -44,7 +44,7 @@ def fuss_catalan(depth: int) -> Law:
 
 
 def atoms(points: ArrayLike, weights: ArrayLike | None = None) -> Law:
-    """The law with the given weights at the given points. The weights add up to 1, and are equal if left out."""
+    """The law with these weights at these points. The weights add up to 1, and are equal if left out."""
     positions = _numbers(points, "points")
     shares = (
         [Fraction(1, len(positions))] * len(positions) if weights is None else _numbers(weights, "weights")
@@ -54,7 +54,7 @@ def atoms(points: ArrayLike, weights: ArrayLike | None = None) -> Law:
             f"there are {len(positions)} points and {len(shares)} weights. Give one weight a point."
         )
     total = sum(shares)
-    if min(shares) < 0 or abs(total - 1) > 1e-6:
+    if min(shares) < 0 or abs(float(total) - 1) > 1e-6:
         raise InputError(
             "weights must be 0 or more and add up to 1, "
             f"but the least is {float(min(shares)):g} and their sum is {float(total):.9g}."
@@ -213,7 +213,7 @@ class _FussCatalan(Law):
         energy, down = self._factor._ascend(energies)
 
         def hand_down(z: Dual, found: Pass) -> None:
-            # With more than two factors, only the arguments of all the partial products fix the branch.
+            # Doubling the factors, an argument cannot wind right round the origin unseen.
             for factors in sorted(
                 {1, self._depth - 1, *(2**k for k in range((self._depth - 1).bit_length()))}
             ):

@@ -12,10 +12,11 @@ back down it. The cost is polynomial in the number of leaves, where nested itera
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from lampost.theory._boundary import Boundary, final_height, is_exhausted
+from lampost.theory._boundary import Boundary, final_height, is_finished
 from lampost.theory._continuation import ROUNDING, Evaluation, Root, descend, newton
 from lampost.theory.free._dual import Dual
 
@@ -86,16 +87,19 @@ class _Equations:
 
     def keeps_half_planes(self, _: Root, new: Root) -> np.ndarray:
         pairs = slice(2 * self.count, -1)
-        height, slope = new.values[:, pairs].imag, new.slopes[:, pairs].imag
-        # An argument that is real to within rounding is on the side to which it moves as z rises.
-        side = np.sign(np.where(np.abs(height) > new.errors[:, pairs], height, slope))
+        height = new.values[:, pairs].imag
+        # An argument that is real to within rounding has no side: the branch was fixed higher up.
+        side = np.sign(height) * (np.abs(height) > 2 * new.errors[:, pairs])
         return np.all(side[:, 0::2] * side[:, 1::2] >= 0, axis=1)
 
     def keeps_off_supports(self, old: Root, new: Root) -> np.ndarray:
         before, after = (root.values[:, self.count : 2 * self.count] for root in (old, new))
         lower, upper = np.array([leaf._bounds for leaf in self.law._leaves]).T
         room = np.abs(before - np.clip(before.real, lower, upper))
-        return np.all((np.abs(after - before) <= 0.7 * room) | (lower == upper), axis=1)
+        # Far from the support, an argument may pass through infinity.
+        radius = np.maximum(np.abs(lower), np.abs(upper))
+        far = np.minimum(np.abs(before), np.abs(after)) > 4 * radius
+        return np.all((np.abs(after - before) <= 0.7 * room) | far | (lower == upper), axis=1)
 
 
 def _energy_at(leaf: Node, w: complex) -> complex:
@@ -132,7 +136,7 @@ def cauchy(law: Node, points: np.ndarray) -> Boundary:
 
         equations, target = _Equations(law, path), final_height(z, law._radius)
         root = equations.start(np.maximum(target, _FAR * law._radius))
-        return descend(equations, root, target, equations.keeps_half_planes, is_exhausted)
+        return descend(equations, root, target, equations.keeps_half_planes, partial(is_finished, z))
 
     return _in_batches(law, points, solve)
 

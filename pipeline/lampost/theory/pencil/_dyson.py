@@ -9,9 +9,11 @@ from itertools import product
 
 import numpy as np
 
+from lampost.errors import InputError
 from lampost.theory._continuation import ROUNDING, Evaluation, invert, response
 from lampost.theory.pencil._linearise import Pencil
 
+_MAX_UNKNOWNS = 1000  # A Newton step costs their cube.
 _DIGITS = 80
 _REFINEMENTS = 40
 
@@ -39,6 +41,12 @@ class Dyson:
         self.writes = writes[live].T
         unknowns, reader = np.unique(reads[live], axis=0, return_inverse=True)
         self.reader, self.count = reader.ravel(), len(unknowns)
+        if self.count > _MAX_UNKNOWNS:
+            raise InputError(
+                f"the expression is too large: its pencil has {self.size} blocks and {self.count} unknowns, "
+                f"and the limit is {_MAX_UNKNOWNS} unknowns. Take the trace of each term of a sum apart, and "
+                "avoid nesting resolvents of expressions that are not symmetric."
+            )
         self.rows, self.columns = np.vstack([unknowns, pencil.corner]).T
         self.gather = self.weights[:, None] * (self.reader[:, None] == np.arange(self.count))
 
@@ -65,14 +73,19 @@ class Dyson:
         """(M0 - Sigma)^-1, and a bound on the rounding error of each entry."""
         terms = self.weights * unknowns[:, self.reader]
         matrix, magnitude = constants.copy(), np.abs(constants)
-        np.subtract.at(matrix, (slice(None), *self.writes), terms)
-        np.add.at(magnitude, (slice(None), *self.writes), np.abs(terms))
+        places = (np.arange(len(matrix))[:, None], *self.writes)
+        np.subtract.at(matrix, places, terms)
+        np.add.at(magnitude, places, np.abs(terms))
         inverse = invert(matrix) * self.pattern
-        for _ in range(2):  # Refinement makes the small entries as accurate as the large ones.
+        for _ in range(6):  # Refinement makes the small entries as accurate as the large ones.
             residual = np.eye(self.size) - matrix @ inverse
             inverse = inverse + inverse @ residual
-        sizes = np.abs(inverse)
-        return inverse, sizes @ (ROUNDING * magnitude @ sizes + np.abs(residual) ** 2)
+            sizes, residual = np.abs(inverse), np.abs(residual)
+            rounding = ROUNDING * sizes @ magnitude @ sizes
+            remainder = sizes @ (residual @ residual + ROUNDING * residual)
+            if not np.any(remainder > rounding):
+                break
+        return inverse, rounding + remainder
 
     def evaluate(
         self, constants: np.ndarray, unknowns: np.ndarray, height: np.ndarray, side: np.ndarray
@@ -107,7 +120,7 @@ class Dyson:
         weights = [context.fprod(factors) for factors in self.factors]
         current = np.array([context.mpc(value) for value in unknowns], object)
         labels = np.array([self.pencil.dimensions.index(side) for side in self.pencil.dimensions])
-        last, calm = np.nan, 0
+        last, calm = complex(np.nan), 0
         for _ in range(_REFINEMENTS):
             matrix, inverse = constants.astype(object), np.zeros(constants.shape, object)
             for row, column, weight, value in zip(*self.writes, weights, current[self.reader], strict=True):

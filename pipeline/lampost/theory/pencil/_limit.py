@@ -6,7 +6,7 @@ spectrum. Once the resolvents are known, the rest of a pencil's equations are tr
 """
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from lampost.errors import InputError, NotConverged
 from lampost.theory._arguments import finite_array, number_text, shaped
-from lampost.theory._boundary import Boundary, final_height, is_exhausted
+from lampost.theory._boundary import Boundary, final_height, is_finished
 from lampost.theory._continuation import Evaluation, Root, descend, newton
 from lampost.theory.pencil._dyson import Dyson
 from lampost.theory.pencil._expression import (
@@ -53,7 +53,7 @@ def trace(expression: Expression) -> Any:
 
 
 def density(expression: Expression, x: ArrayLike) -> Any:
-    """The limiting density of the eigenvalues of a symmetric expression. It leaves out atoms, and is 0 on them."""
+    """The limiting eigenvalue density of a symmetric expression. It leaves out atoms, and is 0 on them."""
     square(expression, "a density")
     points = finite_array(x, "x", real=True)
     shape = batch_shape(Resolvent(expression, points))
@@ -123,7 +123,7 @@ class _Batch:
         root = newton(
             system, self.index, self._guess(dyson, blocks), np.zeros(self.index.size), dyson.size + 8
         )
-        values, errors = -root.values[:, -1], root.errors[:, -1]
+        values, errors = 0 - root.values[:, -1], root.errors[:, -1]
         for point in np.flatnonzero(~(root.converged & (errors <= _TOLERANCE * np.abs(values)))):
             usable = np.isfinite(errors[point]) and np.isfinite(root.unknowns[point]).all()
             values[point] = (
@@ -181,12 +181,13 @@ class _Batch:
         # The norm of an inner resolvent is only an estimate, so the start keeps a wide berth.
         start = np.maximum(target, norm * (1e9 if dyson.pencil.resolvents else 100))
         root = newton(system, self.index, guess, start, dyson.size + 8)
-        root = descend(system, root, target, _is_physical, is_exhausted)
+        root = descend(system, root, target, _is_physical, partial(is_finished, z))
         if not root.converged.all():
             point = np.argmin(root.converged)
             raise NotConverged(
                 f"the pencil's equation did not converge at {number_text(self._at(node._asked)[point])}: it "
-                f"stalled {root.height[point]:.2g} above the real axis. Move the point further from the spectrum."
+                f"stalled {root.height[point]:.2g} above the real axis. Move the point further "
+                "from the spectrum."
             )
         constants[:, 0, 0] -= 1j * side * root.height
         return root, constants
@@ -197,9 +198,9 @@ class _Batch:
         found = Boundary.of(root)
         if (inside := found.in_spectrum & (z.imag == 0)).any():
             raise InputError(
-                f"z = {number_text(self._at(node._asked)[inside][0])} is in the spectrum of the expression, so "
-                "its resolvent has no limit. Move z off the spectrum; for a symmetric expression, give z an "
-                "imaginary part or call density."
+                f"z = {number_text(self._at(node._asked)[inside][0])} is in the spectrum of the expression, "
+                "so its resolvent has no limit. Move z off the spectrum; for a symmetric expression, give z "
+                "an imaginary part or call density."
             )
         self.greens[node] = dyson.green(constants, root.unknowns)[0]
         self.norms[node] = np.sqrt(np.abs(found.slope) / root.height) + np.abs(found.value)
