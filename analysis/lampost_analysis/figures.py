@@ -13,6 +13,8 @@ _HOMES = {
     "heat_map": "generic.heat_maps",
     "method_difference": "generic.differences",
     "z_scores": "generic.agreement",
+    "kernel_spectrum_density": "kernel_spectrum.densities",
+    "kernel_spectrum_gap": "kernel_spectrum.approach",
     "generalisation_curve": "deep_linear_teacher.effective_depth",
     "generalisation_residuals": "deep_linear_teacher.effective_depth",
     "generalisation_approach": "deep_linear_teacher.approach",

@@ -36,6 +36,9 @@ class Estimate:
         return f"{value:#.{min(digits, 17)}g} ± {self.uncertainty:#.2g}".replace(". ", " ")
 
 
+UNDEFINED = Estimate(math.nan, math.nan)
+
+
 def as_formula(estimate: Estimate) -> str:
     """An estimate as prose that holds a formula."""
     if math.isnan(estimate.value):

@@ -122,6 +122,10 @@ def fit_exponent(sequence: Sequence, expected: float) -> tuple[Estimate, bool]:
         # The bias of a pure power is taken to fall no faster than size^(-1/2).
         drift = shift / np.abs(np.sqrt(starts[at] / starts[others]) - 1)
         totals.append(bounds[at] + max(1.5 * drift.max(), hidden[at]) + EXPONENT_RESOLUTION)
+    if (
+        len(tails) < 4
+    ):  # so few shifts can all be small by chance, yet a term of the next order is always there
+        totals = [total + min(2 / start, 0.02) for total, start in zip(totals, starts, strict=False)]
     best = int(np.argmin(totals))
 
     distance = np.abs(exponents - expected)[-3:]

@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from lampost.errors import InputError
-from lampost_analysis.fits._estimate import Estimate, Verdict, as_formula, judge_exponent
+from lampost_analysis.fits._estimate import UNDEFINED, Estimate, Verdict, as_formula, judge_exponent
 from lampost_analysis.fits._extrapolate import Sequence, fit_exponent, fit_series
 from lampost_analysis.fits._inputs import (
     alongside,
@@ -40,6 +40,7 @@ class FiniteSizeFit:
     expected_exponent: float
     notes: tuple[str, ...]
     points: pd.DataFrame = field(repr=False)
+    _coefficient_if_it_holds: Estimate = field(repr=False)
     _size_name: str = field(repr=False)
     _value_name: str = field(repr=False)
 
@@ -124,12 +125,11 @@ def fit_finite_size(
     series = fit_series(sequence, exponent)
     offset, coefficient = series.limit, series.leading
     if verdict == "does not hold":
-        coefficient = Estimate(math.nan, math.nan)
         if fitted.value > fitted.uncertainty:
             series = fit_series(sequence, fitted.value)
             offset = _limit_at_own_exponent(sequence, fitted)
         elif has_limit:
-            offset = Estimate(math.nan, math.nan)
+            offset = UNDEFINED
         notes.append(f"Over these sizes the correction does not fall as size^-{exponent:g}.")
     elif verdict == "undecided":
         notes.append(
@@ -142,11 +142,12 @@ def fit_finite_size(
     return FiniteSizeFit(
         exponent=fitted,
         limit=Estimate(float(points["limit"].iloc[-1] + offset.value), offset.uncertainty),
-        coefficient=coefficient,
+        coefficient=UNDEFINED if verdict == "does not hold" else coefficient,
         verdict=verdict,
         expected_exponent=exponent,
         notes=tuple(notes),
         points=points.drop(columns="limit"),
+        _coefficient_if_it_holds=coefficient,
         _size_name=name_in_figures(sizes, "$N$"),
         _value_name=name_in_figures(values, "value"),
     )
@@ -160,7 +161,7 @@ def _points(
         others = [str(name) for name in values.dims if name not in getattr(sizes, "dims", ())]
         raise InputError(
             f"a finite-size fit takes one curve, but the values vary along {', '.join(map(str, values.dims))}. "
-            f"Select one value of each other axis, as in .sel({(others or [values.dims[-1]])[0]}=...)."
+            f"Select one value of each other axis, as in .sel({others[0] if others else values.dims[-1]}=...)."
         )
     flat = numbers(values, "values")
     if flat.squeeze().ndim > 1:

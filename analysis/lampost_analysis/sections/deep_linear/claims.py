@@ -6,7 +6,6 @@ formulas leave out. The rehearsal sets the tolerance, or shows that the grid can
 stored numbers, so wrong ones can neither widen the tolerance nor excuse themselves from the test.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -14,10 +13,9 @@ import numpy as np
 import pandas as pd
 
 from lampost.errors import InputError
-from lampost_analysis.fits import Estimate
+from lampost_analysis.fits._estimate import UNDEFINED, Estimate
 from lampost_analysis.reporting import Check, Needs
 
-UNDEFINED = Estimate(math.nan, math.nan)
 MARGIN = 2.0  # on what the rehearsal reaches
 LOOSEST = 0.25  # a wider tolerance, in units of the quantity's scale, would test nothing
 
@@ -49,7 +47,9 @@ class Rehearsed:
         )
         self.where = where
 
-    def trial(self, quantity: str, predicted: float, scale: float | None = None, *, biased: bool = False) -> Trial:
+    def trial(
+        self, quantity: str, predicted: float, scale: float | None = None, *, biased: bool = False
+    ) -> Trial:
         """With `biased`, the measurement is not extrapolated, and its uncertainty takes in the finite-size shift."""
         rehearsed = [found.get(quantity, UNDEFINED) for found in self.rehearsals]
         shift = float(np.max([abs(found.value - predicted) for found in rehearsed]))

@@ -9,7 +9,17 @@ from matplotlib.axes import Axes
 
 from lampost.theory import deep_linear
 from lampost_analysis.fits import CollapseFit, Estimate, fit_collapse
-from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, number, section, series, spread
+from lampost_analysis.reporting import (
+    Figure,
+    Needs,
+    Part,
+    Table,
+    cached,
+    figure,
+    number,
+    section,
+    series,
+)
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, claim
 from lampost_analysis.sections.deep_linear.lines import SYMBOLS, point, some_values
 from lampost_analysis.sections.deep_linear.posteriors import exact_values
@@ -72,8 +82,16 @@ def _scatter(ax: Axes, lines: list[pd.DataFrame], x: str, y: str, joined: bool =
         is_single = len(rows.groupby(["depth", "n_data"])) == 1
         name = point(rows.iloc[0], ["depth", "n_data"]) if is_single else "exact"
         for order, (_, curve) in enumerate(rows.groupby("nu")):
-            style = {"linewidth": 0.7 * (joined and is_single), "label": None if order else name}
-            ax.plot(curve[x], curve[y], markeredgecolor="white", markeredgewidth=0.3, markersize=5, **style, **series(index))
+            style: dict = {"linewidth": 0.7 * (joined and is_single), "label": None if order else name}
+            ax.plot(
+                curve[x],
+                curve[y],
+                markeredgecolor="white",
+                markeredgewidth=0.3,
+                markersize=5,
+                **style,
+                **series(index),
+            )
     ax.set_xscale("log")
     columns = ["depth", "width", "n_data", "nu", "lambda_post", "value", "limit", x, y]
     return pd.concat(lines)[list(dict.fromkeys(columns))].rename(columns={"value": "variance_ratio"})
@@ -95,7 +113,9 @@ def collapse(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFrame:
     lambdas = np.geomspace(table["lambda_post"].min(), table["lambda_post"].max(), 200)
     for order, nu in enumerate(np.unique(table["nu"])):
         limit = deep_linear.fixed_lambda_post(lambdas, nu).variance_ratio
-        ax.plot(lambdas, limit, color="k", linewidth=0.9, zorder=1.9, label=None if order else "limit $1/(1+t)$")
+        ax.plot(
+            lambdas, limit, color="k", linewidth=0.9, zorder=1.9, label=None if order else "limit $1/(1+t)$"
+        )
         text = rf"$\nu = {number(nu, 3)}$"
         ax.annotate(text, (lambdas[0], limit[0]), xytext=(0, 6), textcoords="offset points", fontsize="small")
     _variance_axis(ax, table["limit"])
@@ -118,7 +138,9 @@ def collapse_rival(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFrame
 @figure
 def collapse_residuals(cube: xr.Dataset, ax: Axes, *, most: int = 2) -> pd.DataFrame:
     """The relative distance of the exact variance ratio from the λ_post curve."""
-    lines = [rows.assign(residual=rows["value"] / rows["limit"] - 1) for rows in _shown(cube, most, points=20)[1]]
+    lines = [
+        rows.assign(residual=rows["value"] / rows["limit"] - 1) for rows in _shown(cube, most, points=20)[1]
+    ]
     drawn = _scatter(ax, lines, "lambda_post", "residual", joined=True)
     ax.axhline(0, color="k", linewidth=0.9, zorder=1.9)
     ax.set(xlabel=LAMBDA_POST, ylabel=r"$c\,(1+t) - 1$")
@@ -127,7 +149,10 @@ def collapse_residuals(cube: xr.Dataset, ax: Axes, *, most: int = 2) -> pd.DataF
 
 
 def _fit(rows: pd.DataFrame, values: np.ndarray) -> CollapseFit:
-    sizes = {name: xr.DataArray(rows[name].to_numpy(), name=name, attrs={"symbol": SYMBOLS[name]}) for name in ("depth", "n_data", "width")}
+    sizes = {
+        name: xr.DataArray(rows[name].to_numpy(), name=name, attrs={"symbol": SYMBOLS[name]})
+        for name in ("depth", "n_data", "width")
+    }
     return fit_collapse(np.log(values), sizes, by=rows["nu"].to_numpy())
 
 
@@ -158,10 +183,17 @@ def _exponents(table: pd.DataFrame) -> Iterator[Part]:
     )
     yield from exponents
     rivals = "Collapse: scatter with $LP/N$, over that with the best of $L/N$, $P/N$ and $LP^2/N$"
-    yield claim(rivals, [found.trial("scatter", 0.0, 2.0, biased=True)], 0.05, f"{LARGER}, to tell $LP/N$ from its rivals")
+    yield claim(
+        rivals,
+        [found.trial("scatter", 0.0, 2.0, biased=True)],
+        0.05,
+        f"{LARGER}, to tell $LP/N$ from its rivals",
+    )
     if found.measured:
         frame = fits[0]._prose_table()
-        yield Table("collapse_exponents", "The fitted scaling variable and its rivals.", frame, list(frame), digits=2)
+        yield Table(
+            "collapse_exponents", "The fitted scaling variable and its rivals.", frame, list(frame), digits=2
+        )
 
 
 def _on_the_curve(table: pd.DataFrame) -> Part:
@@ -187,7 +219,9 @@ def collapse_law(cube: xr.Dataset) -> Iterator[Part]:
         "$c = 1$. Every comparison uses the ratios that the rounded sizes realise."
     )
     yield _on_the_curve(table)
-    yield Figure(collapse, "Exact results (markers) and the limit (lines). The width changes along each curve.")
+    yield Figure(
+        collapse, "Exact results (markers) and the limit (lines). The width changes along each curve."
+    )
     yield Figure(collapse_residuals, r"What the limit leaves, at the smallest and the largest $\nu$.")
     parts = list(_exponents(table))
     yield from parts

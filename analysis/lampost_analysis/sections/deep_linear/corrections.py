@@ -15,7 +15,10 @@ from lampost_analysis.sections.deep_linear.collapse import LAMBDA_POST, against_
 from lampost_analysis.sections.deep_linear.lines import point, some_values
 
 # Each correction: the size that it falls with, and the other correction.
-_TERMS = {"data_correction": ("n_data", "depth_correction"), "depth_correction": ("effective_depth", "data_correction")}
+_TERMS = {
+    "data_correction": ("n_data", "depth_correction"),
+    "depth_correction": ("effective_depth", "data_correction"),
+}
 
 
 @cached
@@ -38,14 +41,22 @@ def _draw(cube: xr.Dataset, ax: Axes, name: str, most: int) -> pd.DataFrame:
     # One correction shows best where the other's size is largest.
     other_size = table[_TERMS[other][0]]
     table = table[other_size >= 0.9 * other_size.groupby(table[size]).transform("max")]
-    table = table.assign(measured=table[size] * (table["value"] / table["limit"] - 1 - table[f"{other}_term"]))
+    table = table.assign(
+        measured=table[size] * (table["value"] / table["limit"] - 1 - table[f"{other}_term"])
+    )
     lambdas = np.geomspace(table["lambda_post"].min(), table["lambda_post"].max(), 200)
     drawn = []
     for index, (nu, rows) in enumerate(table.groupby("nu")):
         rows = rows.sort_values(["lambda_post", size])
-        rows = rows.iloc[spread(range(len(rows)), 47)]
+        rows = rows.iloc[spread(range(len(rows)), 37)]
         ax.plot(lambdas, getattr(deep_linear.fixed_lambda_post(lambdas, nu), name), color="k", linewidth=0.9)
-        ax.plot(rows["lambda_post"], rows["measured"], linewidth=0, label=point(rows.iloc[0], ["nu"]), **series(index))
+        ax.plot(
+            rows["lambda_post"],
+            rows["measured"],
+            linewidth=0,
+            label=point(rows.iloc[0], ["nu"]),
+            **series(index),
+        )
         drawn.append(rows[["depth", "width", "n_data", "nu", "lambda_post", "measured", name]])
     ax.set(xscale="log", xlabel=LAMBDA_POST)
     ax.legend()
@@ -100,6 +111,9 @@ def collapse_corrections(cube: xr.Dataset) -> Iterator[Part]:
         "terms of the next order could shift it."
     )
     yield from verdicts.values()
-    for name, draw, letter in (("data_correction", data_correction, "A"), ("depth_correction", depth_correction, "B")):
+    for name, draw, letter in (
+        ("data_correction", data_correction, "A"),
+        ("depth_correction", depth_correction, "B"),
+    ):
         if not isinstance(verdicts[name], Needs):
             yield Figure(draw, f"Exact results at several sizes (markers) and ${letter}$ (lines).")

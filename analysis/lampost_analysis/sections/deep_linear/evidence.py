@@ -14,7 +14,14 @@ from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figur
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
 from lampost_analysis.sections.deep_linear.collapse import LAMBDA_POST
 from lampost_analysis.sections.deep_linear.finite_size import FIXED, at_fixed_depth
-from lampost_analysis.sections.deep_linear.lines import differing, longest_lines, numbered, point, scattered, some_values
+from lampost_analysis.sections.deep_linear.lines import (
+    differing,
+    longest_lines,
+    numbered,
+    point,
+    scattered,
+    some_values,
+)
 from lampost_analysis.sections.deep_linear.posteriors import exact_values
 
 # The gain in evidence is measured up to here: it has all but stopped, and the law needs λ_post ≪ P.
@@ -41,24 +48,29 @@ def _slopes(cube: xr.Dataset) -> pd.DataFrame:
     return table.assign(gain=(np.log1p(t) - t) / 2 - table["lambda_post"] * t**2 / 4)
 
 
+def _slope_ratios(cube: xr.Dataset) -> pd.DataFrame:
+    """A row a line, whose `value`, `theory` and `doubt` are for the mean slope over its prediction."""
+    lines = _slopes(cube).groupby("line")
+    first, last = lines.first(), lines.last()
+    predicted = last["n_data"] * (last["gain"] - first["gain"])
+    return last.assign(
+        value=(last["value"] - first["value"]) / predicted,
+        theory=(last["theory"] - first["theory"]) / predicted,
+        doubt=(last["doubt"] + first["doubt"]) / predicted,
+    )
+
+
 def _slope_trials(rows: pd.DataFrame) -> tuple[Trial, Trial]:
-    """The slope over its prediction, averaged over each line: its value at the largest P, and how it gets there."""
-    first, last = (rows.groupby("line").nth(end) for end in (0, -1))
-    predicted = last["n_data"].to_numpy() * (last["gain"].to_numpy() - first["gain"].to_numpy())
-    ends = pd.concat([first.assign(doubt=-first["doubt"]), last])
-
-    def ratios(values: np.ndarray) -> np.ndarray:
-        return (values[len(first) :] - values[: len(first)]) / predicted
-
+    """The ratio at the largest P, and the exponent with which it gets there."""
     largest = Rehearsed(
-        ends,
-        lambda values: {"ratio": Estimate(ratios(values)[-1], 0.0)},
-        point(last.iloc[-1], ["depth", "n_data", "nu"]),
+        rows,
+        lambda ratios: {"ratio": Estimate(ratios[-1], 0.0)},
+        point(rows.iloc[-1], ["depth", "n_data", "nu"]),
     )
     approach = Rehearsed(
-        ends,
-        lambda values: {"exponent": fit_finite_size(ratios(values), last["n_data"], limit=1.0).exponent},
-        point(last.iloc[-1], ["nu"]),
+        rows,
+        lambda ratios: {"exponent": fit_finite_size(ratios, rows["n_data"], limit=1.0).exponent},
+        point(rows.iloc[-1], ["nu"]),
     )
     return largest.trial("ratio", 1.0, biased=True), approach.trial("exponent", 1.0)
 
@@ -75,22 +87,38 @@ def evidence_slope(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFrame
             slope=steps["value"] / steps["lambda_post"] / rows["n_data"],
             lambda_post=np.sqrt(rows["lambda_post"] * rows["lambda_post"].shift()),
         )
-        rows = rows.iloc[spread(range(1, len(rows)), 22)]
+        rows = rows.iloc[spread(range(1, len(rows)), 44)]
+        rows = rows.iloc[index % 3 :: 3] if len(rows) > 20 else rows  # so that no series hides another
         name = point(rows.iloc[0], ["depth", "n_data"])
         ax.plot(rows["lambda_post"], rows["slope"], linewidth=0, label=name, **series(index))
         drawn.append(rows[["depth", "n_data", "nu", "lambda_post", "slope"]])
     lambdas = np.geomspace(table["lambda_post"].min(), table["lambda_post"].max(), 200)
     limit = deep_linear.fixed_lambda_post(lambdas, table["nu"].iloc[0]).evidence_slope
     ax.plot(lambdas, limit, color="k", linewidth=0.9, label=f"$t^2/4$ at {point(table.iloc[0], ['nu'])}")
-    ax.set(xscale="log", xlabel=LAMBDA_POST, ylabel=r"$P^{-1}\,\partial \log Z / \partial \lambda_\mathrm{post}$")
+    ax.set(
+        xscale="log", xlabel=LAMBDA_POST, ylabel=r"$P^{-1}\,\partial \log Z / \partial \lambda_\mathrm{post}$"
+    )
     ax.set_yscale("log", nonpositive="mask")
     ax.legend(loc="lower left")
     return pd.concat(drawn)
 
 
+@figure
+def evidence_convergence(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
+    """The relative distance of the evidence's mean slope in λ_post from P t²/4, against P."""
+    table = _slope_ratios(cube).rename(columns={"value": "slope_ratio"})
+    for index, (_, rows) in enumerate(table.groupby("nu")):
+        name = point(rows.iloc[0], ["nu"])
+        ax.plot(rows["n_data"], (rows["slope_ratio"] - 1).abs(), linewidth=0.7, label=name, **series(index))
+    ax.set(xscale="log", yscale="log", xlabel="data size  $P$", ylabel=r"|slope over $P\,t^2/4$ $-\,1$|")
+    ax.legend()
+    return table[["depth", "n_data", "nu", "slope_ratio"]]
+
+
 @section("The slope of the evidence")
 def evidence_growth(cube: xr.Dataset) -> Iterator[Part]:
-    ratios, exponents = zip(*(_slope_trials(rows) for _, rows in _slopes(cube).groupby("nu")), strict=True)
+    table = _slope_ratios(cube)
+    ratios, exponents = zip(*(_slope_trials(rows) for _, rows in table.groupby("nu")), strict=True)
     if not any(trial.is_decisive for trial in ratios):
         raise Needs(r"larger depths and data sizes, at $\lambda_\mathrm{post}$ near 1")
     yield (
@@ -107,7 +135,13 @@ def evidence_growth(cube: xr.Dataset) -> Iterator[Part]:
         0.05,
         "three or more data sizes, with depths in proportion, to measure how fast the slope converges",
     )
-    yield Figure(evidence_slope, "Differences between neighbouring exact results (markers) and the limit (line).")
+    yield Figure(
+        evidence_slope, "Differences between neighbouring exact results (markers) and the limit (line)."
+    )
+    if table["n_data"].nunique() > 1:
+        yield Figure(
+            evidence_convergence, "The slope's approach to its limit, at the depth nearest to each $P$."
+        )
 
 
 @cached
@@ -115,15 +149,21 @@ def _penalties(cube: xr.Dataset) -> list[tuple[pd.DataFrame, Trial]]:
     table = exact_values(cube, "log_density", unit_variance=True)
     table = table[(table["doubt"] < 0.5) & (np.abs(np.log(table["nu"])) > 0.01)]
     shallow = table[table["depth"].isin(np.unique(table["depth"])[:8])]
-    lines = longest_lines(shallow, FIXED["depth"], "width", 4, 8) or longest_lines(table, FIXED["depth"], "width", 4, 8)
+    lines = longest_lines(shallow, FIXED["depth"], "width", 4, 8) or longest_lines(
+        table, FIXED["depth"], "width", 4, 8
+    )
     found = [(rows, trial) for line in lines for rows, trial in [_penalty(line)] if trial.is_decisive]
     if not found:
-        raise Needs(r"four or more large widths at fixed depth, `alpha` and $\nu \neq 1$, with $\sigma^2 = 1$")
+        raise Needs(
+            r"four or more large widths at fixed depth, `alpha` and $\nu \neq 1$, with $\sigma^2 = 1$"
+        )
     return found
 
 
 def _penalty(rows: pd.DataFrame) -> tuple[pd.DataFrame, Trial]:
-    best = deep_linear.fixed_lambda_prior(deep_linear.best_lambda_prior(rows["nu"]), rows["alpha"], rows["nu"])
+    best = deep_linear.fixed_lambda_prior(
+        deep_linear.best_lambda_prior(rows["nu"]), rows["alpha"], rows["nu"]
+    )
     rates, width = at_fixed_depth(rows).penalty, rows["width"].to_numpy()
 
     def measure(values: np.ndarray) -> dict[str, Estimate]:
@@ -145,7 +185,7 @@ def evidence_penalty(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd.DataFra
         ax.plot(rows["width"], rows["predicted"], color=series(index)["color"], linewidth=0.9)
     ax.set(xscale="log", xlabel="width  $N$", ylabel=r"$\log Z_\mathrm{best} - \log Z$")
     ax.set_yscale("log", nonpositive="mask")
-    ax.legend(loc="upper left")
+    ax.legend()
     return pd.concat(lines)[["depth", "width", "n_data", "nu", "loss", "predicted"]]
 
 
@@ -160,7 +200,10 @@ def shallow_penalty(cube: xr.Dataset) -> Iterator[Part]:
         "Corollary 3.8 of Hanin and Zlokapa (version of January 3, 2023) prints the opposite sign."
     )
     yield claim(r"Penalty on a fixed depth: rate $\kappa$", trials, 1e-3, "larger widths")
-    yield Figure(evidence_penalty, r"Exact losses against the best deep network's limit (markers), and $\kappa N$ (lines).")
+    yield Figure(
+        evidence_penalty,
+        r"Exact losses against the best deep network's limit (markers), and $\kappa N$ (lines).",
+    )
     frame = pd.DataFrame(
         {"curve": trial.where, r"$\kappa$ fitted": as_formula(trial.measured), r"$\kappa$": trial.predicted}
         for trial in trials

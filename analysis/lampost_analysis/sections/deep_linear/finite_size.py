@@ -12,7 +12,7 @@ from lampost.theory import deep_linear
 from lampost.theory.deep_linear.regimes import FiniteDepth
 from lampost_analysis.fits import Estimate, fit_finite_size
 from lampost_analysis.fits._estimate import as_formula
-from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, section, series
+from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, scale, section, series
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
 from lampost_analysis.sections.deep_linear.lines import differing, longest_lines, point, scattered
 from lampost_analysis.sections.deep_linear.posteriors import exact_values, layers_of_shape
@@ -50,13 +50,14 @@ def _curve(rows: pd.DataFrame, fixed: str) -> Curve:
         deep = deep_linear.fixed_lambda_prior(rows["lambda_prior"], rows["alpha"], rows["nu"])
         rows = rows.assign(limit=1.0, correction=deep.correction, printed=deep.printed_correction)
     limit, width, last = rows["limit"].to_numpy(), rows["width"].to_numpy(), rows.iloc[-1]
+    drift = (rows["correction"].to_numpy() - last["correction"]) / width  # what rounded sizes add to C/N
 
     def measure(values: np.ndarray) -> dict[str, Estimate]:
-        fit = fit_finite_size(values / limit, width, limit=1.0, precision=PRECISION)
-        return {"exponent": fit.exponent, "correction": fit.coefficient}
+        fit = fit_finite_size(values / limit - drift, width, limit=1.0, precision=PRECISION)
+        return {"exponent": fit.exponent, "correction": fit._coefficient_if_it_holds}
 
     def extrapolate(values: np.ndarray) -> dict[str, Estimate]:
-        ratio = fit_finite_size(values / limit, width, precision=PRECISION).limit
+        ratio = fit_finite_size(values / limit - drift, width, precision=PRECISION).limit
         return {"limit": Estimate(ratio.value * last["limit"], ratio.uncertainty * last["limit"])}
 
     where = point(last, FIXED[fixed])
@@ -74,7 +75,11 @@ def _curves(cube: xr.Dataset, fixed: str) -> list[Curve]:
     table = exact_values(cube, "variance_ratio", unit_variance=fixed == "lambda_prior")
     table = table[~table["is_optimal"] & (table["doubt"] < 0.1 * table["theory"])]
     kinds = [rows for _, rows in table.groupby(table["shape"] != "")] if fixed == "depth" else [table]
-    lines = [line for rows in kinds for line in longest_lines(rows, FIXED[fixed], "width", 3, MOST_CURVES // len(kinds))]
+    lines = [
+        line
+        for rows in kinds
+        for line in longest_lines(rows, FIXED[fixed], "width", 3, MOST_CURVES // len(kinds))
+    ]
     if not lines:
         raise Needs(_NEEDS[fixed])
     curves = [curve for line in lines if (curve := _curve(line, fixed)).trials["exponent"].is_decisive]
@@ -100,7 +105,28 @@ def _data(drawn: list[pd.DataFrame], *columns: str) -> pd.DataFrame:
 
 
 @figure
-def finite_size_gap(cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", most: int = 5) -> pd.DataFrame:
+def finite_size_limit(cube: xr.Dataset, ax: Axes, *, fixed: str = "depth", most: int = 4) -> pd.DataFrame:
+    """The variance ratio against width with its limit, at `fixed` "depth" or "lambda_prior"."""
+    drawn = []
+    for style, curve in _named(cube, fixed, most):
+        ax.plot(curve.rows["width"], curve.rows["value"], linewidth=0, **style)
+        ax.plot(curve.rows["width"], curve.rows["limit"], color=style["color"], linewidth=0.9)
+        drawn.append(curve.rows)
+    table = _data(drawn)
+    ax.set(
+        xscale="log",
+        yscale=scale(table["limit"]),
+        xlabel="width  $N$",
+        ylabel="posterior variance ratio  $c$",
+    )
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, columnspacing=1)
+    return table
+
+
+@figure
+def finite_size_gap(
+    cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", most: int = 4
+) -> pd.DataFrame:
     """The distance of the variance ratio from its limit against width, at `fixed` "lambda_prior" or "depth"."""
     drawn = []
     for style, curve in _named(cube, fixed, most):
@@ -109,31 +135,37 @@ def finite_size_gap(cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", 
         ax.plot(rows["width"], rows["correction"].abs() / rows["width"], color=style["color"], linewidth=0.9)
         drawn.append(rows)
     ax.set(xscale="log", yscale="log", xlabel="width  $N$", ylabel=r"$|c/c_\infty - 1|$")
-    ax.legend(loc="lower left")
+    ax.legend()
     return _data(drawn, "gap", "correction")
 
 
 @figure
-def finite_size_coefficient(cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", most: int = 5) -> pd.DataFrame:
+def finite_size_coefficient(
+    cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", most: int = 4
+) -> pd.DataFrame:
     """N (c/c∞ − 1) against width, with the predicted coefficient and, at fixed λ_prior, the printed one."""
     drawn = []
     for style, curve in _named(cube, fixed, most):
-        rows = curve.rows.assign(scaled_gap=curve.rows["width"] * (curve.rows["value"] / curve.rows["limit"] - 1))
-        ax.plot(rows["width"], rows["scaled_gap"], linewidth=0, **style | {"label": None})
+        rows = curve.rows.assign(
+            scaled_gap=curve.rows["width"] * (curve.rows["value"] / curve.rows["limit"] - 1)
+        )
+        ax.plot(rows["width"], rows["scaled_gap"], linewidth=0, **style)
         ax.plot(rows["width"], rows["correction"], color=style["color"], linewidth=0.9)
         if "printed" in rows:
             ax.plot(rows["width"], rows["printed"], color=style["color"], linewidth=1.1, linestyle=":")
         drawn.append(rows)
     ax.plot([], [], color="k", linewidth=0.9, label="$C$")
     if fixed == "lambda_prior":
-        ax.plot([], [], "k:", linewidth=1.1, label="as printed, version of January 3, 2023")
+        ax.plot([], [], "k:", linewidth=1.1, label="$C$ printed (January 3, 2023)")
     ax.set(xscale="log", xlabel="width  $N$", ylabel=r"$N\,(c/c_\infty - 1)$")
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, frameon=False)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, columnspacing=1)
     return _data(drawn, "scaled_gap", "correction", "printed")
 
 
 @figure
-def finite_size_residuals(cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", most: int = 5) -> pd.DataFrame:
+def finite_size_residuals(
+    cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", most: int = 4
+) -> pd.DataFrame:
     """What the fitted limit and 1/N term leave of the exact variance ratio."""
     drawn = []
     for style, curve in _named(cube, fixed, most):
@@ -144,7 +176,7 @@ def finite_size_residuals(cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_pr
         drawn.append(rows.assign(uncertainty=errors))
     ax.set(xscale="log", yscale="log", xlabel="width  $N$", ylabel=r"$|c/c_\infty - 1 - C_\mathrm{fit}/N|$")
     ax.set_ylim(bottom=max(ax.get_ylim()[0], PRECISION / 10))
-    ax.legend(loc="lower left")
+    ax.legend()
     return _data(drawn, "residual", "uncertainty")
 
 
@@ -168,10 +200,16 @@ def _findings(cube: xr.Dataset, fixed: str) -> Iterator[Part]:
     if drift > 1e-9:
         yield (
             f"Rounded sizes make the ratios drift by up to {100 * drift:.2g}% along a curve. Each point is "
-            "compared with the limit at its own ratios, and the predictions are those at the largest width."
+            "compared with the limit at its own ratios, and the fits are referred to those at the largest width."
         )
     options, stem = {"fixed": fixed}, f"fixed_{fixed}"
-    yield Figure(finite_size_gap, "Exact results (markers) and the predicted $|C|/N$ (lines).", options, f"{stem}_gap")
+    if fixed == "depth":
+        yield Figure(
+            finite_size_limit, "Exact results (markers) and their limits (lines).", options, f"{stem}_limit"
+        )
+    yield Figure(
+        finite_size_gap, "Exact results (markers) and the predicted $|C|/N$ (lines).", options, f"{stem}_gap"
+    )
     if fixed == "lambda_prior":
         caption = "The same results times $N$, with the right coefficient and the printed one."
         yield Figure(finite_size_coefficient, caption, options, f"{stem}_coefficient")

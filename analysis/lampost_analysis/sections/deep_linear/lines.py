@@ -26,7 +26,9 @@ def numbered(table: pd.DataFrame, fixed: Sequence[str], along: str, least: int) 
     return table[table.groupby("line")[along].transform("size") >= least].sort_values(["line", along])
 
 
-def longest_lines(table: pd.DataFrame, fixed: Sequence[str], along: str, least: int, most: int) -> list[pd.DataFrame]:
+def longest_lines(
+    table: pd.DataFrame, fixed: Sequence[str], along: str, least: int, most: int
+) -> list[pd.DataFrame]:
     """Up to `most` lines along which only `fixed` stay the same, spread over the longest of them."""
     table = numbered(table, fixed, along, least)
     lengths = table.groupby("line").size()

@@ -11,7 +11,18 @@ from matplotlib.axes import Axes
 from lampost.theory import deep_linear
 from lampost_analysis.fits import Estimate
 from lampost_analysis.fits._estimate import as_formula
-from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, number, scale, section, series
+from lampost_analysis.reporting import (
+    Figure,
+    Needs,
+    Part,
+    Table,
+    cached,
+    figure,
+    number,
+    scale,
+    section,
+    series,
+)
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
 from lampost_analysis.sections.deep_linear.lines import SYMBOLS, point, some_values
 from lampost_analysis.sections.deep_linear.peaks import largest_of_each, peak, peaked_lines
@@ -69,7 +80,9 @@ def _trial(rows: pd.DataFrame, parameter: str) -> Trial:
 
     predicted = float(search.law(first[search.family], first["nu"]))
     where = point(first, ["nu"] if parameter == "lambda_prior" else [search.family, "nu"])
-    return Rehearsed(rows, measure, where).trial("best", predicted, search.unit(first[search.family], predicted), biased=True)
+    return Rehearsed(rows, measure, where).trial(
+        "best", predicted, search.unit(first[search.family], predicted), biased=True
+    )
 
 
 @cached
@@ -85,9 +98,14 @@ def _optima(cube: xr.Dataset, parameter: str) -> pd.DataFrame:
     for sizes in search.sizes:
         peaked = peaked_lines(table, [*sizes, search.family, "nu"], parameter)
         lines = peaked.groupby(search.family)["nu"].nunique()
-        peaked = some_values(peaked[peaked[search.family].isin(lines.index[lines >= lines.max() / 2])], search.family, 4)
+        peaked = some_values(
+            peaked[peaked[search.family].isin(lines.index[lines >= lines.max() / 2])], search.family, 4
+        )
         found = [
-            {**rows.loc[rows["theory"].idxmax(), ["depth", "width", "n_data", "nu", "sigma2"]], "trial": trial}
+            {
+                **rows.loc[rows["theory"].idxmax(), ["depth", "width", "n_data", "nu", "sigma2"]],
+                "trial": trial,
+            }
             for rows in largest_of_each(peaked, [search.family, "nu"])
             if (trial := _trial(rows, parameter)).is_decisive
         ]
@@ -108,7 +126,15 @@ def best_parameter(cube: xr.Dataset, ax: Axes, *, parameter: str = "sigma2") -> 
     )
     for index, (value, rows) in enumerate(table.groupby(search.family)):
         name = point(rows.iloc[0], [search.family])
-        ax.errorbar(rows["nu"], rows["best"], rows["uncertainty"], linewidth=0, elinewidth=0.9, label=name, **series(index))
+        ax.errorbar(
+            rows["nu"],
+            rows["best"],
+            rows["uncertainty"],
+            linewidth=0,
+            elinewidth=0.9,
+            label=name,
+            **series(index),
+        )
         nus = np.geomspace(rows["nu"].min() / 1.05, rows["nu"].max() * 1.05, 100)
         ax.plot(nus, search.law(value, nus), color="k", linewidth=0.9, zorder=1.9)
     ax.set(xlabel=r"$\nu$", ylabel=f"best ${SYMBOLS[parameter]}$")
@@ -158,7 +184,9 @@ def best_depth_law(cube: xr.Dataset) -> Iterator[Part]:
     )
     yield parts[0]
     if _optima(cube, "depth")["sigma2"].nunique() > 1:
-        yield Figure(evidence_map, r"The evidence over $\sigma^2$ and depth. The line is $\sigma^{2(L+1)} = \nu$.")
+        yield Figure(
+            evidence_map, r"The evidence over $\sigma^2$ and depth. The line is $\sigma^{2(L+1)} = \nu$."
+        )
     yield from parts[1:]
 
 

@@ -39,6 +39,8 @@ def peak(x: np.ndarray, y: np.ndarray, other: np.ndarray | None = None) -> Estim
     near = np.arange(start, min(start + NEIGHBOURS, len(x)))
     if not np.isfinite([y[near], y[near] if other is None else other[near]]).all():
         raise InputError("the values around the maximum are not finite.")
+    if np.diff(x[near]).min() < 1e-3 * np.ptp(x[near]):
+        raise InputError("two points near the maximum all but coincide.")
     answers = []
     for used in (near, near[1:], near[:-1]):
         curve = Polynomial.fit(x[used], y[used] - y[top], len(used) - 1)

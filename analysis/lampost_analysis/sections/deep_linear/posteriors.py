@@ -65,7 +65,9 @@ def _posteriors(cube: xr.Dataset, unit_variance: bool) -> pd.DataFrame:
     table["alpha"] = table["n_data"] / table["width"]
     for ratio in ("alpha", "lambda_prior"):
         is_given = f"{ratio}_realised" in found
-        table[f"{ratio}_label"] = found[ratio] if is_given else _steadied(table, ratio, found[[*dimensions(cube)]])
+        table[f"{ratio}_label"] = (
+            found[ratio] if is_given else _steadied(table, ratio, found[[*dimensions(cube)]])
+        )
     return table.drop_duplicates(["shape", "depth", "width", "n_data", "nu", "sigma2"])
 
 
@@ -80,7 +82,9 @@ def _fewer(cube: xr.Dataset) -> xr.Dataset:
 def _with_theory(table: pd.DataFrame, layers: list) -> pd.DataFrame:
     widths, counts = (np.array(column, dtype=float) for column in zip(*layers, strict=True))
     narrowest = widths.min(axis=0)
-    limits = deep_linear.asymptotic(layers, *(table[name].to_numpy() for name in ("n_data", "n_input", "nu", "sigma2")))
+    limits = deep_linear.asymptotic(
+        layers, *(table[name].to_numpy() for name in ("n_data", "n_input", "nu", "sigma2"))
+    )
     with np.errstate(all="ignore"):
         # The saddle-point series runs in the inverses of the shapes at the saddle, P/2 + τ and N/2 + τ.
         data_shape = table["n_data"] / 2 / limits.variance_ratio
@@ -93,9 +97,9 @@ def _with_theory(table: pd.DataFrame, layers: list) -> pd.DataFrame:
             effective_depth=table["lambda_prior"] ** 2 / (counts / widths**2).sum(axis=0),
             shape=_shape(layers),
             variance_ratio_theory=limits.variance_ratio_first_order,
-            variance_ratio_doubt=limits.variance_ratio / (data_shape * smallest),
+            variance_ratio_doubt=limits.variance_ratio / (2 * data_shape * smallest),
             log_density_theory=limits.log_density,
-            log_density_doubt=(1 + table["lambda_prior"] + np.abs(rho)) / (6 * smallest),
+            log_density_doubt=(1 + table["lambda_prior"] + np.abs(rho)) / (10 * smallest),
         )
     if "log_evidence" in table:
         table["log_density"] = table["log_evidence"] - (limits.log_evidence - limits.log_density)
@@ -123,7 +127,9 @@ def _steadied(table: pd.DataFrame, ratio: str, position: pd.DataFrame) -> pd.Ser
         line = table.groupby(others).ngroup()
         widths = table["width"].groupby(line)
         last = pd.Series(table.loc[widths.transform("idxmax"), ratio].to_numpy(), table.index)
-        is_steady = (table[ratio] - last).abs() * table["width"] <= np.minimum(1 + last, 0.1 * last * table["width"])
+        is_steady = (table[ratio] - last).abs() * table["width"] <= np.minimum(
+            1 + last, 0.1 * last * table["width"]
+        )
         grows = widths.transform("max") > 1.5 * widths.transform("min")
         label = label.mask(is_steady.groupby(line).transform("all") & grows, last)
     mantissa, exponent = np.frexp(label)

@@ -10,9 +10,8 @@ from matplotlib.colors import SymLogNorm
 
 from lampost.errors import InputError
 from lampost.theory import deep_linear
-from lampost_analysis.fits import Estimate
+from lampost_analysis.fits._estimate import UNDEFINED, Estimate
 from lampost_analysis.reporting import Check, Figure, Needs, Part, cached, figure, scale, series
-from lampost_analysis.sections.deep_linear.claims import UNDEFINED
 from lampost_analysis.sections.deep_linear.lines import point, some_values
 from lampost_analysis.sections.deep_linear.peaks import peak, peaked_lines
 from lampost_analysis.sections.deep_linear.posteriors import exact_values
@@ -32,20 +31,37 @@ def evidence_map(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     rows = max(sheets, key=lambda rows: (len(rows), rows["nu"].iloc[0], -rows["width"].iloc[0]))
     rows = rows.assign(loss=rows["value"].max() - rows["value"])
     loss = rows.pivot(index="depth", columns="sigma2", values="loss")
-    mesh = ax.pcolormesh(loss.columns, loss.index, loss, norm=SymLogNorm(1.0), shading="nearest", rasterized=True)
+    mesh = ax.pcolormesh(
+        loss.columns, loss.index, loss, norm=SymLogNorm(1.0), shading="nearest", rasterized=True
+    )
     mesh.set_cmap(mesh.get_cmap().reversed())
     ax.figure.colorbar(mesh, ax=ax, label=r"$\log Z_\mathrm{max} - \log Z$")
     depths = np.linspace(loss.index.min(), loss.index.max(), 400)
     ax.plot(deep_linear.best_sigma2(depths, rows["nu"].iloc[0]), depths, color="k", linewidth=0.9)
-    ax.set(xscale=scale(loss.columns), yscale=scale(loss.index), xlabel=r"prior variance  $\sigma^2$", ylabel="depth  $L$")
-    ax.set(xlim=loss.columns[[0, -1]], ylim=loss.index[[0, -1]], title=point(rows.iloc[0], ["width", "n_data", "nu"]))
+    ax.set(
+        xscale=scale(loss.columns),
+        yscale=scale(loss.index),
+        xlabel=r"prior variance  $\sigma^2$",
+        ylabel="depth  $L$",
+    )
+    if ax.get_yscale() == "linear":
+        ax.locator_params("y", integer=True)
+    ax.set(
+        xlim=loss.columns[[0, -1]],
+        ylim=loss.index[[0, -1]],
+        title=point(rows.iloc[0], ["width", "n_data", "nu"]),
+    )
     return rows[["depth", "width", "n_data", "nu", "sigma2", "loss"]]
 
 
 def _at_peak(rows: pd.DataFrame, evidence: str, variance: str) -> Estimate:
     try:
         with np.errstate(all="ignore"):
-            found = peak(np.log(rows["sigma2"].to_numpy()), rows[evidence].to_numpy(), np.log(rows[variance].to_numpy()))
+            found = peak(
+                np.log(rows["sigma2"].to_numpy()),
+                rows[evidence].to_numpy(),
+                np.log(rows[variance].to_numpy()),
+            )
     except InputError:
         return UNDEFINED
     return Estimate(float(np.exp(found.value)), found.uncertainty)
@@ -66,14 +82,18 @@ def _variances(cube: xr.Dataset) -> pd.DataFrame:
         evidence = evidence[(evidence["n_data"] >= SMALLEST_DATA) & (evidence["doubt"] < 0.1)]
         lines = peaked_lines(evidence, ["shape", "depth", "width", "n_data", "nu"], "sigma2")
         lines = lines[lines["nu"] == lines["nu"].max()]
-        for _, rows in some_values(some_values(some_values(lines, "depth", 4), "n_data", 8), "line", 40).groupby("line"):
+        for _, rows in some_values(
+            some_values(some_values(lines, "depth", 4), "n_data", 8), "line", 40
+        ).groupby("line"):
             measured = _at_peak(rows, "value", "variance_ratio")
             slack = _at_peak(rows, "theory", "variance_ratio_theory").uncertainty
             if slack < 0.02:
                 found.append(rows.iloc[:1].assign(**vars(measured), slack=slack))
     table = pd.concat(found)
     if table.empty:
-        raise Needs("`sigma2: optimal`, or a fine axis of `sigma2`, for the posterior at the best prior variance")
+        raise Needs(
+            "`sigma2: optimal`, or a fine axis of `sigma2`, for the posterior at the best prior variance"
+        )
     return table.assign(allowed=2 / (table["n_data"] - 2) + 3 * table["slack"] + 1e-8)
 
 
@@ -99,6 +119,10 @@ def variance_at_optimum(cube: xr.Dataset) -> Iterator[Part]:
     strain = ((table["value"] - 1).abs() / table["allowed"]).fillna(np.inf).to_numpy()
     passed = strain.max() <= 1
     shown = table.iloc[int((strain + passed * table["n_data"].to_numpy()).argmax())]
-    rule = f"within $2/(P-2)$ at all {len(table):,} maxima; shown at {point(shown, ['depth', 'n_data', 'nu'])}"
-    yield Check(r"Model selection: $c$ at the best $\sigma^2$", 1.0, shown["value"], shown["allowed"], passed, rule)
+    rule = (
+        f"within $2/(P-2)$ at all {len(table):,} maxima; shown at {point(shown, ['depth', 'n_data', 'nu'])}"
+    )
+    yield Check(
+        r"Model selection: $c$ at the best $\sigma^2$", 1.0, shown["value"], shown["allowed"], passed, rule
+    )
     yield Figure(optimal_variance, "The posterior at the maximum of the evidence tends to $c = 1$.")
