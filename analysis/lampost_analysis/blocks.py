@@ -56,10 +56,15 @@ def block_shape(block: Block) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in block.values())
 
 
+def load(cube: xr.Dataset) -> xr.Dataset:
+    """Read in this process even if a cluster is the default: its workers may not see the cube."""
+    return cube.compute(scheduler="threads")
+
+
 def read(cube: xr.Dataset, block: Block, names: Iterable[str]) -> dict[str, np.ndarray]:
     """Variables and coordinates within a block, as arrays that broadcast to the block's shape."""
     parts = {name: cube[name].variable.isel(block, missing_dims="ignore") for name in names}
-    loaded = xr.Dataset({f"_{name}": part.to_base_variable() for name, part in parts.items()}).compute()
+    loaded = load(xr.Dataset({f"_{name}": part.to_base_variable() for name, part in parts.items()}))
     arrays = {name: np.asarray(loaded.variables[f"_{name}"].set_dims(list(block)).values) for name in parts}
     return {name: array if array.dtype.kind in "biuf" else _as_text(array) for name, array in arrays.items()}
 

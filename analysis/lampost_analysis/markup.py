@@ -65,7 +65,14 @@ def _mathml(formula: str, display: str) -> Markup:
             element.attrib.pop(name, None)
         if element.tag == "mo" and element.text in tuple("()[]|‖/") and "fence" not in element.attrib:
             element.attrib.setdefault("stretchy", "false")
-        if element.tag == "mo" and (element.text or "").isalpha() and len(element.text or "") > 1:
+        if element.text in ("/", "|", "‖") and element.tag == "mo":  # browsers space them as operators
+            element.attrib |= {"lspace": "0", "rspace": "0"}
+        if (
+            element.tag in ("mo", "mi")
+            and re.fullmatch("[a-z]{2,}", element.text or "")
+            and not element.attrib
+        ):
+            element.tag = "mo"  # a function such as log
             element.attrib |= {"lspace": "0.1em", "rspace": "0.17em"}
     return Markup(ElementTree.tostring(root, encoding="unicode"))
 

@@ -21,13 +21,9 @@ STUDY = {
 
 
 @pytest.fixture(scope="module")
-def swept(tmp_path_factory):
-    from distributed import Client
-
+def swept(tmp_path_factory, client):
     store = tmp_path_factory.mktemp("cubes") / "small.zarr"
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp", "processes": False}
-    with Client(n_workers=1, **local) as client:
-        lampost.sweep(STUDY | {"store": str(store)}, client=client)
+    lampost.sweep(STUDY | {"store": str(store), "chunk_size": 2}, client=client)
     return store
 
 

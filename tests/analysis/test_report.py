@@ -120,7 +120,7 @@ def bundled():
     [("log_evidence", 1.001), ("variance_ratio_limit", 0.999), ("excess_kurtosis", np.nan)],
 )
 def test_one_altered_number_is_found_among_many(bundled, monkeypatch, name, factor):
-    monkeypatch.setattr(generic.recomputation, "_MOST_CELLS", 1)  # so it is not found by luck
+    monkeypatch.setattr(generic.recomputation, "_SECONDS", 0)  # so it is not found by luck
     cube = bundled.copy(deep=True)
     cube[name][137, 1, 2] *= factor
     assert verdicts("recomputation", cube) == [False]

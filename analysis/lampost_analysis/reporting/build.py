@@ -9,7 +9,7 @@ import math
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ import xarray as xr
 
 from lampost.errors import DamagedCube, InputError
 from lampost.models.registry import BUNDLED
-from lampost_analysis.blocks import CubeLike, as_cube, dimensions
+from lampost_analysis.blocks import CubeLike, as_cube, dimensions, load
 from lampost_analysis.labels import plain
 from lampost_analysis.markup import to_text
 from lampost_analysis.reporting.exhibits import Exhibits, SavedFigure
@@ -28,11 +28,12 @@ from lampost_analysis.reporting.folder import check_folder, publish
 from lampost_analysis.reporting.page import check_digits, render
 from lampost_analysis.reporting.parts import Check, Figure, Needs, Section, Table, remembering
 from lampost_analysis.reporting.plotting import STYLE
+from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.reporting.provenance import Provenance, default_folder, grid_rows
 from lampost_analysis.sections import generic
 from lampost_analysis.tables import cell_text, json_value
 
-_LOADED_BYTES = 250_000_000  # a smaller cube is read once, and not again by every section
+_LOADED_BYTES = 200_000_000  # a smaller cube is read once, and not again by every section
 
 
 @dataclass(frozen=True)
@@ -103,10 +104,12 @@ def report(
     check_folder(folder, {"index.html", "results.json"})
     with _styled(style), remembering(), tempfile.TemporaryDirectory(prefix="lampost-") as scratch:
         draft = Path(scratch)
-        dataset = dataset.compute() if dataset.nbytes < _LOADED_BYTES else dataset
+        dataset = load(dataset) if dataset.nbytes < _LOADED_BYTES else dataset
         counts = generic.states.count_states(dataset)
-        exhibits = Exhibits(dataset, draft)
-        chapters = [_run(section, dataset, exhibits) for section in _sections(dataset)]
+        with closing(Printer()) as printer:
+            exhibits = Exhibits(dataset, draft, printer)
+            chapters = [_run(section, dataset, exhibits) for section in _sections(dataset)]
+            figures = _print(chapters, printer)
         checks = tuple(check for chapter in chapters for check in chapter.checks)
         written = Report(folder / "index.html", checks, int(counts["pending"].sum()))
         provenance = Provenance.of(dataset, source)
@@ -114,7 +117,7 @@ def report(
             "report.html",
             report=written,
             claims=exhibits.save_table(_claims(checks)),
-            figures=exhibits.figures,
+            figures=figures,
             provenance=provenance,
             points=math.prod(dimensions(dataset).values()),
             methods=list(counts.index),
@@ -123,9 +126,7 @@ def report(
             lacking=[chapter for chapter in chapters if chapter.is_blank and chapter.parts],
         )
         (draft / "index.html").write_text(page, encoding="utf-8")
-        (draft / "results.json").write_text(
-            _results(written, provenance, counts, exhibits.figures), encoding="utf-8"
-        )
+        (draft / "results.json").write_text(_results(written, provenance, counts, figures), encoding="utf-8")
         publish(draft, folder)
     return written
 
@@ -172,6 +173,20 @@ def _run(section: Section, cube: xr.Dataset, exhibits: Exhibits) -> _Chapter:
             else:
                 chapter.parts.append(exhibits.save_table(part) if isinstance(part, Table) else part)
     return chapter
+
+
+def _print(chapters: Sequence[_Chapter], printer: Printer) -> list[SavedFigure]:
+    """Render the figures, and drop from its chapter any that cannot be."""
+    printed: list[SavedFigure] = []
+    for chapter in reversed(chapters):
+        for figure in [part for part in reversed(chapter.parts) if isinstance(part, SavedFigure)]:
+            with _contained(chapter):
+                printer.finish(str(figure.path))
+                printed.insert(0, figure)
+        chapter.parts = [
+            part for part in chapter.parts if not isinstance(part, SavedFigure) or part in printed
+        ]
+    return printed
 
 
 @contextmanager

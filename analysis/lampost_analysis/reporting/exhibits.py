@@ -11,6 +11,7 @@ import xarray as xr
 
 from lampost_analysis.markup import to_text
 from lampost_analysis.reporting.parts import Figure, Table
+from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.tables import latex, write_table
 
 
@@ -19,8 +20,12 @@ class SavedFigure:
     number: int
     stem: str
     caption: str
-    png: str  # base64
     call: str
+    path: Path  # without a suffix
+
+    @property
+    def png(self) -> str:
+        return base64.b64encode(self.path.with_suffix(".png").read_bytes()).decode()
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,8 @@ class SavedTable:
 class Exhibits:
     """Numbers, names and saves a report's figures and tables."""
 
-    def __init__(self, cube: xr.Dataset, folder: Path) -> None:
-        self._cube, self._folder = cube, folder
-        self.figures: list[SavedFigure] = []
+    def __init__(self, cube: xr.Dataset, folder: Path, printer: Printer) -> None:
+        self._cube, self._folder, self._printer = cube, folder, printer
         self._stems: dict[str, list[str]] = {"figures": [], "tables": []}
 
     def _claim(self, kind: str, name: str) -> tuple[int, str]:
@@ -53,14 +57,10 @@ class Exhibits:
         data = figure.draw(self._cube, ax=canvas.add_subplot(), **figure.options)
         number, stem = self._claim("figures", figure.name or figure.draw.__name__)
         path = self._folder / stem
-        canvas.savefig(f"{path}.png")
-        canvas.set_layout_engine(None)  # the layout is done, and costs as much as the drawing
-        canvas.savefig(f"{path}.pdf", metadata={"CreationDate": None})
+        self._printer.submit(canvas, str(path))
         write_table(data, f"{path}.csv")
-        png = base64.b64encode(Path(f"{path}.png").read_bytes()).decode()
         call = _call(figure.draw.__name__, dict(figure.options))
-        self.figures.append(SavedFigure(number, stem, figure.caption, png, call))
-        return self.figures[-1]
+        return SavedFigure(number, stem, figure.caption, call, path)
 
     def save_table(self, table: Table) -> SavedTable:
         number, stem = self._claim("tables", table.name)

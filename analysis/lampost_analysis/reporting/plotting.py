@@ -49,6 +49,6 @@ def scale(values: Any) -> str:
     """The axis scale that suits these values: "log" if they are positive and span decades, else "linear"."""
     finite = np.asarray(values, dtype=float)
     finite = finite[np.isfinite(finite)]
-    if not finite.size or finite.min() <= 0 or finite.max() < 20 * finite.min():
+    if not finite.size or finite.min() <= 0 or finite.max() < 10 * finite.min():
         return "linear"
     return "log" if np.median(np.unique(finite)) < 0.4 * finite.max() else "linear"

@@ -96,5 +96,5 @@ def _edges(axis: Axis, labels: np.ndarray) -> np.ndarray:
 def heat_maps(cube: xr.Dataset) -> Iterator[Part]:
     x, y = _two_axes(cube, None, None)
     for variable in leading(cube):
-        caption = f"`{variable}` over `{x}` and `{y}`. Hatching marks cells without a finite result."
+        caption = f"`{variable}` over `{x}` and `{y}`. Any cell without a finite result is hatched."
         yield Figure(heat_map, caption, {"variable": variable, "x": x, "y": y}, f"{variable}_map")

@@ -4,7 +4,7 @@ import math
 import re
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,15 @@ from lampost.models.base import Model
 from lampost.models.registry import BUNDLED, load_model
 from lampost.models.user_code import locator
 from lampost.status import Status, status_variable
-from lampost_analysis.blocks import block_shape, blocks, methods, pick, read, results, study_of
+from lampost_analysis.blocks import Block, block_shape, blocks, methods, read, results, study_of
 from lampost_analysis.reporting import Check, Needs, Part, Table, axes, describe, plain, section
 from lampost_analysis.sections.generic.differences import gap
+from lampost_analysis.sections.generic.states import count_states
 
-_MOST_CELLS = 100_000  # of each method
-_SECONDS = 1.5  # for each method, after its first batch
-_FIRST_BATCH = 32
+_SECONDS = 3.0  # of CPU for each method
+_FIRST_BATCH, _LARGEST_BATCH = 32, 2**15
+_BLOCK_NUMBERS = 25_000_000
+_MOST_LISTED = 10
 _STENCIL = 5  # cells in a fourth difference
 _SUSPECTS = 8  # of each variable in a block
 _BLOCKS_SEARCHED = 6
@@ -62,31 +64,41 @@ def _suspects(values: np.ndarray, done: np.ndarray) -> np.ndarray:
     return suspects & done
 
 
-def _sample(cube: xr.Dataset, method: str, variables: Sequence[str]) -> pd.DataFrame:
-    """Finished cells of the cube, or of some blocks of a large one: suspects first, then at random."""
-    status, rng = status_variable(method), np.random.default_rng(0)
-    names = [*variables, *map(str, cube.coords)]
+def _batches(cube: xr.Dataset, method: str) -> Iterator[pd.DataFrame]:
+    """Finished cells, from some blocks if there are many: all suspects, then others while time lasts."""
+    variables = [name for name in results(cube) if cube[name].attrs.get("method") == method]
+    names, status = [*variables, *map(str, cube.coords)], status_variable(method)
+    rng = np.random.default_rng(0)
+
+    def finished(block: Block) -> np.ndarray:
+        return np.broadcast_to(
+            read(cube, block, [status])[status] == np.uint8(Status.DONE), block_shape(block)
+        )
+
     filled = [
-        block
-        for block in blocks(cube, variables)
-        if (read(cube, block, [status])[status] == Status.DONE).any()
+        block for block in blocks(cube, variables, _BLOCK_NUMBERS / len(names)) if finished(block).any()
     ]
-    frames = []
-    for index in rng.permutation(len(filled))[:_BLOCKS_SEARCHED]:
-        block = filled[index]
-        done = np.broadcast_to(read(cube, block, [status])[status] == Status.DONE, block_shape(block))
-        priority = np.array(rng.random(done.shape))
-        for name in variables:
-            priority[_suspects(np.broadcast_to(read(cube, block, [name])[name], done.shape), done)] -= 1
-        chosen = done & (priority < _MOST_CELLS / min(len(filled), _BLOCKS_SEARCHED) / np.count_nonzero(done))
-        columns = {name: pick(read(cube, block, [name]), chosen)[name] for name in names}
-        frames.append(pd.DataFrame(columns, index=priority[chosen]))
-    return pd.concat(frames).sort_index() if frames else pd.DataFrame()
+    searched = [filled[index] for index in rng.permutation(len(filled))[:_BLOCKS_SEARCHED]]
+    for block in searched:
+        done = finished(block)
+        arrays = {
+            name: np.broadcast_to(array, done.shape) for name, array in read(cube, block, names).items()
+        }
+        suspects = np.any([_suspects(arrays[name], done) for name in variables], axis=0)
+        order = np.concatenate([np.flatnonzero(suspects), rng.permutation(np.flatnonzero(done & ~suspects))])
+        start, size, deadline = 0, _FIRST_BATCH, math.inf
+        while start < len(order) and (start < suspects.sum() or time.process_time() < deadline):
+            chosen = np.sort(order[start : start + size])
+            yield pd.DataFrame({name: array.flat[chosen] for name, array in arrays.items()})
+            # The clock starts late, because the first batch also loads the model.
+            deadline = min(deadline, time.process_time() + _SECONDS / len(searched))
+            start, size = start + size, min(2 * size, _LARGEST_BATCH)
 
 
 def _mismatches(
     cube: xr.Dataset, model: Model, method: str, rows: pd.DataFrame
-) -> Iterator[dict[str, object]]:
+) -> Iterator[tuple[str, int, float]]:
+    """The name, row and fresh value of each stored number that the model does not give."""
     derived = study_of(cube).get("derive") or {}
     given = [
         parameter.name
@@ -112,47 +124,38 @@ def _mismatches(
         distance = np.abs(gap(stored, found))
         for row in np.flatnonzero((distance != 0) & ~(np.isnan(stored) & np.isnan(found))):
             if not distance[row] <= model.tolerance(name, float(found[row])) < math.inf:
-                yield {
-                    "variable": name,
-                    "stored": stored[row],
-                    "recomputed": found[row],
-                    "row": rows.index[row],
-                }
+                yield name, int(row), float(found[row])
 
 
 @section("Stored against recomputed")
 def recomputation(cube: xr.Dataset) -> Iterator[Part]:
     model = _bundled_model(cube)
-    checked, wrong, examples = 0, 0, []
+    checked, total, wrong = 0, 0, 0
+    examples: list[tuple[str, float, float, str]] = []
     for method in model.methods:
         if method.is_sampled or method.name not in methods(cube):
             continue
-        variables = [name for name in results(cube) if cube[name].attrs.get("method") == method.name]
-        rows = _sample(cube, method.name, variables).reset_index(drop=True)
-        start, size, deadline = 0, _FIRST_BATCH, math.inf
-        while start < len(rows) and time.process_time() < deadline:
+        total += count_states(cube).loc[method.name, "done"]
+        for rows in _batches(cube, method.name):
             try:
-                found = list(_mismatches(cube, model, method.name, rows.iloc[start : start + size]))
+                found = list(_mismatches(cube, model, method.name, rows))
             except InputError as error:
-                raise Needs(
-                    f"the model to accept the cube's parameters, but it says: {plain(error).rstrip('.')}"
-                ) from None
-            for example in found[: 10 - len(examples)]:
-                examples.append(
-                    example | {"at": describe(cube, rows.loc[example.pop("row"), list(axes(cube))])}
-                )
-            checked, wrong = checked + len(rows.index[start : start + size]), wrong + len(found)
-            deadline = min(deadline, time.process_time() + _SECONDS)  # the first batch also loads the model
-            start, size = start + size, 2 * size
+                reason = plain(error).rstrip(".")
+                raise Needs(f"the model to accept the cube's parameters, but it says: {reason}") from None
+            for name, row, fresh in found[: _MOST_LISTED - len(examples)]:
+                point = {axis: rows[axis].iloc[row] for axis in axes(cube)}
+                examples.append((name, rows[name].iloc[row], fresh, describe(cube, point)))
+            checked, wrong = checked + len(rows), wrong + len(found)
     if not checked:
         raise Needs("finished cells of a deterministic method")
     yield (
-        f"The deterministic methods were run again on {checked:,} cells in all: first on those that "
+        f"The deterministic methods were run again on {checked:,} of their {total:,} finished cells: "
+        "first on those that "
         f"stand out from their neighbours, then on others at random. Stored numbers that differ: {wrong:,}."
     )
     yield Check(
         "Stored numbers equal recomputed ones", 0, wrong, 0, not wrong, "numbers beyond the model's tolerance"
     )
     if examples:
-        table = pd.DataFrame(examples)[["variable", "stored", "recomputed", "at"]]
+        table = pd.DataFrame(examples, columns=["variable", "stored", "recomputed", "at"])
         yield Table("mismatches", "Stored numbers that the model does not give.", table, ["at"], 15)

@@ -8,7 +8,8 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from lampost_analysis.blocks import dimensions
+from lampost.models.registry import BUNDLED
+from lampost_analysis.blocks import dimensions, load
 from lampost_analysis.querying.query import query
 from lampost_analysis.reporting import (
     Figure,
@@ -55,11 +56,11 @@ def family(
     home = axes(cube)[free[0]]
     cut = cut.isel({home: spread(range(cut.sizes[home]), _MOST_POINTS)})
     if len(free) == 1:
-        return free[0], title, [("", cut.compute())]
+        return free[0], title, [("", load(cut))]
     across = axes(cube)[free[1]]
     members = [name for name, own in axes(cube).items() if own == across]
     filled = np.flatnonzero(cut[variable].notnull().any(home).values).tolist()
-    cut = cut.isel({across: spread(filled, _MOST_CURVES)}).compute()
+    cut = load(cut.isel({across: spread(filled, _MOST_CURVES)}))
     lines = [cut.isel({across: row}) for row in range(cut.sizes[across])]
     points = [{name: line[name].values.tolist() for name in members} for line in lines]
     labels = [describe(cube, point, most=2) for point in points]
@@ -141,8 +142,9 @@ def slices(cube: xr.Dataset) -> Iterator[Part]:
     if not ranked:
         raise Needs("an axis with two values or more")
     variables = leading(cube)
+    is_alone = len(variables) == 1 and cube.attrs.get("model") not in BUNDLED
     for variable in variables:
-        for along in ranked[: 2 if len(variables) == 1 and len(ranked) != 2 else 1]:
+        for along in ranked[: 2 if is_alone else 1]:
             meaning = plain(cube[variable].attrs.get("long_name", variable)).rstrip(".")
             caption = f"`{variable}` along `{along}`" + ("." if meaning == variable else f": {meaning}.")
             yield Figure(
