@@ -1,3 +1,4 @@
+import logging
 import os
 
 # Tests run side by side, and BLAS threads would only fight over the cores.
@@ -16,6 +17,7 @@ def client():
     """An in-process cluster on loopback, for tests that are not about processes."""
     from distributed import Client, LocalCluster
 
+    logging.getLogger("distributed").setLevel(logging.ERROR)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp", "processes": False}
     with (
         LocalCluster(n_workers=1, threads_per_worker=2, memory_limit=0, **options) as cluster,

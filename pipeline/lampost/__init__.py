@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from lampost.models.base import Method, Model, Output, Rule
     from lampost.models.function import model
     from lampost.models.parameter import Parameter
+    from lampost.models.registry import bundled_model
     from lampost.study.evaluate import evaluate
     from lampost.theory.posterior import posterior
 
@@ -26,6 +27,7 @@ __all__ = [
     "Parameter",
     "Rule",
     "SweepError",
+    "bundled_model",
     "evaluate",
     "model",
     "open_cube",
@@ -45,6 +47,7 @@ _HOMES = {
     "Parameter": "models.parameter",
     "Rule": "models.base",
     "SweepError": "errors",
+    "bundled_model": "models.registry",
     "evaluate": "study.evaluate",
     "model": "models.function",
     "open_cube": "cube.reading",

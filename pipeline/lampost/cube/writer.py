@@ -39,6 +39,12 @@ class Writer:
         state = {"cube_id": layout.cube_id, "generation": layout.generation, "writer": self.token}
         self.storage.put(STATE, json.dumps(state).encode())
 
+    def end(self) -> None:
+        """Withdraw the token, which stops any task that is still running."""
+        with contextlib.suppress(OSError):
+            if (state := read_state(self.storage)).get("writer") == self.token:
+                self.storage.put(STATE, json.dumps(state | {"writer": ""}).encode())
+
     def commit(self, layout: Layout) -> None:
         """The root's one write is the commit. The rest repeats it, for readers that ignore consolidated metadata."""
         self.check()
@@ -84,12 +90,8 @@ def _is_litter(key: str, layout: Layout | None, keys: dict[str, int]) -> bool:
 
 @contextlib.contextmanager
 def writing(storage: Storage) -> Iterator[Writer]:
-    release = storage.lock(f"{PRIVATE}/lock")
-    writer = Writer(storage, uuid.uuid4().hex)
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(storage.lock(f"{PRIVATE}/lock"))
+        writer = Writer(storage, uuid.uuid4().hex)
+        stack.callback(writer.end)
         yield writer
-    finally:
-        with contextlib.suppress(OSError):
-            if (state := read_state(storage)).get("writer") == writer.token:
-                storage.put(STATE, json.dumps(state | {"writer": ""}).encode())
-        release()

@@ -75,9 +75,8 @@ class Parameter:
         elif isinstance(value, str):
             if value in self.choices:
                 return value
-        elif isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 1e308:
-            if self.allows(np.asarray(float(value))):
-                return int(float(value)) if self.kind == "integer" else float(value)
+        elif _is_number(value) and self.allows(np.asarray(float(value))):
+            return int(float(value)) if self.kind == "integer" else float(value)
         raise self._refusal(value)
 
     def check_array(self, values: Any) -> np.ndarray:
@@ -120,6 +119,10 @@ class Parameter:
 
     def _refusal(self, value: Any) -> InputError:
         return InputError(f"{self.name} must be {self.domain}, but is {value!r:.80}.")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 1e308
 
 
 def label_array(values: Sequence[Any], floats: bool = False) -> np.ndarray:

@@ -9,7 +9,7 @@ from lampost.errors import InputError, unknown
 from lampost.models import user_code
 from lampost.models.base import Model
 from lampost.models.function import FunctionModel
-from lampost.models.sources import describe_error
+from lampost.models.sources import Sources, describe_error
 from lampost.models.variables import check_declaration
 
 BUNDLED = (
@@ -35,6 +35,11 @@ class LoadedModel:
     def model(self) -> Model:
         return self.code.value
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.code.sources is not None and isinstance(self.model, FunctionModel):
+            return _from_sources, (self.reference, self.code.sources)  # it has no state but its source
+        return LoadedModel, (self.reference, self.code)
+
     def identity(self, method: str) -> dict[str, str]:
         """What must be unchanged for this method's stored cells to be believed."""
         identity = {"model": self.code.name, "revision": str(self.model.revision)}
@@ -58,11 +63,17 @@ def _is_inherited_untouched(model: Model, method: str) -> bool:
     return overridden <= _DECLARATIONS
 
 
+def bundled_model(name: str) -> Any:
+    """The class of a bundled model, to subclass: a method of your own then sits beside the exact one."""
+    if name not in BUNDLED:
+        raise unknown("model", name, BUNDLED)
+    return getattr(import_module(f"lampost.models.{name}"), name.title().replace("_", ""))
+
+
 def load_model(reference: Any, locate: user_code.Locate) -> LoadedModel:
     """A fresh instance from a bundled name, `my_file.py:name`, `my_module:name`, or a class, instance or function."""
     if isinstance(reference, str) and reference in BUNDLED:
-        value = getattr(import_module(f"lampost.models.{reference}"), reference.title().replace("_", ""))
-        return LoadedModel(reference, user_code.UserCode(reference, value(), ""))
+        return LoadedModel(reference, user_code.UserCode(reference, bundled_model(reference)(), ""))
     if isinstance(reference, str):
         if ":" not in reference and not reference.endswith(".py"):
             raise InputError(f"{unknown('model', reference, BUNDLED)} Your own is named as my_file.py:name.")
@@ -70,6 +81,15 @@ def load_model(reference: Any, locate: user_code.Locate) -> LoadedModel:
     else:
         code = user_code.wrap(reference)
         reference = f"<python>:{code.name}"
+    return _from_code(reference, code)
+
+
+def _from_sources(reference: str, sources: Sources) -> LoadedModel:
+    sources.load(on_worker=True)
+    return _from_code(reference, user_code.pick(reference, sources))
+
+
+def _from_code(reference: str, code: user_code.UserCode) -> LoadedModel:
     model = _instantiate(code.value, reference)
     model.name = code.name if not model.name or model.name in BUNDLED else model.name
     check_declaration(model)

@@ -75,7 +75,10 @@ def _roots(parts: list[str], locate: Locate) -> list[Path]:
 
 def load(reference: str, locate: Locate) -> UserCode:
     """Import `my_file.py:name` or `my_module:name`."""
-    sources = read(reference, locate)
+    return pick(reference, read(reference, locate))
+
+
+def pick(reference: str, sources: Sources) -> UserCode:
     place, _, attribute = reference.rpartition(":")
     module = sources.load()
     if not hasattr(module, attribute):

@@ -1,0 +1,132 @@
+"""What the tests of the pipeline share."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+import lampost
+
+ROOT = Path(__file__).resolve().parents[1]
+LAMPOST = [sys.executable, "-m", "lampost"]
+
+# Each call leaves a line in a file, so that tests can count calls across processes.
+COUNTING_MODEL = """
+import os, time
+import lampost
+
+class Toy(lampost.Model):
+    parameters = [lampost.Parameter("a"), lampost.Parameter("n", kind="integer", low=1),
+                  lampost.Parameter("c", default=1.0)]
+    outputs = [lampost.Output("y"), lampost.Output("z")]
+    methods = [lampost.Method("exact", vectorised=False), lampost.Method("monte_carlo", outputs=["y"], samples=50)]
+
+    def invalid(self, cells, method):
+        yield cells["a"] > 1000 * cells["n"], "a={a} is too large for n={n}."
+
+    def exact(self, cell):
+        with open(LOG, "a") as log:
+            log.write(f"{cell['a']} {cell['n']} {cell['c']}\\n")
+        time.sleep(DELAY)
+        return {"y": cell["a"] * cell["n"] + cell["c"], "z": cell["a"] - cell["n"]}
+
+    def monte_carlo(self, cell, samples, rng):
+        draws = cell["a"] * cell["n"] + cell["c"] + rng.standard_normal(samples)
+        return {"y_mc": draws.mean(), "y_mc_se": samples**-0.5}
+"""
+
+
+class Project:
+    """A folder with a model file and a study, as a user would have."""
+
+    def __init__(self, folder):
+        self.folder, self.log, self.store = folder, folder / "calls.log", folder / "cube.zarr"
+        self.study, self.model = folder / "study.yaml", folder / "toy.py"
+        folder.mkdir(exist_ok=True)
+
+    def write(self, source=COUNTING_MODEL, name="Toy", delay=0, **study):
+        self.model.write_text(f"LOG = {str(self.log)!r}\nDELAY = {delay}\n" + textwrap.dedent(source))
+        defaults = {
+            "model": f"toy.py:{name}",
+            "grid": {"a": [1, 2, 3], "n": [10, 20]},
+            "store": str(self.store),
+        }
+        self.study.write_text(yaml.safe_dump(defaults | {"report": False} | study, sort_keys=False))
+        return self
+
+    def sweep(self, client, *overrides):
+        return lampost.sweep(self.study, overrides, client=client).load()
+
+    def calls(self):
+        """The calls since this was last asked."""
+        lines = self.log.read_text().splitlines() if self.log.exists() else []
+        self.log.unlink(missing_ok=True)
+        return lines
+
+    def has_calls(self, count):
+        return self.log.exists() and len(self.log.read_text().splitlines()) >= count
+
+    def run(self, *overrides):
+        return command("run", self.study, *overrides, cwd=self.folder)
+
+    def started(self, *overrides):
+        return background(*LAMPOST, "run", self.study, *overrides, cwd=self.folder)
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [*LAMPOST, *map(str, arguments)], capture_output=True, text=True, timeout=500, **options
+    )
+
+
+@contextlib.contextmanager
+def background(*arguments, **options):
+    """A process in a group of its own, all of which ends with the block."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} | options
+    with subprocess.Popen(list(map(str, arguments)), start_new_session=True, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def array_files(store):
+    """The bytes of every array's metadata and chunks."""
+    paths = (path for path in Path(store).glob("[!_]*/**/*") if path.is_file())
+    return {str(path.relative_to(store)): path.read_bytes() for path in paths}
+
+
+def assert_right(cube, complete=True):
+    """The toy model's closed form wherever a cell is done, and NaN everywhere else."""
+    done = cube.status_exact == 1
+    expected = (cube.a * cube.n + cube.c).broadcast_like(done).where(done).transpose(*done.dims)
+    np.testing.assert_array_equal(cube.y, expected)
+    assert not complete or not (cube.status_exact == 0).any()

@@ -1,0 +1,384 @@
+"""Resuming, extending, staleness and damage."""
+
+import itertools
+import json
+import os
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from helpers import COUNTING_MODEL, Project, array_files, assert_right
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lampost
+from lampost.cube.chunks import load_cube
+from lampost.cube.storage import LocalStorage
+from lampost.cube.writer import writing
+from lampost.execution.sweep import run_study
+from lampost.execution.task import fill_chunk
+from lampost.study.study import load_study
+
+BOTH = "methods=[exact,monte_carlo]"
+
+
+@pytest.fixture
+def serial(monkeypatch):
+    """Tasks run one by one in this thread, for tests that make hundreds of sweeps."""
+
+    def compute(job, works, *_):
+        for work in works:
+            fill_chunk(job, work.method, work.index, may_abandon=False)
+        return 0.0
+
+    monkeypatch.setattr("lampost.execution.sweep._compute", compute)
+    monkeypatch.setattr("os.fsync", lambda _: None)
+
+
+def test_plain_xarray_opens_the_same_cube_in_silence(project, client):
+    grid = {"a": [2, 1], "n": [5, 4], "k": [1, 2]}
+    project.write(grid=grid, zip={"size": ["a", "n"]}, derive={"c": "k * n"})
+    for overrides in ([BOTH], [BOTH, "grid.k=[1.5]"]):  # both spellings of chunk keys
+        cube = project.sweep(client, *overrides)
+        for consolidated in (None, False):
+            with warnings.catch_warnings(action="error"):
+                xr.testing.assert_equal(xr.open_zarr(project.store, consolidated=consolidated).load(), cube)
+        assert_right(cube)
+    assert cube.c.dims == ("size", "k") and cube.n.values.tolist() == [4, 5]
+    assert cube.status_exact.flag_meanings == "pending done skipped invalid failed"
+
+
+def test_a_grid_of_scalars_grows_into_axes(project, client):
+    project.write(grid={"a": 1, "n": 2})
+    assert project.sweep(client, BOTH).y == 3 == xr.open_zarr(project.store).y
+    assert_right(cube := project.sweep(client, "grid.a=0"))
+    assert cube.y.values.tolist() == [1, 3] and len(project.calls()) == 2
+
+
+def test_each_run_computes_only_what_is_new(project, client):
+    project.write(chunk_size=4)
+    steps = [
+        ([], 6),
+        ([], 0),
+        (["grid.a=[1]"], 0),
+        (["grid.n=[20,15,5,10]"], 6),
+        (["grid.c=[1,0.5]", "where=a < 3"], 4),
+        (["grid.c=[1,0.5]"], 2),
+        ([BOTH], 0),
+    ]
+    for overrides, calls in steps:
+        assert_right(cube := project.sweep(client, *overrides))
+        assert len(project.calls()) == calls, overrides
+    assert cube.n.values.tolist() == [5, 10, 15, 20]
+    assert (cube.status_exact.sel(c=0.5, n=15) == 2).all() and int((cube.status_exact == 1).sum()) == 18
+
+
+def test_zip_rows_grow(project, client):
+    project.write(grid={"a": 1, "n": 10})
+    project.sweep(client)
+    project.sweep(client, "grid.a=[3,1]", "grid.n=[30,10]", "zip.size=[a,n]")
+    assert_right(cube := project.sweep(client, "grid.a=[1,2]", "grid.n=[5,20]", "zip.size=[a,n]"))
+    assert list(zip(cube.a.values, cube.n.values, strict=True)) == [(1, 5), (1, 10), (2, 20), (3, 30)]
+    assert len(project.calls()) == 4
+
+
+def test_a_new_output_reaches_cells_outside_the_present_grid(project, client):
+    project.write()
+    assert "z" not in project.sweep(client, "outputs=[y]")
+    cube = project.sweep(client, "grid.a=[1]", "outputs=[z]")
+    assert_right(cube)
+    xr.testing.assert_equal(cube.z, cube.a - cube.n)
+
+
+def test_invalid_cells_are_counted_and_explained(project, client, cli):
+    cube = project.write(grid={"a": [1, 5000], "n": [1, 10]}).sweep(client)
+    assert cube.status_exact.values.tolist() == [[1, 1], [3, 1]]
+    status, out, _ = cli("status", project.store)
+    assert status == 0 and "3 done, 1 invalid" in out and "a=5000 is too large for n=1" in out
+
+
+def test_monte_carlo_depends_on_the_parameters_and_seed_alone(project, client):
+    project.write(methods=["monte_carlo"], monte_carlo={"points": "all", "seed": 3})
+    whole = project.sweep(client, "grid.a=[0.3,1,2]", "chunk_size=1")
+    part = project.sweep(client, "store=other.zarr", f"grid.a={0.1 * 3}", "grid.n=[20,7]")
+    alone = lampost.evaluate("toy.py:Toy", methods="monte_carlo", monte_carlo={"seed": 3}, a=0.1 * 3, n=20)
+    assert whole.y_mc.sel(a=0.3, n=20) == part.y_mc.sel(n=20) == pytest.approx(alone.y_mc.item(), abs=1e-14)
+    assert len(np.unique(whole.y_mc - whole.a * whole.n)) == 6
+
+
+def test_sampled_cells_are_spread_and_only_added_to(project, client):
+    project.write(grid={"a": {"range": [1, 100, 1]}, "n": {"range": [1, 100, 1]}}, methods=["monte_carlo"])
+    few = project.sweep(client, "monte_carlo.points=16").status_monte_carlo == 1
+    more = project.sweep(client, "monte_carlo.points=40").status_monte_carlo == 1
+    assert (few.sum(), more.sum(), (few & more).sum()) == (16, 40, 16)
+    assert few.coarsen(a=50, n=50).sum().min() >= 2
+    rare = project.sweep(client, "store=rare.zarr", "where=a == 97 and n > 97").status_monte_carlo == 1
+    assert rare.sum() == 3
+
+
+def test_another_seed_is_refused_and_overwrite_redoes_only_monte_carlo(project, client):
+    first = project.write().sweep(client, BOTH)
+    before, _ = array_files(project.store), project.calls()
+    with pytest.raises(lampost.InputError, match="seed: 0 in the cube, 1 now"):
+        project.sweep(client, BOTH, "monte_carlo.seed=1")
+    assert array_files(project.store) == before
+    second = project.sweep(client, BOTH, "monte_carlo.seed=1", "overwrite=true")
+    assert project.calls() == [] and (second.y == first.y).all() and (second.y_mc != first.y_mc).all()
+
+
+def test_edited_code_is_stale_but_an_edited_comment_or_an_upgrade_is_not(project, client, monkeypatch):
+    project.write().sweep(client)
+    monkeypatch.setattr("lampost.cube.design.__version__", "99")
+    project.write(COUNTING_MODEL + "\n# a thought\n").sweep(client)
+    assert len(project.calls()) == 6
+    project.write(COUNTING_MODEL.replace('cell["a"] - cell["n"]', "7"))
+    with pytest.raises(lampost.InputError, match="model's code"):
+        project.sweep(client)
+    cube = project.sweep(client, "overwrite=true", "grid.a=[1,2]")
+    np.testing.assert_array_equal(cube.z, [[7, 7], [7, 7], [np.nan, np.nan]])
+    assert (cube.status_exact.sel(a=3) == 0).all()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["derive.c=2*n"], "derive.c: n in the cube, 2 \\* n now"),
+        (["model=other.py:f", "~derive.c"], "model: Toy in the cube, f now"),
+        (["~derive.c"], "the grid's parameters"),
+    ],
+)
+def test_other_changes_are_refused_with_the_difference(project, client, overrides, words):
+    (project.folder / "other.py").write_text("def f(a, n): return a / n")
+    project.write(derive={"c": "n"}).sweep(client)
+    with pytest.raises(lampost.InputError, match=words):
+        project.sweep(client, *overrides)
+    replaced = project.sweep(client, *overrides, "overwrite=true")
+    xr.testing.assert_equal(replaced, project.sweep(client, *overrides, "store=fresh.zarr"))
+    xr.testing.assert_equal(replaced, xr.open_zarr(project.store, consolidated=False).load())
+
+
+def test_the_folder_is_all_of_the_state(project, client):
+    project.write().sweep(client)
+    shutil.copytree(project.store, "copy.zarr")
+    shutil.rmtree(project.store)
+    project.calls()
+    project.sweep(client, "store=copy.zarr")
+    assert project.calls() == []
+    project.sweep(client)
+    assert len(project.calls()) == 6
+
+
+DAMAGE = {
+    "missing": lambda path: path.unlink(),
+    "cut": lambda path: path.write_bytes(path.read_bytes()[:-3]),
+    "flipped": lambda path: path.write_bytes(
+        bytes(byte ^ (at == 17) for at, byte in enumerate(path.read_bytes()))
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+@pytest.mark.parametrize("key", ["y/c/0/0", "status_exact/c/1/0", "c/c/0", "n/c/0"])
+def test_damage_is_never_read_and_is_named_and_mended(project, client, cli, kind, key):
+    project.write(chunk_size=4, derive={"c": "n / 2"}).sweep(client)
+    before = array_files(project.store)
+    assert cli("verify", project.store)[0] == 0
+    DAMAGE[kind](project.store / key)
+    if key != "n/c/0":  # labels are read from the layout
+        with pytest.raises(lampost.DamagedCube, match=key):
+            lampost.open_cube(project.store).load()
+    status, out, _ = cli("verify", project.store)
+    assert status == 1 and key in out
+    project.sweep(client, "grid.a=[1]")
+    assert array_files(project.store) == before
+
+
+def test_a_large_cube_is_mended_where_verify_found_damage(project, client, cli, monkeypatch):
+    monkeypatch.setattr("lampost.cube.integrity._CHECKED_BYTES_LOCAL", 0)
+    project.write().sweep(client)
+    DAMAGE["flipped"](project.store / "y/c/0/0")
+    assert cli("verify", project.store)[0] == 1
+    assert_right(project.sweep(client))
+
+
+def test_an_extension_does_not_copy_damage(project, client):
+    project.write(chunk_size=4).sweep(client)
+    DAMAGE["flipped"](project.store / "y/c/0/0")
+    assert_right(project.sweep(client, "grid.n=[10,15,20]"))
+
+
+def test_lost_root_metadata_is_restored(project, client, cli):
+    cube = project.write().sweep(client)
+    (project.store / "zarr.json").unlink()
+    assert cli("verify", project.store)[0] == 1
+    project.sweep(client)
+    xr.testing.assert_equal(xr.open_zarr(project.store).load(), cube)
+
+
+def test_verify_recomputes_with_mpmath_and_finds_an_altered_number(project, client, cli):
+    grid = {"depth": 3, "width": [8, 30], "n_data": 6, "n_input": 12, "nu": 2}
+    lampost.sweep({"model": "deep_linear", "grid": grid, "store": project.store}, client=client)
+    status, out, _ = cli("verify", project.store)
+    assert status == 0 and "2 exact (with mpmath)" in out
+    cube = load_cube(project.store)
+    array = cube.layout.arrays["variance_ratio"]
+    cube.write(array, (0,), cube.read(array, (0,)) * (1 + 1e-8))
+    status, out, _ = cli("verify", project.store)
+    assert status == 1 and "width=8" in out and "variance_ratio is" in out
+
+
+def test_verify_does_not_run_code_that_differs_from_the_cubes(project, client, cli):
+    project.write().sweep(client)
+    project.model.write_text("open('ran', 'w')")
+    assert "No cells were recomputed" in cli("verify", project.store)[1] and not Path("ran").exists()
+
+
+def test_a_reader_of_an_older_layout_is_told_to_open_again(project, client):
+    project.write(chunk_size=6).sweep(client)
+    old = lampost.open_cube(project.store)
+    for widths in ("[10,5]", "[10,6]"):
+        project.sweep(client, f"grid.n={widths}")
+        with pytest.raises(lampost.LampostError, match="Open it again"):
+            old.load()
+
+
+def test_a_second_writer_is_refused(project, client):
+    project.write().sweep(client)
+    with writing(LocalStorage(str(project.store))), pytest.raises(lampost.InputError, match="another run"):
+        project.sweep(client)
+
+
+def test_a_worker_of_an_earlier_run_cannot_write(project, client, monkeypatch):
+    jobs = []
+    with monkeypatch.context() as patch:
+        patch.setattr("lampost.execution.sweep._compute", lambda job, *_: jobs.append(job) or 0)
+        project.write().sweep(None)
+    project.sweep(client, "grid.n=[7]")
+    before = array_files(project.store)
+    with pytest.raises(lampost.SweepError, match="taken over"):
+        fill_chunk(jobs[0], "exact", (0, 0), may_abandon=False)
+    assert array_files(project.store) == before
+    assert (lampost.open_cube(project.store).status_exact.sel(n=10) == 0).all()  # still owed to the first run
+
+
+def test_a_newer_format_is_refused(project, client, cli):
+    project.write().sweep(client)
+    root = json.loads((project.store / "zarr.json").read_text())
+    root["attributes"]["lampost_format"] = 2
+    (project.store / "zarr.json").write_text(json.dumps(root))
+    for arguments in (("status", project.store), ("run", project.study, "overwrite=true")):
+        status, _, err = cli(*arguments)
+        assert status == 2 and "lampost_format 2" in err and "Upgrade" in err
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("before", "overrides"),
+    [
+        (None, []),
+        ([], ["grid.n=[15]", "grid.c=[1,2]"]),
+        (["outputs=[y]"], []),
+        ([BOTH], [BOTH, "monte_carlo.seed=1", "overwrite=true"]),
+    ],
+    ids=["creation", "extension", "new output", "overwrite"],
+)
+def test_a_kill_before_any_write_leaves_a_readable_cube_that_resumes(
+    project, serial, monkeypatch, before, overrides
+):
+    project.write(chunk_size=6)
+    if before is not None:
+        project.sweep(None, *before, "store=start.zarr")
+
+    def reset():
+        shutil.rmtree(project.store, ignore_errors=True)
+        if before is not None:
+            shutil.copytree("start.zarr", project.store)
+
+    study = load_study(project.study, overrides)
+    reset()
+    run_study(study)
+    undisturbed = array_files(project.store)
+    for allowed in itertools.count():
+        reset()
+        count = itertools.count()
+
+        def mortal(operation, count=count, allowed=allowed):
+            def call(*arguments):
+                if next(count) >= allowed:
+                    raise Killed
+                operation(*arguments)
+
+            return call
+
+        with monkeypatch.context() as patch:
+            for name in ("put", "delete"):
+                patch.setattr(LocalStorage, name, mortal(getattr(LocalStorage, name)))
+            try:
+                run_study(study)
+                break
+            except Killed:
+                pass
+        if (project.store / "zarr.json").exists():
+            cube = lampost.open_cube(project.store).load(scheduler="synchronous")
+            assert_right(cube, complete=False)
+            assert before is None or (cube.status_exact == 1).sum() >= 6
+            assert "z" not in cube or (cube.z.notnull() == (cube.status_exact == 1)).all()
+        run_study(study)
+        assert array_files(project.store) == undisturbed, allowed
+    assert allowed > 8
+
+
+def test_data_is_on_disk_before_its_marker(project, serial, monkeypatch):
+    events, replace = [], os.replace
+    monkeypatch.setattr(
+        "os.fsync", lambda descriptor: events.append(os.readlink(f"/proc/self/fd/{descriptor}"))
+    )
+    monkeypatch.setattr("os.replace", lambda old, new: (events.append(f"rename {new}"), replace(old, new)))
+    project.write(chunk_size=6).sweep(None)
+    marker = max(
+        at for at, event in enumerate(events) if event == f"rename {project.store}/status_exact/c/0/0"
+    )
+    for name in "yz":
+        renamed = events.index(f"rename {project.store}/{name}/c/0/0")
+        assert (
+            events[renamed - 1].endswith(".partial") and events[renamed + 1] == f"{project.store}/{name}/c/0"
+        )
+        assert renamed + 1 < marker
+
+
+def test_a_slow_chunk_is_saved_as_it_goes(project, serial, monkeypatch):
+    monkeypatch.setattr("lampost.execution.task.CHECKPOINT_SECONDS", 0)
+    stopping = COUNTING_MODEL.replace("time.sleep(DELAY)", "if cell['a'] == 3: raise KeyboardInterrupt")
+    with pytest.raises(KeyboardInterrupt):
+        project.write(stopping, chunk_size=6).sweep(None)
+    assert_right(cube := lampost.open_cube(project.store).load(), complete=False)
+    assert 0 < (cube.status_exact == 1).sum() < 6
+
+
+def axis(values):
+    return st.sampled_from(values) | st.lists(st.sampled_from(values), min_size=1, max_size=4, unique=True)
+
+
+@settings(max_examples=10, suppress_health_check=["function_scoped_fixture"])
+@given(
+    st.lists(
+        st.tuples(st.fixed_dictionaries(dict.fromkeys("anc", axis([1, 2, 3, 4, 5, 6]))), st.integers(2, 20)),
+        min_size=2,
+        max_size=3,
+    )
+)
+def test_any_sequence_of_grids_computes_each_asked_cell_once(serial, runs):
+    with tempfile.TemporaryDirectory() as folder:
+        project, asked = Project(Path(folder)), set()
+        for grid, chunk_size in runs:
+            assert_right(cube := project.write(grid=grid, chunk_size=chunk_size).sweep(None))
+            asked |= set(itertools.product(*(np.atleast_1d(grid[name]) for name in "anc")))
+            assert (cube.status_exact == 1).sum() == len(asked)
+        assert sorted(tuple(map(float, line.split())) for line in project.calls()) == sorted(asked)

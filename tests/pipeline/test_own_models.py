@@ -1,0 +1,142 @@
+"""Users' models, `lampost.evaluate` and `lampost eval`."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import lampost
+from lampost.models import live_code
+
+POINT = {"depth": 0, "n_data": 6, "n_input": 12, "nu": 4.0}
+
+
+def test_a_function_gets_typed_arguments_and_defaults(project, client):
+    @lampost.model(outputs=["length", "scaled"])
+    def f(word: str, count: int, loud: bool = False, scale=0.5):
+        assert (type(word), type(count), type(loud)) == (str, int, bool)
+        return len(word * count) + loud, scale * count
+
+    grid = {"word": ["é", "a b"], "count": np.array([1, 2]), "loud": [True, False]}
+    cube = lampost.sweep({"model": f, "grid": grid}, client=client)
+    assert cube.length.sel(word="a b", count=2, loud=True) == 7 == f("a b", 2, True)[0]
+    xr.testing.assert_equal(xr.open_zarr("results/study.zarr").load(), cube.load())
+
+
+def test_an_edit_to_an_imported_helper_is_stale(project, client):
+    helper = project.folder / "my_scale.py"
+    helper.write_text("K = 2")
+    project.write("from my_scale import K\ndef f(a, n): return K * a", "f")
+    assert project.sweep(client).f.max() == 6
+    helper.write_text("K = 3")
+    with pytest.raises(lampost.InputError, match="model's code"):
+        project.sweep(client)
+    assert project.sweep(client, "overwrite=true").f.max() == 9
+
+
+def test_a_model_in_a_package(project):
+    (project.folder / "my_pack").mkdir()
+    for name, text in {
+        "__init__": "",
+        "parts": "K = 5",
+        "main": "from .parts import K\nf = lambda a: K * a",
+    }.items():
+        (project.folder / f"my_pack/{name}.py").write_text(text)
+    assert lampost.evaluate("my_pack.main:f", a=2).value == 10
+
+
+def test_the_digest_of_a_live_function_follows_what_it_uses():
+    def make(scale, source):
+        space = {"__name__": "__main__"}
+        exec(source, space)
+        return live_code.digest(lambda a: scale * space["helper"](a))
+
+    plain = "T = 1\ndef helper(a): return a + T"
+    assert make(1, plain) == make(1, plain)
+    others = [make(2, plain), make(1, plain.replace("1", "2")), make(1, plain.replace("+", "-"))]
+    assert len({make(1, plain), *others}) == 4
+
+
+CONJECTURE = """
+import lampost
+
+class Mine(lampost.bundled_model("deep_linear")):
+    methods = [*lampost.bundled_model("deep_linear").methods, lampost.Method("guess", outputs=["variance_ratio"])]
+
+    def guess(self, cells):
+        return {"variance_ratio_guess": %s / cells["nu"]}
+"""
+
+
+def test_editing_a_conjecture_spares_the_exact_cells(project, client):
+    study = {"grid": POINT, "methods": ["exact", "guess"]}
+    project.write(CONJECTURE % 2, "Mine", **study).sweep(client)
+    project.write(CONJECTURE % 1, "Mine", **study)
+    with pytest.raises(lampost.InputError, match=r"recomputes the variables of guess\."):
+        project.sweep(client)
+    cube = project.sweep(client, "overwrite=true")
+    assert cube.variance_ratio_guess == 0.25 == pytest.approx(cube.variance_ratio.item())
+    assert json.loads(cube.timings)["cells"] == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("def f(a:", "toy.py, line 3"),
+        ("import absent_module", "absent_module"),
+        ("def g(a): pass", "unknown name"),
+        ("f = 3", "must be a name, a function"),
+        ("def f(*a): pass", "named arguments"),
+        ("import lampost\nf = lampost.model(outputs=['a'])(lambda a: a)", "twice"),
+        ("import lampost\nf = lampost.model(outputs=['../x'])(lambda a: a)", "must be a letter"),
+    ],
+)
+def test_a_broken_model_is_bad_input(project, cli, source, words):
+    status, _, err = cli("run", project.write(source, "f", grid={"a": 1}).study)
+    assert status == 2 and words in err
+
+
+def test_evaluate_broadcasts_by_position_and_by_name():
+    def f(a, b):
+        return a - b
+
+    assert lampost.evaluate(f, a=[[1], [2]], b=np.arange(3)).f.sel(a=2, b=0) == 2
+    assert lampost.evaluate(f, a=[1, 2], b=[1, 1]).f.dims == ("point",)
+    a = xr.DataArray([[1.0, 2, 3], [4, 5, 6]], coords={"x": [7, 8], "y": [1, 2, 3]})
+    b = xr.DataArray(np.arange(12.0).reshape(3, 2, 2), dims=("y", "z", "x"))
+    xr.testing.assert_equal(lampost.evaluate(f, a=a, b=b).f.drop_vars(["a", "b"]), a - b)
+    with pytest.raises(lampost.InputError, match="do not broadcast"):
+        lampost.evaluate(f, a=[1, 2], b=[1, 2, 3])
+
+
+def test_evaluate_raises_on_bad_input_and_flags_failures():
+    with pytest.raises(lampost.InputError, match="n_input"):
+        lampost.evaluate("deep_linear", **POINT | {"n_data": [6, 13]})
+    flagged = lampost.evaluate("deep_linear", invalid="flag", **POINT | {"n_data": [6, 13]})
+    assert flagged.status_exact.values.tolist() == [1, 3]
+    with pytest.warns(RuntimeWarning, match="a=-1"):
+        assert lampost.evaluate(lambda a: np.sqrt(a), a=[4, -1]).status_exact.values.tolist() == [1, 4]
+
+
+def test_eval_prints_full_precision(cli):
+    point = [f"{name}={value}" for name, value in (POINT | {"nu": 3}).items()]
+    assert json.loads(cli("eval", "deep_linear", *point, "--format", "json")[1])[
+        "variance_ratio"
+    ] == pytest.approx(1 / 3)
+    assert "0." + "3" * 40 + " " in cli("eval", "deep_linear", *point, "digits=40")[1]
+    assert cli("eval", "deep_linear", *point, "sigma2=[1,2]")[0] == 2
+
+
+def test_list_names_studies_models_and_clusters(cli):
+    assert all(word in cli("list")[1] for word in ("lambda_post", "kernel_ridge", "excess_kurtosis", "slurm"))
+    assert "variance_ratio_mc_se" in cli("list", "deep_linear")[1]
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, lampost.cli as c; c.commands(['--help'], standalone_mode=False); print('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.endswith(
+        "False\n"
+    )
