@@ -1,4 +1,5 @@
 import math
+from itertools import pairwise
 
 import mpmath
 import numpy as np
@@ -72,7 +73,7 @@ def test_real_matrices_lie_within_one_level_of_the_spectrum(layers, n_input):
 @pytest.mark.parametrize("sizes", [[4] * 201, [6, 5, 3, 4, 7], [3, 9, 9], [2] * 2001])
 def test_deep_products_keep_their_small_singular_values(sizes):
     rng = np.random.default_rng(0)
-    matrices = [rng.normal(size=(1, m, n)) for n, m in zip(sizes, sizes[1:], strict=False)]
+    matrices = [rng.normal(size=(1, m, n)) for n, m in pairwise(sizes)]
     log_scales, rows = graded_product(iter(matrices))
     found = [graded_log_singular_value(log_scales[0], rows[0], k) for k in range(min(sizes))]
     with mpmath.workdps(700):

@@ -8,7 +8,7 @@ import pytest
 import lampost
 from lampost.errors import InputError, NotConverged
 from lampost.theory.deep_linear import weight_matrices
-from lampost.theory.deep_linear.weight_matrices import SPARE_WIDTH, check_zero_noise, sample_networks
+from lampost.theory.deep_linear.weight_matrices import SPARE_WIDTH, sample_networks
 from lampost.theory.deep_linear.weight_spread import check_seconds, log_inefficiency
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/deep_linear_data.json").read_text())["cases"]
@@ -88,10 +88,14 @@ def test_zero_noise_scores_against_the_exact_kernel_are_standard_normal():
         assert abs(scores.mean()) < 0.6 and 0.65 < scores.std() < 1.45, name
 
 
-@pytest.mark.parametrize(("layers", "n_data", "nu"), [([(12, 2)], 5, 1.0), ([(15, 1), (9, 1)], 3, 5.0)])
+@pytest.mark.parametrize(("layers", "n_data", "nu"), [([(24, 2)], 5, 1.0), ([(24, 1), (18, 1)], 3, 3.0)])
 def test_effective_sample_size_is_foreseen(layers, n_data, nu):
-    _, effective = check_zero_noise(layers, n_data, 20, nu, 1.0, 10_000, np.random.default_rng(0))
-    assert effective == pytest.approx(10_000 * np.exp(-log_inefficiency(layers, n_data, nu, 1.0)), rel=0.1)
+    """The layers are wide enough for the weights' eighth moment, on which the error bar here rests."""
+    x, y, samples = np.eye(n_data), np.full(n_data, (nu / n_data) ** 0.5), 20_000
+    networks = sample_networks(x, y, layers=layers, samples=samples, rng=np.random.default_rng(0))
+    seen, relative = samples / networks.effective_samples, samples * networks.weights
+    error = np.std(relative**2 - 2 * seen * relative) / samples**0.5
+    assert abs(seen - np.exp(log_inefficiency(layers, n_data, nu, 1.0))) < 4 * error < 0.3 * seen
 
 
 def test_unsound_cells_cost_infinity():

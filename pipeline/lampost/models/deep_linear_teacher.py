@@ -73,7 +73,7 @@ class DeepLinearTeacher(Model):
             return 1e-6 if method == "asymptotic" else 3e-8
         n_data, n_input, noise = (cells[name] for name in _POINT)
         groups = np.strings.count(cells["layers"], "x") if "layers" in cells else 1
-        draw = 3e-7 + 1e-6 * (groups + 1) * (n_data < n_input)
+        draw = 2e-7 + (groups + 1) * (3e-7 + 6e-6 / n_data) * (n_data < n_input)
         if method == "monte_carlo":
             return 5e-4 + samples * draw
         algebra = 2e-6 + n_data * n_input * (2.5e-8 + 2e-10 * np.minimum(n_data, n_input))

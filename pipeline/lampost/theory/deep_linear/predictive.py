@@ -172,7 +172,7 @@ def _relative_scale(layers: Layers, n_data: int, rho: float) -> _Scale:
 
 
 def _tilt(p: float, shapes: np.ndarray, counts: np.ndarray, rho: float) -> tuple[float, np.ndarray]:
-    """log(p + t) and the layers' a + t, at the t for which Gamma(p + t) at its mode makes ρ the sum's mean."""
+    """log(p + t) and the layers' a + t, for the t that makes the sum's mean ρ, with Gamma(p + t) at p + t."""
     smallest = min(p, shapes.min())
 
     def shifted(log_smallest: float) -> tuple[float, np.ndarray]:

@@ -67,7 +67,7 @@ def error_limit(
 
 
 def printed_test_error(alpha0: ArrayLike, label_noise: ArrayLike) -> np.ndarray:
-    """Theorem 4.2 as Hanin and Zlokapa print it (version of January 3, 2023), which is too large below α0 = 1."""
+    """Theorem 4.2 as printed (Hanin and Zlokapa, version of January 3, 2023): too large below α0 = 1."""
     alpha0 = np.asarray(alpha0, dtype=float)
     return np.maximum(1 / alpha0 - alpha0, 0) + _amplified(label_noise, 1.0, np.abs(1 - alpha0))
 
@@ -83,8 +83,9 @@ def sample_errors(
 ) -> tuple[Errors, Errors]:
     """Means over drawn data sets and their standard errors, at a cost that does not grow with size.
 
-    A data set enters only through the teacher's part in the span of the inputs, whose squared norm is a beta
-    variable, and the fitted noise, an isotropic Gaussian over the root of a χ²(|N0 − P| + 1). Both laws are exact.
+    A data set enters only through the teacher's part in the span of the inputs, whose squared norm is a
+    beta variable, and the fitted noise, an isotropic Gaussian over the root of a χ²(|N0 − P| + 1). Both laws
+    are exact.
     """
     rank, degrees = min(n_data, n_input), abs(n_input - n_data) + 1
     inside, outside = rng.standard_gamma([[rank / 2], [(n_input - rank) / 2]], size=(2, samples))

@@ -1,4 +1,4 @@
-"""Where the zero-noise check from real weight matrices can be trusted, worked out before anything is drawn."""
+"""Where the zero-noise check from real weight matrices can be trusted, judged before any is drawn."""
 
 import math
 
@@ -39,7 +39,7 @@ def log_inefficiency(layers: Layers, n_data: ArrayLike, nu: ArrayLike, sigma2: A
 def check_seconds(
     layers: Layers, n_data: np.ndarray, nu: np.ndarray, sigma2: np.ndarray, samples: int
 ) -> np.ndarray:
-    """The cost of `check_zero_noise`; infinite unless it gives all four outputs with honest standard errors."""
+    """The cost of `check_zero_noise`; infinite unless all four outputs get honest standard errors."""
     # The kurtosis averages the square of a variance that is a product of one χ²(N − P) a layer.
     spread = sum(count * polygamma(1, np.maximum(width - n_data, 1) / 2) for width, count in pairs(layers))
     needed = log_inefficiency(layers, n_data, nu, sigma2) + np.maximum(4 * spread, math.log(_SAFETY))

@@ -1,0 +1,143 @@
+"""The log-normal law of ‖θ‖² under the prior."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from scipy.special import ndtri, polygamma
+
+from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, section, series, spread
+from lampost_analysis.sections._margins import finished, worst_cell
+
+_NETWORK = ["true_lambda_prior", "depth", "narrowest", "n_input", "sigma2"]
+_MOMENTS = ("log_norm2_mean", "log_norm2_variance")
+_LARGEST_SKEWNESS = 0.3
+_LAMBDA = r"$\lambda_\mathrm{prior}$"
+
+
+@cached
+def _moments(cube: xr.Dataset) -> pd.DataFrame:
+    """One row a network, with the mean taken at σ² = 1. Cells that differ only in `quantile` are pooled."""
+    if "log_norm2_mean_mc" in cube or "log_norm2_mean" not in cube:
+        table = finished(cube, *(name + suffix for name in _MOMENTS for suffix in ("_mc", "_mc_se")))
+        mean, mean_error, variance, variance_error = (
+            table[name + suffix] for name in _MOMENTS for suffix in ("_mc", "_mc_se")
+        )
+    else:
+        table = finished(cube, *_MOMENTS)
+        mean, variance = (table[name] for name in _MOMENTS)
+        mean_error = variance_error = 0.0 * mean
+    offset = (table.depth + 1) * np.log(table.sigma2)
+    groups = table.assign(
+        centre=mean - offset, centre_error=mean_error**2, variance=variance, variance_error=variance_error**2
+    ).groupby(_NETWORK)
+    pooled = groups[["centre", "centre_error", "variance", "variance_error"]].mean()
+    for name in ("centre_error", "variance_error"):
+        pooled[name] = np.sqrt(pooled[name] / groups.size())
+    return pooled.reset_index()
+
+
+@cached
+def _standardised(cube: xr.Dataset) -> pd.DataFrame:
+    table = finished(cube, "log_norm2_quantile_mc", "log_norm2_quantile_mc_se", *_MOMENTS)
+    table = table[np.isfinite(table.log_norm2_quantile_mc_se)]
+    deviation = np.sqrt(table.log_norm2_variance)
+    rows = table[[*_NETWORK, "quantile"]].assign(
+        normal=ndtri(table["quantile"]),
+        measured=(table.log_norm2_quantile_mc - table.log_norm2_mean) / deviation,
+        error=table.log_norm2_quantile_mc_se / deviation,
+        # A bound: each layer's third cumulant is less than the square of its second.
+        skewness=polygamma(1, np.minimum(table.narrowest, table.n_input) / 2) / deviation,
+    )
+    rows = rows[rows.skewness <= _LARGEST_SKEWNESS]
+    if rows["quantile"].nunique() < 3:
+        raise Needs(
+            "three or more values of `quantile`, and layers wide enough for the law to be nearly normal"
+        )
+    return rows
+
+
+@figure
+def prior_norm_moments(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFrame:
+    """The mean and the variance of log ‖θ‖² against λ_prior, with the limits as they are and as printed."""
+    table = _moments(cube)
+    picked = spread([rows for _, rows in table.groupby("narrowest")], most)
+    for index, rows in enumerate(picked):
+        style = {"linestyle": "", "markersize": 4, **series(index)}
+        text = f"$N = {rows.narrowest.iloc[0]:.0f}$" if rows.depth.iloc[0] else "$L = 0$"
+        ax.errorbar(rows.true_lambda_prior, rows.centre, rows.centre_error, label=text, **style)
+        ax.errorbar(rows.true_lambda_prior, rows.variance, rows.variance_error, **style)
+    ends = np.array([0, table.true_lambda_prior.max()])
+    for factor, line, text in ((1.0, "k", r"$-\lambda$ and $2\lambda$"), (0.5, "k--", "as printed")):
+        ax.plot(ends, -factor * ends, line, linewidth=1, label=text)
+        ax.plot(ends, 2 * factor * ends, line, linewidth=1)
+    ax.set(xlabel=_LAMBDA, ylabel=r"mean (below) and variance of $\log\|\theta\|^2$")
+    ax.legend()
+    return pd.concat(picked)
+
+
+@figure
+def prior_norm_quantiles(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd.DataFrame:
+    """Standardised quantiles of log ‖θ‖² from real matrices against those of the normal law."""
+    table = _standardised(cube)
+    table = table[table.narrowest == table.narrowest.max()]
+    picked = spread([rows for _, rows in table.groupby(_NETWORK)], most)
+    for index, rows in enumerate(picked):
+        text = f"$L = {rows.depth.iloc[0]:.0f}$"
+        ax.errorbar(rows.normal, rows.measured, rows.error, linestyle="", label=text, **series(index))
+    ax.axline((0, 0), slope=1, color="k", linewidth=1)
+    ax.set(xlabel="quantile of the normal law", ylabel=r"standardised quantile of $\log\|\theta\|^2$")
+    ax.legend()
+    return pd.concat(picked)
+
+
+@section("The norm is log-normal")
+def norm(cube: xr.Dataset) -> Iterator[Part]:
+    table = _moments(cube)
+    yield (
+        r"Each layer multiplies $\|\theta\|^2$ by an independent $\sigma^2 \chi^2_N/N$. At $\sigma^2 = 1$, as the "
+        r"sizes grow at fixed $\lambda_\mathrm{prior} = L/N$, "
+        r"$$\log\|\theta\|^2 \to N(-\lambda_\mathrm{prior},\ 2\lambda_\mathrm{prior}).$$ "
+        r"Section 2.2 of Hanin and Zlokapa (version of January 3, 2023) prints half of that mean and variance. "
+        r"Means are shown less $(L+1)\log\sigma^2$, and $N$ is the narrowest layer."
+    )
+    # The next terms of the digamma and trigamma series bound what finite size adds.
+    depth_ratio, width, inputs = table.true_lambda_prior, table.narrowest, table.n_input
+    rounding = 1e-12 * (table.depth + 1) * np.abs(np.log(table.sigma2))
+    mean_terms = depth_ratio / (3 * width) + (1 + 1 / (3 * inputs)) / inputs + rounding
+    variance_terms = depth_ratio * (2 + 4 / (3 * width)) / width + polygamma(1, inputs / 2)
+    for name, limit, column, terms in (
+        (r"Mean of $\log\|\theta\|^2$", -depth_ratio, "centre", mean_terms),
+        (r"Variance of $\log\|\theta\|^2$", 2 * depth_ratio, "variance", variance_terms),
+    ):
+        allowed_for = "the $L/N^2$ and $1/N_0$ terms"
+        yield worst_cell(cube, name, limit, table[column], table[f"{column}_error"], terms, allowed_for)
+    source = "Real weight matrices" if table.centre_error.any() else "Exact values"
+    yield Figure(prior_norm_moments, f"{source}. The offsets at small $N$ are the $1/N_0$ and $L/N^2$ terms.")
+    try:
+        rows = _standardised(cube)
+    except Needs as needs:
+        yield needs
+    else:
+        skew_terms = (
+            rows.skewness * ((rows.normal**2 - 1).abs() + rows.skewness * (1 + rows.normal.abs() ** 3)) / 6
+        )
+        name = r"Standardised quantiles of $\log\|\theta\|^2$ are normal"
+        yield worst_cell(cube, name, rows.normal, rows.measured, rows.error, skew_terms, "the skewness term")
+        yield Figure(
+            prior_norm_quantiles, "Real matrices at the largest width, by the exact mean and variance."
+        )
+    widest = table[table.narrowest == table.narrowest[table.depth > 0].max()]
+    headers = {
+        "depth": "$L$",
+        "true_lambda_prior": _LAMBDA,
+        "centre": "mean",
+        "centre_error": "error of the mean",
+        "variance": "variance",
+        "variance_error": "error of the variance",
+    }
+    if not widest.empty:
+        shown = widest.iloc[spread(range(len(widest)), 10)][list(headers)].rename(columns=headers)
+        yield Table("prior_norm", f"{source} at $N = {widest.narrowest.iloc[0]:.0f}$.", shown, digits=3)

@@ -1,0 +1,133 @@
+"""The singular values of the hidden product under the prior."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from lampost.models.layers import parse_layers
+from lampost.theory.deep_linear.prior import log_singular_value
+from lampost_analysis.reporting import Figure, Needs, Part, cached, figure, section, series, spread
+from lampost_analysis.sections._margins import finished, worst_cell
+
+_NETWORK = ["depth", "true_lambda_prior", "narrowest", "n_input"]
+_DEEP = 16
+
+
+def _limit(rows: pd.DataFrame, quantile: np.ndarray) -> np.ndarray:
+    """The limiting gain at σ² = 1 of each row's network, at its entry of `quantile`."""
+    quantile, n_input = np.clip(np.asarray(quantile), 0, 1), rows.n_input.to_numpy()
+    logs = np.empty(len(rows))
+    if "layers" in rows:
+        for label, index in rows.groupby("layers").indices.items():
+            logs[index] = log_singular_value(parse_layers(label), n_input[index], 1.0, quantile[index])
+    else:
+        logs[:] = log_singular_value([(rows.width, rows.depth)], n_input, 1.0, quantile)
+    return np.exp(2 * logs / rows.depth.to_numpy())
+
+
+@cached
+def _gains(cube: xr.Dataset) -> pd.DataFrame:
+    if "singular_gain_mc" not in cube:
+        raise Needs("the output `singular_gain` by the method `monte_carlo`")
+    table = finished(cube, "singular_gain_mc", "singular_gain_mc_se")
+    table = table[table.depth > 0]
+    if table.empty:
+        raise Needs("a depth of 1 or more")
+    return table.assign(
+        gain=table.singular_gain_mc / table.sigma2,
+        error=table.singular_gain_mc_se / table.sigma2,
+        limit=_limit(table, table["quantile"]),
+        levels=np.minimum(table.narrowest, table.n_input),
+    )
+
+
+@figure
+def prior_singular_values(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFrame:
+    """Quantiles of the hidden product's gain per layer, from real matrices, over the free-probability law."""
+    table = _gains(cube)
+    table = table[table.levels == table.levels.max()]
+    picked = spread([rows for _, rows in table.groupby(_NETWORK)], most)
+    grid = (1 - np.cos(np.linspace(0, np.pi, 81))) / 2
+    for index, rows in enumerate(picked):
+        ax.plot(grid, _limit(rows.iloc[[0] * len(grid)], grid), color=f"C{index}", linewidth=1)
+        text = f"$L = {rows.depth.iloc[0]:.0f}$, $N = {rows.narrowest.iloc[0]:.0f}$"
+        ax.errorbar(rows["quantile"], rows.gain, rows.error, linestyle="", label=text, **series(index))
+    if (table.n_input == table.narrowest).any():
+        ax.plot([0, 1], [0, 1], "k:", label=r"uniform, $L \to \infty$")
+    ax.set(xlabel="quantile $q$", ylabel=r"gain per layer  $s^{2/L}/\sigma^2$")
+    ax.legend()
+    return pd.concat(picked)[[*_NETWORK, "quantile", "gain", "error", "limit"]]
+
+
+@cached
+def _gaps(cube: xr.Dataset) -> pd.DataFrame:
+    table = _gains(cube)
+    # Only depths and quantiles that every size has, so that like is compared with like.
+    sizes = table.groupby(["depth", "quantile"]).levels.transform("nunique")
+    table = table[sizes == table.levels.nunique()]
+    if table.levels.nunique() < 2:
+        raise Needs("the same depths at two or more sizes, to show the gap shrink")
+    groups = table.assign(gap=table.limit - table.gain, error=table.error**2).groupby("levels")
+    return pd.DataFrame(
+        {"gap": groups.gap.mean(), "error": groups.error.sum() ** 0.5 / groups.size()}
+    ).reset_index()
+
+
+@figure
+def prior_spectrum_gap(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
+    """The mean gap between the limiting gain and that of real matrices, against the number of singular values."""
+    gaps = _gaps(cube)
+    ax.errorbar(gaps.levels, gaps.gap, gaps.error, fmt="o", color="C0", label="real matrices")
+    ax.plot(
+        gaps.levels, (gaps.gap * gaps.levels).mean() / gaps.levels, "k", linewidth=1, label=r"$\propto 1/r$"
+    )
+    ax.set(xlabel="number of singular values $r$", ylabel="limit less measured gain", xscale="log")
+    ax.set_yscale("log" if (gaps.gap > 0).all() else "linear")
+    ax.legend()
+    return gaps
+
+
+@section("The singular values of the product")
+def spectrum(cube: xr.Dataset) -> Iterator[Part]:
+    rows = _gains(cube)
+    yield (
+        r"For wide square layers the squared singular values $s^2$ of $W^{(L)} \cdots W^{(1)}$ follow the "
+        r"Fuss-Catalan law of order $L$, and for other shapes its rectangular form. As $L$ then grows, the gain "
+        r"per layer $s^{2/L}/\sigma^2$ becomes uniform on $[0, 1]$. A real product has only $r = \min N_l$ nonzero "
+        r"singular values, so each quantile is held to the law within one level, $q \pm 1/r$: a margin that "
+        "shrinks with size. The products are accumulated by QR, which keeps their small singular values."
+    )
+    side = np.sign(rows.gain - rows.limit)
+    level = np.abs(_limit(rows, rows["quantile"] + side / rows.levels) - rows.limit)
+    yield worst_cell(
+        cube,
+        "Gain per layer follows the Fuss-Catalan law",
+        rows.limit,
+        rows.gain,
+        rows.error,
+        level,
+        "one level",
+    )
+
+    square = (rows.n_input == rows.narrowest) & np.isclose(
+        rows.true_lambda_prior * rows.narrowest, rows.depth
+    )
+    deep = rows[
+        square & (rows.depth >= _DEEP) & (rows.levels >= _DEEP) & rows["quantile"].between(0.05, 0.95)
+    ]
+    if deep.empty:
+        yield Needs(f"square layers with a depth and a width of {_DEEP} or more, for the uniform law")
+    else:
+        terms = 2.5 / deep.depth + 1 / deep.levels
+        name = "Gain per layer of a deep product is uniform"
+        yield worst_cell(cube, name, deep["quantile"], deep.gain, deep.error, terms, "$2.5/L + 1/N$")
+    yield Figure(
+        prior_singular_values, "Points: real matrices, as geometric means. Lines: the law at that depth."
+    )
+    _gaps(cube)
+    yield Figure(
+        prior_spectrum_gap, "The gap to the law, averaged over depths and quantiles, falls with size."
+    )

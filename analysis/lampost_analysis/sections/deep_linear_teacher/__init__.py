@@ -1,0 +1,7 @@
+"""Report sections of `deep_linear_teacher`."""
+
+from lampost_analysis.sections.deep_linear_teacher.approach import approach
+from lampost_analysis.sections.deep_linear_teacher.descent import double_descent
+from lampost_analysis.sections.deep_linear_teacher.effective_depth import effective_depth
+
+SECTIONS = [effective_depth, double_descent, approach]

@@ -1,0 +1,123 @@
+"""How the test error at finite size approaches its limit."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from lampost.errors import InputError
+from lampost_analysis.fits import fit_finite_size
+from lampost_analysis.reporting import (
+    Check,
+    Figure,
+    Needs,
+    Part,
+    Table,
+    axes,
+    cached,
+    curves,
+    figure,
+    section,
+)
+from lampost_analysis.sections._margins import worst_cell
+from lampost_analysis.sections.deep_linear_teacher.drawn import (
+    SECOND_ORDER,
+    SMALLEST_SIZE,
+    large,
+    with_limits,
+)
+
+_FEWEST_SIZES = 4
+_PROPORTION = 1.1  # how far size × predicted gap may vary along a curve that follows the law
+_CLEAR = 5  # standard errors by which a gap must be predicted to stand out
+
+
+@cached
+def _mean_gaps(cube: xr.Dataset) -> pd.DataFrame:
+    """The relative gap to the limit at each P, averaged over the curves on which it is predicted to go as 1/P."""
+    table = large(with_limits(cube)).copy()
+    table["predicted"] = table.test_error_first_order / table.test_error_limit - 1
+    table["gap"] = table.test_error_mc / table.test_error_limit - 1
+    table["error"] = table.test_error_mc_se / table.test_error_limit
+    by_sizes: dict[tuple[float, ...], list[pd.DataFrame]] = {}
+    for along in {dimension: name for name, dimension in axes(cube).items()}.values():
+        if along in ("n_data", "n_input", "width", "depth") or axes(cube)[along] not in cube.coords:
+            for _, rows in curves(cube, table, along, least=_FEWEST_SIZES, most=500):
+                rows = rows.sort_values("n_data")
+                sign = np.sign(rows.predicted.iloc[0])
+                coefficient = sign * rows.predicted * rows.n_data
+                if rows.n_data.is_unique and 0 < coefficient.max() <= _PROPORTION * coefficient.min():
+                    signed = rows.assign(gap=sign * rows.gap, predicted=sign * rows.predicted)
+                    by_sizes.setdefault(tuple(rows.n_data), []).append(signed)
+    if not by_sizes:
+        raise Needs(
+            f"an axis of {_FEWEST_SIZES} or more sizes along which $P$, $N_0$ and $N$ grow in proportion, for the "
+            "exponent of the approach"
+        )
+    pooled = pd.concat(max(by_sizes.values(), key=lambda found: len(found) * len(found[0]) ** 2))
+    gaps = pooled.groupby("n_data").agg(
+        gap=("gap", "mean"),
+        error=("error", lambda errors: np.linalg.norm(errors) / len(errors)),
+        predicted=("predicted", "mean"),
+        curves=("gap", "size"),
+    )
+    return gaps.reset_index()
+
+
+@figure
+def generalisation_approach(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
+    """The relative gap between the test error and its limit against size, with the predicted 1/N term."""
+    gaps = _mean_gaps(cube)
+    ax.plot(gaps.n_data, gaps.predicted, "k", label="first order, no fitted parameter")
+    ax.errorbar(gaps.n_data, gaps.gap, gaps.error, fmt="o", color="C0", label="drawn data sets")
+    ax.set(xlabel="$P$, with the other sizes in proportion", ylabel="relative gap to the limit", xscale="log")
+    ax.set_yscale("log" if (gaps.gap > 0).all() else "linear")
+    ax.legend()
+    return gaps
+
+
+@section("The $1/N$ approach of the test error")
+def approach(cube: xr.Dataset) -> Iterator[Part]:
+    rows = large(with_limits(cube))
+    if rows.empty:
+        raise Needs(f"cells in which $P$, $|N_0 - P|$ and the widths are at least {SMALLEST_SIZE}")
+    yield (
+        r"At finite size the fitted noise adds $\epsilon P/(N_0-P-1)$ in place of $\epsilon P/(N_0-P)$, the "
+        r"variance ratio $c$ has its own correction, and $\nu$ varies from one data set to the next. Each is of "
+        "order $1/N$, and `test_error_first_order` holds all three. Below, $n$ is the smallest of the sizes."
+    )
+    yield worst_cell(
+        cube,
+        "Test error at finite size, against the limit with its $1/N$ term",
+        rows.test_error_first_order,
+        rows.test_error_mc,
+        rows.test_error_mc_se,
+        rows.remainder,
+        f"a relative ${SECOND_ORDER}/n^2$",
+    )
+    gaps = _mean_gaps(cube)
+    yield _exponent(gaps)
+    count = int(gaps.curves.iloc[0])
+    averaged = f", averaged over {count} curves, each with the sign of its predicted gap" * (count > 1)
+    yield Figure(generalisation_approach, f"The gap to `test_error_limit`{averaged}.")
+    headers = {"n_data": "$P$", "gap": "relative gap", "error": "standard error", "predicted": "first order"}
+    yield Table("approach", "The gaps in the figure.", gaps[list(headers)].rename(columns=headers), digits=3)
+
+
+def _exponent(gaps: pd.DataFrame) -> Check | Needs:
+    wanting = Needs("more samples or a wider range of sizes, for the exponent of the approach")
+    clear = gaps[gaps.predicted > _CLEAR * gaps.error]
+    if len(clear) < _FEWEST_SIZES or clear.n_data.max() < 8 * clear.n_data.min():
+        return wanting
+    try:
+        found = fit_finite_size(clear.gap, clear.n_data.to_numpy(), errors=clear.error, limit=0.0).exponent
+    except InputError:
+        return wanting
+    if not found.uncertainty < 0.25:
+        return wanting
+    rule = "within twice the uncertainty, plus 0.05 for drifting ratios"
+    return Check.within(
+        "Exponent of the approach", 1, *vars(found).values(), 2 * found.uncertainty + 0.05, rule
+    )

@@ -1,0 +1,183 @@
+"""Double descent: the test error on both sides of α0 = 1."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from lampost.theory.deep_linear.teacher import expected_bias, printed_test_error
+from lampost_analysis.reporting import (
+    Check,
+    Figure,
+    Needs,
+    Part,
+    Table,
+    axes,
+    cached,
+    curves,
+    figure,
+    section,
+    series,
+    spread,
+)
+from lampost_analysis.sections._margins import finished, worst_cell
+from lampost_analysis.sections.deep_linear_teacher.drawn import large, with_limits
+
+_NEAR = 0.05  # the largest predicted correction of a cell that is held to a limit
+_PRINTED = "Theorem 4.2 as printed (January 3, 2023)"
+_ALPHA0 = r"$\alpha_0 = P/N_0$"
+
+
+@cached
+def _curves(cube: xr.Dataset, most: int) -> list[tuple[str, pd.DataFrame]]:
+    table = with_limits(cube)
+    for along in ("alpha0", "n_data", "n_input", "alpha", "lambda_post", "width"):
+        if along in axes(cube):
+            others = [table[name] for name in set(axes(cube).values()) - {axes(cube)[along]}]
+            alpha0 = table.alpha0.groupby(others or np.zeros(len(table)))
+            varying = table[alpha0.transform("max") > 1.2 * alpha0.transform("min")]  # more than rounding
+            if found := curves(cube, varying, along, most=most, least=3):
+                return [(text, rows.sort_values("true_alpha0")) for text, rows in found]
+    raise Needs(r"an axis along which $\alpha_0$ takes three or more values")
+
+
+def _at_best_prior(rows: pd.DataFrame) -> pd.Series:
+    """The limit at c = 1, which the printed theorem is about."""
+    return rows.bias_limit + ((1 - rows.true_alpha0) * rows.nu).fillna(0)
+
+
+def _draw_points(ax: Axes, rows: pd.DataFrame, name: str, text: str, index: int) -> None:
+    values, errors = rows[f"{name}_mc"], rows[f"{name}_mc_se"]
+    shown = np.isfinite(values + errors)
+    style = {"linestyle": "", "markersize": 3.5, **series(index)}
+    ax.errorbar(rows.true_alpha0[shown], values[shown], errors[shown], label=text, **style)
+
+
+def _frame(ax: Axes, values: pd.Series, what: str) -> None:
+    """The peak is infinite, so the height is set by the bulk of the points."""
+    finite = values[np.isfinite(values)]
+    top = min(1.1 * finite.max(), 2.5 * finite.quantile(0.9))
+    ax.set(xlabel=_ALPHA0, ylabel=what, ylim=(-0.02 * top, top) if top > 0 else None)
+    ax.legend()
+
+
+@figure
+def double_descent_curve(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFrame:
+    """The test error against α0: drawn data sets, the limit, and the formula as printed."""
+    drawn, outlined = [], {}
+    for index, (text, rows) in enumerate(_curves(cube, most)):
+        rows = rows.assign(printed=printed_test_error(rows.true_alpha0, rows.label_noise))
+        _draw_points(ax, rows, "test_error", text or "drawn data sets", index)
+        # Curves that differ only in size share a limit, which the largest draws best.
+        outlined[(rows.label_noise.iloc[0], rows.sigma2.iloc[0], rows.depth.iloc[0])] = rows
+        drawn.append(rows)
+    for index, rows in enumerate(outlined.values()):
+        ax.plot(rows.true_alpha0, rows.test_error_limit, "k", linewidth=1, label=None if index else "limit")
+        below = rows[rows.true_alpha0 < 1]
+        ax.plot(below.true_alpha0, below.printed, "k--", linewidth=1, label=None if index else "as printed")
+    table = pd.concat(drawn)
+    _frame(ax, table.test_error_mc, "test error")
+    columns = ["true_alpha0", "n_data", "n_input", "label_noise", "test_error_limit", "printed"]
+    return table[[*columns, "test_error_mc", "test_error_mc_se"]]
+
+
+@figure
+def bias_and_variance(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
+    """The two parts of the test error against α0, on the curve with the most noise and the fewest inputs."""
+    text, rows = max(_curves(cube, 500), key=lambda pair: (pair[1].label_noise.max(), -pair[1].n_input.max()))
+    rows = rows.assign(bias_exact=expected_bias(rows.n_data, rows.n_input, rows.label_noise))
+    for index, name in enumerate(("bias", "variance")):
+        _draw_points(ax, rows, name, name, index)
+        ax.plot(rows.true_alpha0, rows[f"{name}_limit"], "k", linewidth=1, label="limits" if index else None)
+    ax.plot(rows.true_alpha0, rows.bias_exact, color="C0", linewidth=1, label="bias, exact at this size")
+    _frame(ax, pd.concat([rows.bias_mc, rows.variance_mc]), "error")
+    ax.legend(title=text)
+    columns = [name + suffix for name in ("bias", "variance") for suffix in ("_mc", "_mc_se", "_limit")]
+    return rows[["true_alpha0", "n_data", "n_input", "label_noise", "bias_exact", *columns]]
+
+
+@section("Double descent")
+def double_descent(cube: xr.Dataset) -> Iterator[Part]:
+    shown = _curves(cube, 4)
+    yield (
+        r"Under the prior of greatest evidence, or at large $\lambda_\mathrm{post}$, the test error tends to "
+        r"$$2(1-\alpha_0) + \frac{\epsilon}{1-\alpha_0} \quad (\alpha_0 < 1), \qquad "
+        r"\frac{\epsilon}{\alpha_0 - 1} \quad (\alpha_0 > 1).$$ "
+        r"Theorem 4.2 of Hanin and Zlokapa (version of January 3, 2023) prints $1/\alpha_0 - \alpha_0$ for the "
+        r"first term: its proof takes the teacher's projection on the data to have squared norm 1, not "
+        r"$\alpha_0$. At finite size the fitted noise has mean $\epsilon \min(P, N_0)/(|N_0 - P| - 1)$, which is "
+        r"infinite when $P$ is within 1 of $N_0$."
+    )
+    yield from _limit_checks(cube)
+    yield from _finite_size_checks(cube)
+    yield Figure(
+        double_descent_curve,
+        f"Means over drawn data sets; infinite ones are left out. Dashed: {_PRINTED}, which assumes $c = 1$.",
+    )
+    yield Figure(
+        bias_and_variance, r"The peak belongs to the bias. Past $\alpha_0 = 1$ there is no variance."
+    )
+    text, rows = shown[-1]
+    rows = rows.iloc[spread(range(len(rows)), 13)]
+    table = {
+        r"$\alpha_0$": rows.true_alpha0,
+        "drawn": rows.test_error_mc,
+        "standard error": rows.test_error_mc_se,
+        "limit": rows.test_error_limit,
+        "as printed": printed_test_error(rows.true_alpha0, rows.label_noise),
+    }
+    yield Table(
+        "double_descent", f"The test error{' at ' * bool(text)}{text}.", pd.DataFrame(table), digits=4
+    )
+
+
+def _limit_checks(cube: xr.Dataset) -> Iterator[Part]:
+    rows = large(with_limits(cube))
+    rows = rows.assign(best=_at_best_prior(rows))
+    rows = rows.assign(margin=(rows.test_error_first_order - rows.best).abs() + rows.remainder)
+    rows = rows[rows.margin <= _NEAR * rows.best]
+    below, above = rows[rows.true_alpha0 < 1], rows[rows.true_alpha0 > 1]
+    for side, name in (
+        (below, r"Test error below the threshold, $2(1-\alpha_0) + \epsilon/(1-\alpha_0)$"),
+        (above, r"Test error above the threshold, $\epsilon/(\alpha_0-1)$"),
+    ):
+        if not side.empty:
+            measured, error = side.test_error_mc, side.test_error_mc_se
+            yield worst_cell(cube, name, side.best, measured, error, side.margin, "the finite-size terms")
+    if below.empty:
+        yield Needs(r"cells below $\alpha_0 = 1$ at large sizes with $c$ near 1, to test the printed formula")
+        return
+    printed = printed_test_error(below.true_alpha0, below.label_noise)
+    power = (printed - below.best) / (below.margin + 6 * below.test_error_mc_se)
+    if power.max() > 4:
+        row, wrong = below.iloc[power.argmax()], printed[power.argmax()]
+        yield Check.within(
+            rf"Test error at $\alpha_0 = {row.true_alpha0:.3g}$, where the printed formula gives {wrong:.4g}",
+            row.best,
+            row.test_error_mc,
+            row.test_error_mc_se,
+            (wrong - row.best) / 2,
+            "nearer to the corrected formula than to the printed one",
+        )
+
+
+def _finite_size_checks(cube: xr.Dataset) -> Iterator[Part]:
+    rows = with_limits(cube)
+    exact = expected_bias(rows.n_data, rows.n_input, rows.label_noise)
+    yield worst_cell(cube, "Bias at finite size, on both sides", exact, rows.bias_mc, rows.bias_mc_se)
+    total = rows.bias_mc + rows.variance_mc
+    yield worst_cell(cube, "Test error is bias plus variance", total, rows.test_error_mc, 0.0)
+    if "test_error_data_matrices" not in cube:
+        yield Needs("the method `data_matrices`, to compare with least squares on real input matrices")
+        return
+    names = ("test_error_data_matrices", "test_error_data_matrices_se", "test_error_mc", "test_error_mc_se")
+    try:
+        real, real_error, drawn, drawn_error = (finished(cube, *names)[name] for name in names)
+    except Needs as needs:
+        yield needs
+    else:
+        yield worst_cell(
+            cube, "Test error on real input matrices", drawn, real, np.hypot(real_error, drawn_error)
+        )

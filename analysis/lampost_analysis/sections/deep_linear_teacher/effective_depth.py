@@ -1,0 +1,159 @@
+"""The test error as one function of λ_post."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from lampost.theory import deep_linear
+from lampost_analysis.reporting import (
+    Figure,
+    Needs,
+    Part,
+    Table,
+    cached,
+    figure,
+    number,
+    section,
+    series,
+    spread,
+)
+from lampost_analysis.sections._margins import worst_cell
+from lampost_analysis.sections.deep_linear_teacher.drawn import large, with_limits
+
+_NEAR = 0.01  # the largest predicted correction of a cell that is held to the curve
+_FAMILY = ["family_alpha0", "label_noise", "family_scale"]
+_LAMBDA = r"$\lambda_\mathrm{post}$"
+
+
+def _law(lambda_post: np.ndarray, alpha0: np.ndarray, nu: np.ndarray, rho: np.ndarray) -> np.ndarray:
+    """The variance on the curve. σ² enters only through ρ."""
+    return (1 - alpha0) * nu * deep_linear.fixed_lambda_post(lambda_post, np.exp(rho)).variance_ratio
+
+
+@cached
+def _rows(cube: xr.Dataset) -> pd.DataFrame:
+    table = with_limits(cube)
+    table = table[(table.true_alpha0 < 1) & (table.depth > 0) & (table.rho.abs() < 100)].copy()
+    table["family_alpha0"] = table.alpha0.round(9)
+    table["family_scale"] = (np.log(table.nu) - table.rho).round(6)
+    table = table[table.groupby(_FAMILY).true_lambda_post.transform("nunique") >= 3]
+    if table.empty:
+        raise Needs(
+            rf"three or more values of {_LAMBDA} at one $\alpha_0 < 1$, one `label_noise` and one prior scale "
+            r"$\sigma^{2(L+1)}$"
+        )
+    table["curve"] = table.bias_limit + _law(table.true_lambda_post, table.true_alpha0, table.nu, table.rho)
+    table["correction"] = table.test_error_first_order / table.curve - 1
+    return table
+
+
+def _families(cube: xr.Dataset, most: int) -> list[tuple[str, pd.DataFrame]]:
+    picked = spread([rows for _, rows in _rows(cube).groupby(_FAMILY)], most)
+    several = len({rows.family_alpha0.iloc[0] for rows in picked}) > 1
+    return [(_describe(rows.iloc[0], several), rows) for rows in picked]
+
+
+def _describe(row: pd.Series, with_alpha0: bool) -> str:
+    text = rf"$\epsilon = {number(row.label_noise, 3)}$, $e^\rho = {number(np.exp(row.rho), 3)}$"
+    return text + rf", $\alpha_0 = {number(row.family_alpha0, 3)}$" * with_alpha0
+
+
+@figure
+def generalisation_curve(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd.DataFrame:
+    """The test error over drawn data sets against λ_post, at every size, on the limiting curves."""
+    families = _families(cube, most)
+    for index, (text, rows) in enumerate(families):
+        last = rows.loc[rows.n_data.idxmax()]
+        grid = np.geomspace(rows.true_lambda_post.min(), rows.true_lambda_post.max(), 200)
+        bias = last.bias_limit
+        ax.plot(grid, bias + _law(grid, last.true_alpha0, last.nu, last.rho), "k", linewidth=1, zorder=3)
+        ax.axhline(bias + (1 - last.true_alpha0) * last.nu, color=f"C{index}", linestyle=":", linewidth=1)
+        shown = rows[np.isfinite(rows.test_error_mc + rows.test_error_mc_se)]
+        style = {"linestyle": "", "markersize": 3, "alpha": 0.7, **series(index)}
+        ax.errorbar(shown.true_lambda_post, shown.test_error_mc, shown.test_error_mc_se, label=text, **style)
+    ax.set(xlabel=_LAMBDA, ylabel="test error", xscale="log", yscale="log")
+    ax.legend()
+    columns = ["true_lambda_post", "depth", "n_data", "n_input", "label_noise", "rho", "curve"]
+    return pd.concat(rows for _, rows in families)[[*columns, "test_error_mc", "test_error_mc_se"]]
+
+
+@figure
+def generalisation_residuals(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd.DataFrame:
+    """The gap between drawn data sets and the λ_post curve, against the gap that finite size predicts."""
+    drawn = []
+    for index, (text, rows) in enumerate(_families(cube, most)):
+        rows = large(rows)
+        gaps = pd.DataFrame(
+            {
+                "family": text,
+                "predicted": rows.correction,
+                "measured": rows.test_error_mc / rows.curve - 1,
+                "error": rows.test_error_mc_se / rows.curve,
+            }
+        )
+        style = {"linestyle": "", "markersize": 3, "alpha": 0.7, **series(index)}
+        ax.errorbar(100 * gaps.predicted, 100 * gaps.measured, 100 * gaps.error, label=text, **style)
+        drawn.append(gaps)
+    ax.axline((0, 0), slope=1, color="k", linewidth=1)
+    ax.set(xlabel="predicted gap to the curve (%)", ylabel="measured gap to the curve (%)")
+    ax.legend()
+    return pd.concat(drawn)
+
+
+@section(rf"The test error is one function of {_LAMBDA}")
+def effective_depth(cube: xr.Dataset) -> Iterator[Part]:
+    table = _rows(cube)
+    yield (
+        r"Inputs are $N(0, I)$, the teacher has unit norm and the labels carry noise of variance $\epsilon$, so "
+        r"$\nu \to 1 + \epsilon/(1-\alpha_0)$. The prior is well scaled when $e^\rho = \nu/\sigma^{2(L+1)}$ is 1. "
+        r"When $P$ and $L$ are large, depth and width enter the error of a posterior draw only through "
+        r"$\lambda_\mathrm{post} = LP/N$: "
+        r"$$1 - \alpha_0 + \frac{\epsilon\alpha_0}{1-\alpha_0} + \frac{(1-\alpha_0)\,\nu}{1+t}, \qquad "
+        r"(1+t)\,e^{\lambda_\mathrm{post} t} = e^\rho.$$ "
+        r"A well scaled prior has $t = 0$ at any depth. Depth brings every other prior to that same error. "
+        r"This raises the error of a prior that is too small ($\rho > 0$), whose draws were overconfident."
+    )
+    held = large(table)
+    near = held[held.correction.abs() + held.remainder / held.curve <= _NEAR]
+    for kind, rows in (("well", near[near.rho.abs() < 0.1]), ("badly", near[near.rho.abs() >= 0.1])):
+        name = f"Test error on the {_LAMBDA} curve, {kind} scaled priors"
+        if not rows.empty:
+            measured, error = rows.test_error_mc, rows.test_error_mc_se
+            yield worst_cell(
+                cube, name, rows.curve, measured, error, _NEAR * rows.curve, "1% for finite size"
+            )
+    if near.empty:
+        yield Needs("sizes so large that the predicted corrections are below 1%, for a verdict on the curve")
+    yield Figure(
+        generalisation_curve,
+        "Means over drawn data sets, at every size in the cube. Black: the limit. Dotted: the error under the "
+        "prior of greatest evidence.",
+    )
+    if not held.empty:
+        yield Figure(
+            generalisation_residuals,
+            "What is left between the points and the curve is the finite-size correction: the line is equality.",
+        )
+    ends = [
+        {
+            "prior": text,
+            _LAMBDA: row.true_lambda_post,
+            "$L$": row.depth,
+            "$P$": row.n_data,
+            "curve": row.curve,
+            "drawn": row.test_error_mc,
+            "standard error": row.test_error_mc_se,
+        }
+        for text, rows in _families(cube, 5)
+        for _, row in _ends(rows).iterrows()
+    ]
+    caption = f"The smallest and the largest {_LAMBDA} of each curve, at the largest sizes."
+    yield Table("generalisation", caption, pd.DataFrame(ends), prose=["prior"], digits=4)
+
+
+def _ends(rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.sort_values(["n_data", "depth"], ascending=False)
+    return rows.loc[[rows.lambda_post.idxmin(), rows.lambda_post.idxmax()]]
