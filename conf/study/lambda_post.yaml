@@ -7,4 +7,4 @@ grid:
   nu: {log: [0.25, 4, 33]}
   alpha0: 0.5
 methods: [exact, asymptotic, monte_carlo]
-monte_carlo: {samples: 2000, points: 64, seed: 0}
+monte_carlo: {samples: 2000, points: 48, seed: 0}

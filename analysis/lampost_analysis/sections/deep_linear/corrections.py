@@ -14,6 +14,7 @@ from lampost_analysis.sections.deep_linear.claims import Rehearsed, claim
 from lampost_analysis.sections.deep_linear.collapse import LAMBDA_POST, against_limit
 from lampost_analysis.sections.deep_linear.lines import point, some_values
 
+LARGER = r"larger depths and data sizes, with $\lambda_\mathrm{post}$ near 1 and $\nu \neq 1$"
 # Each correction: the size that it falls with, and the other correction.
 _TERMS = {
     "data_correction": ("n_data", "depth_correction"),
@@ -96,12 +97,12 @@ def collapse_corrections(cube: xr.Dataset) -> Iterator[Part]:
             f"Collapse: the $1/{letter}$ correction, over its prediction",
             [found.trial(name, 1.0)],
             0.01,
-            f"larger sizes, with $\\lambda_\\mathrm{{post}}$ near 1 and $\\nu \\neq 1$, to measure the $1/{letter}$ term",
+            f"{LARGER}, to measure the $1/{letter}$ term",
         )
         for name, letter in zip(_TERMS, "PL", strict=True)
     }
     if all(isinstance(verdict, Needs) for verdict in verdicts.values()):
-        raise Needs(r"larger depths and data sizes, with $\lambda_\mathrm{post}$ near 1")
+        raise Needs(LARGER)
     yield (
         r"With $r = 1/(1 + \lambda_\mathrm{post}(1+t))$, the first corrections to the law are "
         r"$$c\,(1+t) - 1 = \frac{A}{P} + \frac{B}{L}, \qquad A = \frac{(1-r)^2}{1+t}, \qquad "

@@ -238,7 +238,8 @@ def fixed_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
     yield (
         r"When depth and data grow in step with the width, at $\sigma^2 = 1$, the posterior becomes the one "
         r"that the evidence prefers, whatever $\nu$ is: "
-        r"$$c = 1 + \frac{C}{N} + \ldots, \qquad C = \frac{1}{\alpha}\left(1 - \frac{\log\nu}{\lambda_\mathrm{prior}}\right).$$ "
+        r"$$c = 1 + \frac{C}{N} + \ldots, \qquad "
+        r"C = \frac{1}{\alpha}\left(1 - \frac{\log\nu}{\lambda_\mathrm{prior}}\right).$$ "
         "The exponent is fitted first; the limit and $C$ are then extrapolated. Theorem 4.1 of Hanin and Zlokapa "
         "(version of January 3, 2023) prints another constant, which is shown beside this one."
     )
