@@ -18,7 +18,7 @@ _TITLES = {
     "depth_0_at_unit_sigma2": "depth 0 at σ² = 1",
 }
 _EDGES = {
-    "depth": f"the depth is the largest searched, {MAX_DEPTH:,}, so a deeper network may do better.",
+    "depth": f"the evidence has not fallen by depth {MAX_DEPTH:,}, the largest searched.",
     "width": f"the evidence still rises with the width, and {MAX_WIDTH:,} is only the largest searched.",
     "sigma2": "the evidence is highest as σ² goes to 0, so the features explain nothing; σ² is the least searched.",
     "noise_variance": "the evidence is highest with no noise at all, where the network interpolates the data.",
@@ -87,6 +87,12 @@ def _remarks(data: Dataset, spectrum: Spectrum, fixed: Fixed, rows: dict[str, Op
                     "of the best log evidence, so the data do not choose between them."
                 )
             yield from (f"{title}: {_EDGES[edge]}" for edge in row.edges)
+    if fixed.noise_variance is None:
+        noise_alone = (
+            -spectrum.n_free / 2 * (1 + math.log(2 * math.pi * spectrum.label_norm2 / spectrum.n_free))
+        )
+        if rows["preferred"].log_marginal_likelihood < noise_alone + 1:
+            yield f"Noise alone explains the target about as well: its log evidence is {noise_alone:.3f}."
     if rows["preferred"].noise_variance == 0 and spectrum.rank < spectrum.n_free:
         yield (
             "A linear map fits every row exactly although the rows are not independent, so the noise is 0 and the "

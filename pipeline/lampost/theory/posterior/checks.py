@@ -8,6 +8,9 @@ from scipy import linalg
 
 from lampost.theory.deep_linear.weight_matrices import Estimate, Layers, sample_networks
 
+_LEAST_PIVOT = 1e-4
+_UNKNOWN = (math.nan, math.nan, math.nan)
+
 
 class Sample(NamedTuple):
     """Training and test data with any intercept already integrated out."""
@@ -39,20 +42,29 @@ def plain_sample(
 def bayesian_ridge(sample: Sample, scale: float, noise: float) -> tuple[float, float, float]:
     """The log evidence, the mean squared error and the mean log density on the test rows, for θ ~ N(0, scale I).
 
-    The noise must be above 0. QR of the data stacked on the penalty does not square the condition number.
+    It is a QR of the data stacked on the penalty. Where the penalty is too weak for that to keep eight digits,
+    the results are NaN.
     """
     count, n_input = sample.x.shape
     x, x_test, unseen = sample.x, sample.x_test, np.zeros(len(sample.x_test))
+    if noise <= 1e-12 * np.mean(sample.y**2):
+        return _UNKNOWN
     if count < n_input:
-        basis, triangle = np.linalg.qr(x.T)
-        x, x_test = triangle.T, sample.x_test @ basis
-        unseen = np.sum((sample.x_test - x_test @ basis.T) ** 2, axis=1)
+        # Householder QR keeps the small rows of xᵀ accurate if the large ones come first.
+        order = np.argsort(-np.abs(x).max(axis=0))
+        basis, triangle = np.linalg.qr(x[:, order].T)
+        x, x_test = triangle.T, sample.x_test[:, order] @ basis
+        unseen = np.sum((sample.x_test[:, order] - x_test @ basis.T) ** 2, axis=1)
+        if scale * np.sum(x**2) > 1e20 * noise:  # the rounding of `unseen` would outweigh the noise
+            return _UNKNOWN
     size = x.shape[1]
     stacked = np.block(
         [[x * math.sqrt(scale), sample.y[:, None]], [math.sqrt(noise) * np.eye(size, size + 1)]]
     )
     triangle = np.linalg.qr(stacked, mode="r")
     factor, fitted, misfit = triangle[:-1, :-1], triangle[:-1, -1], triangle[-1, -1]
+    if (np.abs(np.diag(factor)) < _LEAST_PIVOT * np.linalg.norm(factor, axis=0)).any():
+        return _UNKNOWN
     log_det = (count - size) * math.log(noise) + 2 * np.log(np.abs(np.diag(factor))).sum()
     log_evidence = -(count * math.log(2 * math.pi) + log_det + misfit**2 / noise) / 2
     if not len(x_test):

@@ -9,12 +9,14 @@ from scipy import special
 from lampost.theory.posterior.likelihood import ExtendedLikelihood, Likelihood
 from lampost.theory.posterior.predictive import components, row_blocks
 from lampost.theory.posterior.priors import Priors
-from lampost.theory.posterior.quadrature import Mixture, integrate
+from lampost.theory.posterior.quadrature import ORDER, Mixture, integrate
 from lampost.theory.posterior.spectrum import Inputs, Spectrum
 
 _BATCH = 256  # models integrated together
+_ROWS = 32  # outliers integrated together
 _OUTLIER = -12.0  # a row this far below its peak log density may be better explained by scales with no nodes
 _EDGE_SHARE = 1e-10
+_SCAN_STEP = 0.5  # in log s: a slope of the likelihood needs about a unit to turn
 
 
 class Scores(NamedTuple):
@@ -30,74 +32,110 @@ def score(
     spectrum: Spectrum, priors: Priors, inputs: Inputs, labels: np.ndarray, levels: np.ndarray
 ) -> Scores:
     count = len(priors)
-    scores = Scores(*np.full((3, count), np.nan), np.full((count, len(levels)), np.nan))
+    evidence, sums = np.empty(count), np.zeros((count, 2 + len(levels)))
     for start in range(0, count, _BATCH):
         batch = priors[start : start + _BATCH]
         likelihood = Likelihood(spectrum, batch.log_noise)
         mixtures = integrate(likelihood, batch)
-        scores.log_marginal_likelihood[start : start + _BATCH] = mixtures.log_evidence
+        evidence[start : start + _BATCH] = mixtures.log_evidence
         for model in np.flatnonzero(~np.isnan(mixtures.log_evidence)) if labels.size else ():
-            mixture = mixtures[model]
-            blocks = [
-                _score_rows(likelihood, model, mixture, inputs[rows], labels[rows], levels)
-                for rows in row_blocks(mixture, labels.size)
-            ]
-            error, log_density, doubtful, covered = map(np.concatenate, zip(*blocks, strict=True))
-            if doubtful.any() and not np.isnan(log_density).any():
-                joint = _joint_evidence(
-                    spectrum, batch[model : model + 1], inputs[doubtful], labels[doubtful]
-                )
-                log_density[doubtful] = joint - mixtures.log_evidence[model]
-            cell = start + model
-            scores.error[cell], scores.log_density[cell] = error.mean(), log_density.mean()
-            scores.coverage[cell] = covered.mean(axis=0)
-    return scores
+            scorer = _Scorer(likelihood, batch, model, mixtures[model], mixtures.log_evidence[model])
+            for rows in row_blocks(scorer.mixture, labels.size):
+                sums[start + model] += scorer.sums(inputs[rows], labels[rows], levels)
+    means = sums / (labels.size or np.nan)
+    means[np.isnan(evidence)] = np.nan
+    return Scores(evidence, means[:, 0], means[:, 1], means[:, 2:])
 
 
-def _score_rows(
-    likelihood: Likelihood,
-    model: int,
-    mixture: Mixture,
-    inputs: Inputs,
-    labels: np.ndarray,
-    levels: np.ndarray,
-) -> tuple[np.ndarray, ...]:
-    """By row: squared error, log density, whether that needs an integral of its own, and coverage."""
-    weights = np.exp(mixture.log_weight)
-    means, log_variance = components(likelihood, model, mixture.log_scale, inputs, noise=True)
-    error = labels - weights @ means
-    with np.errstate(over="ignore", invalid="ignore"):
-        deviates = (labels - means) * np.exp(-0.5 * log_variance)
-        terms = mixture.log_weight[:, None] - 0.5 * (deviates**2 + log_variance)
-        peak = terms.max(axis=0)
-        shares = np.exp(np.maximum(terms - peak, -100))
+class _Scorer(NamedTuple):
+    """One model of a batch."""
+
+    likelihood: Likelihood
+    priors: Priors
+    model: int
+    mixture: Mixture
+    log_evidence: float
+
+    def sums(self, inputs: Inputs, labels: np.ndarray, levels: np.ndarray) -> list[float]:
+        """Over the rows: the squared error, the log density, and the labels covered at each level."""
+        weights = np.exp(self.mixture.log_weight)
+        errors, deviates, log_variance = self._deviates(self.mixture.log_scale, inputs, labels)
+        error = weights @ errors
+        covered = _covered(weights, deviates, levels)
+        if (point := np.isneginf(log_variance[-1])).any():
+            covered[point] = (np.abs(error[point]) <= 1e-9 * np.abs(labels).max())[:, None]
+            return [error @ error, np.nan, *covered.sum(axis=0)]
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            terms = self.mixture.log_weight[:, None] - 0.5 * (deviates**2 + log_variance)
+            peak = terms.max(axis=0)
+            shares = np.exp(np.maximum(terms - peak, -100))
         total = shares.sum(axis=0)
-    log_density = peak + np.log(total)
-    doubtful = log_density + 0.5 * log_variance[0] < _OUTLIER
-    if not mixture.has_minor_mode:
-        doubtful &= shares[0] + shares[-1] > _EDGE_SHARE * total
-    doubtful &= weights.size > 1
+        log_density = peak + np.log(total)
+        outliers = np.flatnonzero(~(log_density + 0.5 * log_variance[0] >= _OUTLIER))
+        if outliers.size and weights.size > 1:
+            inside = (shares[0] + shares[-1] <= _EDGE_SHARE * total)[outliers]
+            rest = outliers[inside]
+            inside[inside] = ~self._may_peak_elsewhere(inputs[rest], labels[rest], log_density[rest])
+            rows = outliers[~inside]
+            log_density[rows] = self._by_own_integrals(inputs[rows], labels[rows])
+        return [error @ error, np.sum(log_density - math.log(2 * math.pi) / 2), *covered.sum(axis=0)]
 
-    # A label is inside the central interval if its predictive CDF is near enough to 1/2. Most labels are on
-    # the same side at every likely scale, and need no CDF.
-    deviates = deviates[weights > 1e-10]
-    sizes, limits = np.abs(deviates), special.ndtri((1 + levels) / 2)
-    covered = sizes.max(axis=0)[:, None] <= limits
-    nearest = np.maximum(np.maximum(deviates.min(axis=0), -deviates.max(axis=0)), 0)
-    undecided = (~covered & (nearest[:, None] <= limits)).any(axis=1)
-    probability = weights[weights > 1e-10] @ special.ndtr(deviates[:, undecided])
+    def _deviates(self, log_scale: np.ndarray, inputs: Inputs, labels: np.ndarray) -> tuple[np.ndarray, ...]:
+        """By (scale, row): the label's error, the same in standard deviations, and the log variance."""
+        means, log_variance = components(self.likelihood, self.model, log_scale, inputs, noise=True)
+        errors = np.subtract(labels, means, out=means)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return errors, errors * np.exp(-0.5 * log_variance), log_variance
+
+    def _may_peak_elsewhere(self, inputs: Inputs, labels: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+        """Whether adding each row to the data could give the posterior a mode where it has no nodes."""
+        likelihood, nodes = self.likelihood, self.mixture.log_scale
+        if (np.diff(nodes)[ORDER - 1 :: ORDER] > self.mixture.panel_widths.max() / 8).any():
+            return np.ones(labels.size, dtype=bool)
+        low, high = (edge[self.model] for edge in likelihood.curved_range(10))
+        if not labels.size or low == -np.inf:  # at zero noise the log integrand is concave
+            return np.full(labels.size, not likelihood.spectrum.rank)
+        scan = np.arange(low, high, _SCAN_STEP)
+        scan = np.concatenate([scan[scan < nodes[0]], nodes[[0, -1]], scan[scan > nodes[-1]]])
+        model = np.full(scan.size, self.model)
+        volume, fit, _ = likelihood.terms(model, scan)
+        _, deviates, log_variance = self._deviates(scan, inputs, labels)
+        with np.errstate(over="ignore", invalid="ignore"):
+            joint = (volume + fit)[:, None] - 0.5 * (deviates**2 + log_variance)
+            slopes = np.diff(
+                joint + self.priors.log_density(model, scan - self.priors.log_unit[model])[:, None], axis=0
+            )
+        outwards = (scan[1:] > nodes[-1]).astype(float) - (scan[:-1] < nodes[0])
+        # Where the likelihood alone is negligible, no prior can make a mode matter.
+        floor = (
+            self.log_evidence
+            - likelihood.constant()[self.model]
+            + log_density
+            - 50
+            - likelihood.spectrum.rank / 8
+        )
+        return ((slopes * outwards[:, None] > 0) & (np.maximum(joint[1:], joint[:-1]) > floor)).any(axis=0)
+
+    def _by_own_integrals(self, inputs: Inputs, labels: np.ndarray) -> np.ndarray:
+        """The log densities, but for their 2π, from the evidence of the data together with each row."""
+        spectrum, joint = self.likelihood.spectrum, np.empty(labels.size)
+        for start in range(0, labels.size, _ROWS):
+            rows = slice(start, start + _ROWS)
+            priors = self.priors[np.full(labels[rows].size, self.model)]
+            likelihood = ExtendedLikelihood(spectrum, priors.log_noise, inputs[rows], labels[rows])
+            joint[rows] = integrate(likelihood, priors).log_evidence
+        return joint - self.log_evidence + math.log(2 * math.pi) / 2
+
+
+def _covered(weights: np.ndarray, deviates: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """By (row, level): whether the label's predictive CDF is near enough to 1/2."""
+    # Most labels are on the same side of a limit at every likely scale, and need no CDF.
+    likely = weights > 1e-10
+    deviates, limits = deviates[likely], special.ndtri((1 + levels) / 2)
+    lowest, highest = deviates.min(axis=0), deviates.max(axis=0)
+    covered = np.maximum(highest, -lowest)[:, None] <= limits
+    undecided = (~covered & (np.maximum(lowest, -highest)[:, None] <= limits)).any(axis=1)
+    probability = weights[likely] @ special.ndtr(deviates[:, undecided])
     covered[undecided] = np.abs(2 * probability - 1)[:, None] <= levels
-    point = np.isneginf(log_variance[-1])
-    covered[point] = (np.abs(error[point]) <= 1e-9 * np.abs(labels).max())[:, None]
-    return error**2, log_density - math.log(2 * math.pi) / 2, doubtful, covered
-
-
-def _joint_evidence(spectrum: Spectrum, prior: Priors, inputs: Inputs, labels: np.ndarray) -> np.ndarray:
-    """The evidence of the data together with each of these rows in turn."""
-    step, parts = max(1, 2**13 // (spectrum.rank + 32)), []
-    for start in range(0, labels.size, step):
-        rows = slice(start, start + step)
-        priors = prior[np.zeros(labels[rows].size, dtype=int)]
-        likelihood = ExtendedLikelihood(spectrum, priors.log_noise, inputs[rows], labels[rows])
-        parts.append(integrate(likelihood, priors).log_evidence)
-    return np.concatenate(parts)
+    return covered

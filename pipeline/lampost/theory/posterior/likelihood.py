@@ -14,7 +14,6 @@ from lampost.theory.posterior.spectrum import Inputs, Spectrum
 
 _BLOCK = 2**14  # entries of a temporary array, to stay in cache
 _LOG_HUGE = 600.0
-_SATURATED = 50.0  # this far in log s beyond every singular value, the likelihood is a power of s
 
 
 class Terms(NamedTuple):
@@ -48,14 +47,14 @@ class Likelihood:
             -self.spectrum.rank / 2 * self.log_noise if self.spectrum.rank else np.zeros_like(self.log_noise)
         )
 
-    def curved_range(self) -> tuple[np.ndarray, np.ndarray]:
-        """The range of log s outside which the log-likelihood is straight to rounding."""
+    def curved_range(self, margin: float) -> tuple[np.ndarray, np.ndarray]:
+        """The range of log s outside which the log-likelihood is straight, to about e^−margin."""
         if not self.spectrum.rank:
             return np.full_like(self.log_noise, -np.inf), np.full_like(self.log_noise, np.inf)
         with np.errstate(divide="ignore"):
             total = np.logaddexp(np.log(self._squares.sum() + 1e-300), self.log_noise)
-        low = 2 * self.log_noise - total - self._log_largest - _SATURATED
-        return low, total - 2 * math.log(self.spectrum.singular[-1]) + _SATURATED
+        low = 2 * self.log_noise - total - self._log_largest - margin
+        return low, total - 2 * math.log(self.spectrum.singular[-1]) + margin
 
     def terms(self, model: np.ndarray, log_scale: np.ndarray) -> Terms:
         level, signal, noise = self._levels(model, log_scale)

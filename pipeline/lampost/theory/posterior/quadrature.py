@@ -20,6 +20,7 @@ NODES, WEIGHTS = np.polynomial.legendre.leggauss(ORDER)
 _NEGLIGIBLE = 29.0  # below the peak, in the log integrand
 _CURVATURE = 16.0  # times width²: a panel is 4 standard deviations wide, which ORDER nodes take to 1e-13
 _WIDEST = 2.0  # the integrand is analytic only in a strip of half-width π/2
+_SATURATED = 50.0  # this far in log s beyond every singular value, the likelihood is a power of s
 _ROUNDING = 1e-13  # of a log density, relative to its terms
 _FLOOR = -1e290  # stands for −inf, so that differences are defined
 _MAX_LEVELS = 120
@@ -36,7 +37,6 @@ class Mixture:
     log_scale: np.ndarray
     log_weight: np.ndarray  # normalised
     panel_widths: np.ndarray
-    has_minor_mode: bool  # one too light to have nodes
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,6 @@ class Mixtures:
     _log_scale: np.ndarray
     _log_weight: np.ndarray
     _widths: np.ndarray
-    _minor_mode: np.ndarray
 
     def __getitem__(self, model: int) -> Mixture:
         nodes = slice(*self._starts[model : model + 2])
@@ -54,7 +53,6 @@ class Mixtures:
             self._log_scale[nodes],
             self._log_weight[nodes],
             self._widths[nodes][::ORDER],
-            bool(self._minor_mode[model]),
         )
 
 
@@ -62,11 +60,11 @@ def integrate(likelihood: Likelihood, priors: Priors, moments: bool = False) -> 
     """Integrate over the scale. With `moments` the nodes also serve for E[s] and for quantiles of f."""
     deep, shallow = np.flatnonzero(priors.is_deep), np.flatnonzero(~priors.is_deep)
     model, log_q, log_weight, widths = shallow, *np.zeros((3, shallow.size))
-    failed, minor_mode = np.zeros((2, len(priors)), dtype=bool)
+    failed = np.zeros(len(priors), dtype=bool)
     if deep.size:
         search = _Search(likelihood, priors, moments)
         owner, start, width = search.panels(deep)
-        failed, minor_mode = search.failed, search.minor_mode
+        failed = search.failed
         inner = np.repeat(owner, ORDER)
         nodes = (start[:, None] + width[:, None] * (NODES + 1) / 2).ravel()
         weights = np.log(width[:, None] * WEIGHTS / 2).ravel() + priors.log_density(inner, nodes)
@@ -86,7 +84,7 @@ def integrate(likelihood: Likelihood, priors: Priors, moments: bool = False) -> 
         log_weight -= log_total[model]
     log_evidence[failed | ~(log_evidence > -1e250)] = np.nan
     starts = np.searchsorted(model, np.arange(len(priors) + 1))
-    return Mixtures(log_evidence, starts, log_scale, log_weight, widths[order], minor_mode)
+    return Mixtures(log_evidence, starts, log_scale, log_weight, widths[order])
 
 
 class _Search:
@@ -98,8 +96,8 @@ class _Search:
         self.peak = np.full((len(self.tilts), len(priors)), _FLOOR)
         self.depth = _NEGLIGIBLE + np.log1p(self.spread)
         self.widest_straight = np.maximum(_WIDEST, self.spread / (64 if moments else 2))
-        self.curved = [edge - priors.log_unit for edge in likelihood.curved_range()]
-        self.failed, self.minor_mode = np.zeros((2, len(priors)), dtype=bool)
+        self.curved = [edge - priors.log_unit for edge in likelihood.curved_range(_SATURATED)]
+        self.failed = np.zeros(len(priors), dtype=bool)
 
     def panels(self, model: np.ndarray) -> tuple[np.ndarray, ...]:
         """The model, start and width of every panel."""
@@ -111,9 +109,6 @@ class _Search:
                 self._bounds(left, middle, right),
                 self._is_resolved(model, left, middle, right),
             )
-            heights = [point[_CONCAVE] + point[_FIT] for point in (left, middle, right)]
-            summit = heights[1] > np.maximum(heights[0], heights[2])
-            self.minor_mode[model[summit & ~self._matters(model, bounds.max(axis=1))]] = True
             model, resolved = np.tile(model, 2), np.tile(resolved, 2)
             left, right = np.hstack([left, middle]), np.hstack([middle, right])
             bounds = bounds.reshape(len(self.tilts), -1)

@@ -23,6 +23,7 @@ MAX_WIDTH = 1_000_000
 RIDGE = 0.5  # in log evidence: architectures this close to the best are not told apart by the data
 _LADDER = (0, 1, 2, 3, 5, 10, 20, 50, 100, 300, 1000, 3000, MAX_DEPTH)
 _TIE = 1e-8
+_PLATEAU = 1e-4  # depths are not refined for less
 
 # The columns of an array of points. The scale is the prior's mean of log s.
 _DEPTH, _LOG_WIDTH, _SCALE, _LOG_NOISE = range(4)
@@ -114,16 +115,14 @@ class _Climber:
                 "the data are too improbable under these settings for float64. Fix fewer of them."
             )
         points, values = self._whole_widths(points, values)
-        point, value, edges = self._settle(points[values.argmax()])
-        near = points[values > value - RIDGE]
-        ridge = (
-            [
-                (int(row[_DEPTH]), self._width(row))
-                for row in near[[near[:, _DEPTH].argmin(), near[:, _DEPTH].argmax()]]
-            ]
-            if self.searches_depth and len(np.unique(near[:, _DEPTH])) > 1
-            else []
-        )
+        ties = np.flatnonzero(values >= values.max() - _TIE)
+        point, value, edges = self._settle(points[ties[points[ties, _DEPTH].argmin()]])
+        if self.searches_depth and values[points[:, _DEPTH] == MAX_DEPTH].max() > value - _PLATEAU:
+            edges.append("depth")
+        ranked = np.argsort(-values)
+        near = points[ranked[values[ranked] > values.max() - RIDGE]]
+        ends = near[[near[:, _DEPTH].argmin(), near[:, _DEPTH].argmax()]] if np.ptp(near[:, _DEPTH]) else []
+        ridge = [(int(end[_DEPTH]), self._width(end)) for end in ends]
         layers = [(self._width(point), int(point[_DEPTH]))] if fixed.layers is None else fixed.layers
         sigma2, noise = (float(each[0]) for each in self._variances(point[None]))
         return Optimum([pair for pair in layers if pair[1]], sigma2, noise, value, edges, ridge)
@@ -159,7 +158,11 @@ class _Climber:
         ), noise
 
     def _clip(self, points: np.ndarray) -> np.ndarray:
-        points[..., self.free] = np.clip(points[..., self.free], self.low[self.free], self.high[self.free])
+        """Into the range searched, but for a noise that was set to exactly zero."""
+        free = points[..., self.free]
+        points[..., self.free] = np.where(
+            free == -np.inf, free, free.clip(self.low[self.free], self.high[self.free])
+        )
         return points
 
     def _starts(self, depths: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -249,8 +252,6 @@ class _Climber:
                 if trial_value >= value - _TIE * max(1, abs(value) / 100):
                     point, value, free = trial, trial_value, others
                     edges.append(name)
-        if self.searches_depth and point[_DEPTH] == MAX_DEPTH:
-            edges.append("depth")
         return point, value, edges
 
     def _polish(self, point: np.ndarray, columns: list[int]) -> tuple[np.ndarray, float]:
@@ -293,6 +294,6 @@ def _between(depths: np.ndarray, values: np.ndarray) -> np.ndarray:
     for others in (depths[depths < best], depths[depths > best]):
         if others.size:
             neighbour = others[np.abs(others - best).argmin()]
-            if values.max() - values[depths == neighbour].max() > 1e-4:
+            if values.max() - values[depths == neighbour].max() > _PLATEAU:
                 found.append(np.linspace(best, neighbour, 4).round())
     return np.setdiff1d(np.concatenate([[], *found]), depths)
