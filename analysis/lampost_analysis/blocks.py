@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import dask.threaded
 import numpy as np
 import xarray as xr
 
@@ -58,7 +59,7 @@ def block_shape(block: Block) -> tuple[int, ...]:
 
 def load(cube: xr.Dataset) -> xr.Dataset:
     """Read in this process even if a cluster is the default: its workers may not see the cube."""
-    return cube.compute(scheduler="threads")
+    return cube.compute(scheduler=dask.threaded.get)  # by name, it would import `distributed`
 
 
 def read(cube: xr.Dataset, block: Block, names: Iterable[str]) -> dict[str, np.ndarray]:

@@ -42,7 +42,10 @@ def _can_typeset(formula: str) -> bool:
 
 def symbol(cube: xr.Dataset, name: str) -> str:
     """A variable's or coordinate's symbol as a formula, or else its name."""
-    formula = str(cube[name].attrs.get("symbol") or "") if name in cube.variables else ""
+    return formula_or_name(cube[name].attrs.get("symbol") if name in cube.variables else None, name)
+
+
+def formula_or_name(formula: str | None, name: str) -> str:
     return f"${formula}$" if formula and _can_typeset(formula) else plain(name)
 
 

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from lampost.errors import InputError, import_extra, unknown
-from lampost_analysis.labels import number, plain
+from lampost_analysis.labels import formula_or_name, number
 from lampost_analysis.markup import escape_latex, to_latex
 
 _FORMATS = {".txt": "table", ".csv": "csv", ".json": "json", ".parquet": "parquet", ".tex": "latex"}
@@ -206,7 +206,7 @@ def _aligned(table: pd.DataFrame, digits: int, stream: TextIO) -> str:
 
 
 def latex(table: pd.DataFrame, digits: int, prose: Collection[str] = ()) -> str:
-    """A booktabs `tabular`. `attrs["headers"]` may give columns a header in prose."""
+    """A booktabs `tabular`. `attrs` may give the columns "symbols", or whole "headers" in prose."""
 
     def cell(name: str, value: Any) -> str:
         if is_number(value):
@@ -214,7 +214,8 @@ def latex(table: pd.DataFrame, digits: int, prose: Collection[str] = ()) -> str:
         text = cell_text(value, digits).replace("–", "--")
         return to_latex(text) if name in prose else escape_latex(text)
 
-    headers = table.attrs.get("headers", {})
+    symbols = table.attrs.get("symbols", {})
+    headers = table.attrs.get("headers") or {name: formula_or_name(symbols.get(name), name) for name in table}
     alignment = "".join("r" if any(map(is_number, column)) else "l" for _, column in table.items())
     rows = [list(map(cell, table.columns, row)) for row in table.itertuples(index=False, name=None)]
     constants = _constants(table, digits)
@@ -223,7 +224,7 @@ def latex(table: pd.DataFrame, digits: int, prose: Collection[str] = ()) -> str:
         *([f"% {constants}"] if constants else []),
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
-        " & ".join(to_latex(headers.get(name) or plain(name)) for name in table.columns) + r" \\",
+        " & ".join(to_latex(headers[name]) for name in table.columns) + r" \\",
         r"\midrule",
         *(" & ".join(row) + r" \\" for row in rows),
         r"\bottomrule",

@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import closing
 
 import matplotlib.figure
 import numpy as np
@@ -13,6 +14,7 @@ from lampost import InputError
 from lampost.status import Status
 from lampost_analysis import Check, figures, index, report
 from lampost_analysis.reporting import Needs, section
+from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.reporting.provenance import default_folder
 from lampost_analysis.sections import generic
 
@@ -99,6 +101,14 @@ def test_a_shifted_estimate_or_exact_value_fails():
         cube = bowl()
         cube[name][0, 0] = value
         assert not any(verdicts("agreement", cube))
+
+
+def test_estimates_without_noise_neither_dilute_nor_escape_the_scores():
+    cube = bowl()
+    cube["loss_mc"][:2], cube["loss_mc_se"][:2] = cube["loss"][:2], 0.0
+    assert len(figures.z_scores(cube, new_axes())) == 5
+    cube["loss_mc"][0, 0] += 1e-6
+    assert not any(verdicts("agreement", cube))
 
 
 @pytest.mark.parametrize(("count", "samples"), [(1, 4000), (30, 3), (30, 10), (300, 4000), (20_000, 100)])
@@ -204,6 +214,30 @@ def test_a_figure_takes_its_axes_by_name_and_finds_the_filled_slice():
     figures.slice_curves(cube, ax, along="width", by="x")
     assert ax.get_title() == "kind = c" and ax.get_xscale() == "log"
     np.testing.assert_allclose(ax.lines[0].get_xydata(), [[10, 0.14], [100, 0.05], [1000, 0.041]])
+
+
+def test_figures_avoid_an_axis_that_the_variable_ignores():
+    ax = new_axes()
+    figures.heat_map(bowl(kind=list("abcdefgh"), x=[0.1, 0.2]), ax)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("width  $N$", "x")
+    with pytest.raises(Needs, match="varies"):
+        figures.heat_map(bowl(), new_axes(), variable="loss_conjecture")
+
+
+def test_figures_are_the_same_with_or_without_the_helper_process(tmp_path):
+    with closing(Printer()) as printer:
+        stems = [str(tmp_path / str(number)) for number in range(3)]
+        with matplotlib.rc_context({"savefig.dpi": 20}):
+            for stem in stems:
+                canvas = matplotlib.figure.Figure()
+                canvas.text(0.5, 0.5, "$x$")
+                printer.submit(canvas, stem)
+            printer.finish(stems[2])
+            assert printer._jobs[stems[0]].result()
+            printer._helper.kill()
+            printer.finish(stems[1])
+    assert len({path.read_bytes() for path in tmp_path.glob("*.png")}) == 1
+    assert len(list(tmp_path.iterdir())) == 6
 
 
 def test_the_style_can_be_replaced(tmp_path):

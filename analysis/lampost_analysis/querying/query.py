@@ -23,7 +23,6 @@ from lampost_analysis.blocks import (
     results,
     status_of,
 )
-from lampost_analysis.labels import plain, symbol
 from lampost_analysis.querying.filtering import STATES, UNFINISHED, Filter
 from lampost_analysis.querying.reduction import Accumulator, Reduction
 from lampost_analysis.querying.selection import select
@@ -142,12 +141,14 @@ class Query:
 
     def _join(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
         table = pd.concat(frames).sort_index()
-        symbols = {name: symbol(self._cube, name) for name in (*self._parameters, *self._variables)}
+        symbols = {
+            name: self._cube[name].attrs.get("symbol") for name in (*self._parameters, *self._variables)
+        }
         repeats = Counter(symbols.values())
         table.attrs = {
             "parameters": self._parameters,
             "statuses": self._statuses,
-            "headers": {name: text if repeats[text] == 1 else plain(name) for name, text in symbols.items()},
+            "symbols": {name: symbol for name, symbol in symbols.items() if symbol and repeats[symbol] == 1},
         }
         return table
 

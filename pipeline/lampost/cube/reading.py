@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.local import get_sync  # a scheduler given by name would import `distributed`
 
 from lampost.cube.arrays import Array
 from lampost.cube.chunks import load_cube, read_state
@@ -80,7 +81,7 @@ def open_cube(store: str | os.PathLike[str]) -> xr.Dataset:
     for name in layout.coordinates:
         values = labels[name] if name in labels else lazy(name)
         is_small = isinstance(values, da.Array) and values.size <= _EAGER_CELLS
-        coords[name] = variable(name, values.compute(scheduler="synchronous") if is_small else values)
+        coords[name] = variable(name, values.compute(scheduler=get_sync) if is_small else values)
     data = {}
     for method, stored in layout.methods.items():
         status_name = layout.status_array(method).name

@@ -64,7 +64,7 @@ def method_difference(
     if variable not in references:
         raise unknown("variable to compare", variable, references)
     reference = references[variable]
-    along, title, lines = family(cube, variable, along, by)
+    along, title, lines = family(cube, reference, along, by)
     drawn = []
     for index, (text, line) in enumerate(lines):
         rows = cells(line, [reference, variable])

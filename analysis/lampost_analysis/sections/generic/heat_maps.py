@@ -36,7 +36,7 @@ def heat_map(
 ) -> pd.DataFrame:
     """`variable` over the axes `x` and `y`. Cells without a finite result are left hatched."""
     variable = check_variable(cube, variable)
-    x, y = _two_axes(cube, x, y)
+    x, y = _two_axes(cube, variable, x, y)
     cut, title = plane(cube, variable, [x, y])
     homes = [axes(cube)[name] for name in (y, x)]
     for name, home in zip((y, x), homes, strict=True):
@@ -67,10 +67,10 @@ def heat_map(
     return table
 
 
-def _two_axes(cube: xr.Dataset, x: str | None, y: str | None) -> tuple[str, str]:
-    ranked = ranked_axes(cube, [x, y])
+def _two_axes(cube: xr.Dataset, variable: str, x: str | None, y: str | None) -> tuple[str, str]:
+    ranked = ranked_axes(cube, variable, [x, y])
     if len(ranked) < 2:
-        raise Needs("two axes")
+        raise Needs(f"two axes along which `{variable}` varies")
     return (ranked[1], ranked[0]) if y and not x else (ranked[0], ranked[1])
 
 
@@ -94,7 +94,11 @@ def _edges(axis: Axis, labels: np.ndarray) -> np.ndarray:
 
 @section("Heat maps")
 def heat_maps(cube: xr.Dataset) -> Iterator[Part]:
-    x, y = _two_axes(cube, None, None)
     for variable in leading(cube):
+        try:
+            x, y = _two_axes(cube, variable, None, None)
+        except Needs as needs:
+            yield needs
+            continue
         caption = f"`{variable}` over `{x}` and `{y}`. Any cell without a finite result is hatched."
         yield Figure(heat_map, caption, {"variable": variable, "x": x, "y": y}, f"{variable}_map")

@@ -8,8 +8,8 @@ import xarray as xr
 from lampost.errors import unknown
 from lampost.models.registry import BUNDLED
 from lampost.status import Status
-from lampost_analysis.blocks import block_shape, blocks, dimensions, read, results, status_of
-from lampost_analysis.reporting import Needs, axes, describe
+from lampost_analysis.blocks import block_shape, blocks, dimensions, load, read, results, status_of
+from lampost_analysis.reporting import Needs, axes, cached, describe
 
 
 def estimates(cube: xr.Dataset) -> dict[str, list[str]]:
@@ -44,8 +44,8 @@ def check_variable(cube: xr.Dataset, variable: str | None) -> str:
     return variable or leading(cube)[0]
 
 
-def ranked_axes(cube: xr.Dataset, first: Sequence[str | None] = ()) -> list[str]:
-    """One parameter for each dimension that varies: those asked for, then numeric ones, the longest first."""
+def ranked_axes(cube: xr.Dataset, variable: str, first: Sequence[str | None] = ()) -> list[str]:
+    """A parameter for each dimension worth drawing: those asked for, then numeric ones, longest first."""
     known = axes(cube)
     for name in filter(None, first):
         if name not in known:
@@ -54,10 +54,27 @@ def ranked_axes(cube: xr.Dataset, first: Sequence[str | None] = ()) -> list[str]
     def rank(name: str) -> tuple[bool, int]:
         return cube[name].dtype.kind not in "iuf", -len(set(cube[name].values.tolist()))
 
+    varying = [name for name, home in known.items() if not _is_flat(cube, variable, home)] or list(known)
     chosen: dict[str, str] = {}
-    for name in [*filter(None, first), *sorted(known, key=rank)]:
+    for name in [*filter(None, first), *sorted(varying, key=rank)]:
         chosen.setdefault(known[name], name)
     return list(chosen.values())
+
+
+@cached
+def _is_flat(cube: xr.Dataset, variable: str, dimension: str) -> bool:
+    """Whether a variable ignores a dimension, as a limit ignores the size, judged on three lines."""
+    others = {name: size for name, size in dimensions(cube).items() if name != dimension}
+    for fraction in (0.1, 0.5, 0.9):
+        line = (
+            cube[[variable]]
+            .reset_coords(drop=True)
+            .isel({name: int(fraction * size) for name, size in others.items()})
+        )
+        values = load(line)[variable].dropna(dimension).values
+        if values.size < 2 or not np.allclose(values, values[0], rtol=1e-13, atol=0):
+            return False
+    return True
 
 
 def plane(cube: xr.Dataset, variable: str, free: Sequence[str]) -> tuple[xr.Dataset, str]:

@@ -150,8 +150,8 @@ def recomputation(cube: xr.Dataset) -> Iterator[Part]:
         raise Needs("finished cells of a deterministic method")
     yield (
         f"The deterministic methods were run again on {checked:,} of their {total:,} finished cells: "
-        "first on those that "
-        f"stand out from their neighbours, then on others at random. Stored numbers that differ: {wrong:,}."
+        "first on those that stand out from their neighbours, then on others at random. "
+        f"Stored numbers that differ: {wrong:,}."
     )
     yield Check(
         "Stored numbers equal recomputed ones", 0, wrong, 0, not wrong, "numbers beyond the model's tolerance"

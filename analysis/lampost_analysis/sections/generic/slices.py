@@ -48,10 +48,10 @@ def family(
     cube: xr.Dataset, variable: str, along: str | None, by: str | None
 ) -> tuple[str, str, list[tuple[str, xr.Dataset]]]:
     """A few lines through the cube: the axis along them, where they lie, and each with its legend label."""
-    ranked = ranked_axes(cube, [along])
+    ranked = ranked_axes(cube, variable, [along])
     if not ranked:
         raise Needs("an axis with two values or more")
-    free = ranked_axes(cube, [ranked[0], by])[:2]
+    free = ranked_axes(cube, variable, [ranked[0], by])[:2]
     cut, title = plane(cube, variable, free)
     home = axes(cube)[free[0]]
     cut = cut.isel({home: spread(range(cut.sizes[home]), _MOST_POINTS)})
@@ -138,13 +138,12 @@ def with_gaps(line: xr.Dataset, rows: pd.DataFrame, along: str) -> pd.DataFrame:
 
 @section("Slices")
 def slices(cube: xr.Dataset) -> Iterator[Part]:
-    ranked = ranked_axes(cube)
-    if not ranked:
+    if not axes(cube):
         raise Needs("an axis with two values or more")
     variables = leading(cube)
     is_alone = len(variables) == 1 and cube.attrs.get("model") not in BUNDLED
     for variable in variables:
-        for along in ranked[: 2 if is_alone else 1]:
+        for along in ranked_axes(cube, variable)[: 2 if is_alone else 1]:
             meaning = plain(cube[variable].attrs.get("long_name", variable)).rstrip(".")
             caption = f"`{variable}` along `{along}`" + ("." if meaning == variable else f": {meaning}.")
             yield Figure(
