@@ -176,4 +176,5 @@ class DeepLinear(Model):
     def tolerance(self, variable: str, value: float) -> float:
         if variable.startswith("variance_ratio"):
             return 1e-10 * abs(value)
-        return (1e-8 if variable.startswith("excess_kurtosis") else 1e-11) * max(1.0, abs(value))
+        # The floor is for a log near zero that is the sum of two large terms.
+        return max(1e-8, (1e-8 if variable.startswith("excess_kurtosis") else 1e-11) * abs(value))

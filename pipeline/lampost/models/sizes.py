@@ -74,7 +74,7 @@ def _rule(name: str, inputs: str, function: Callable[..., np.ndarray]) -> Rule:
     return Rule(name, inputs.split(), evaluate, parameter.description, parameter.symbol)
 
 
-# In order of preference: a size follows from sizes already rounded where it can, so that the ratio is met best.
+# In order of preference: a size follows from sizes already rounded, which meets its ratio best.
 _SOLUTIONS = (
     _rule("n_data", "n_input alpha0", np.multiply),
     _rule("n_data", "width alpha", np.multiply),

@@ -1,4 +1,4 @@
-"""The one way in which lampost compiles a function: no GIL, IEEE arithmetic, and a cache that is never stale."""
+"""How lampost compiles a function: no GIL, IEEE arithmetic, and a cache that is never stale."""
 
 import contextlib
 import functools
@@ -16,6 +16,7 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 @functools.cache
 def _sources_digest(folder: Path) -> str:
+    """A hash of this file, and of those in the folder that compile something."""
     digest = hashlib.sha256()
     for path in (Path(__file__), *sorted(folder.glob("*.py"))):
         source = path.read_bytes()
@@ -55,5 +56,5 @@ def inner(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """As `inner`, for a small function that must vanish into its caller's loop so that the loop vectorises."""
+    """As `inner`, for a small function that must vanish into a loop so that the loop vectorises."""
     return numba.njit(no_cpython_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)(function)

@@ -1,5 +1,6 @@
 """From arguments that broadcast to the flat arrays that compiled code takes, and back."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ from numpy.typing import ArrayLike
 from lampost.errors import InputError
 
 Layers = Sequence[tuple[Any, Any]]
-"""(width, count) pairs. Either may be an array, so that `[(width, depth)]` is a whole grid of equal widths."""
+"""(width, count) pairs. Either may be an array, so that `[(width, depth)]` is a grid of equal widths."""
 
 SMALLEST, LARGEST = 1e-100, 1e100  # of ν and σ²: within them no step overflows
+_PIECE = 2**13  # cells at a time: the copies stay in cache, and Ctrl-C is heard between pieces
 
 
 class Posterior(NamedTuple):
@@ -47,37 +49,42 @@ def over_cells(
     arguments: Sequence[ArrayLike],
     in_domain: Callable[..., np.ndarray],
 ) -> np.ndarray:
-    """Call `function(widths, counts, arguments, out)`, each with one column a cell, on the cells in the domain.
+    """Call `function(widths, counts, arguments, out)`, a column to a cell, on the cells in the domain.
 
     An architecture that all cells share is one column. The other cells get NaN, as in `scipy.special`.
     """
-    groups = pairs(layers)
+    sizes = [size for group in pairs(layers) for size in group]
     values = [np.asarray(argument, dtype=float) for argument in arguments]
-    sizes = [size for group in groups for size in group]
     shape = np.broadcast_shapes(*{value.shape for value in (*values, *sizes)})
     shared = all(size.ndim == 0 for size in sizes)
-    widths, counts = (_stack(sizes[side::2], () if shared else shape) for side in (0, 1))
-    columns = _stack(values, shape)
-    valid = in_domain(*columns) & ((counts == 0) | is_group(widths, counts)).all(0)
-    if not valid.all():
-        columns = np.ascontiguousarray(columns[:, valid])
-        widths, counts = (
-            np.ascontiguousarray(size if shared else size[:, valid]) for size in (widths, counts)
-        )
-    out = np.empty((outputs, columns.shape[1]))
-    if out.size:
-        function(widths, counts, columns, out)
-    if out.shape[1] < valid.size:
-        computed, out = out, np.full((outputs, valid.size), np.nan)
-        out[:, valid] = computed
+    values = [_flat(value, shape) for value in values]
+    sizes = sizes if shared else [_flat(size, shape) for size in sizes]
+    out = np.empty((outputs, math.prod(shape)))
+    for start in range(0, out.shape[1], _PIECE):
+        piece = slice(start, min(start + _PIECE, out.shape[1]))
+        columns = _stack(values, piece)
+        widths, counts = (_stack(sizes[side::2], slice(0, 1) if shared else piece) for side in (0, 1))
+        valid = in_domain(*columns) & ((counts == 0) | is_group(widths, counts)).all(0)
+        wanted = slice(None) if valid.all() else valid
+        if wanted is valid:
+            out[:, piece] = np.nan
+            columns = columns.compress(valid, axis=1)
+            widths, counts = (size if shared else size.compress(valid, axis=1) for size in (widths, counts))
+        computed = np.empty((outputs, columns.shape[1]))
+        function(widths, counts, columns, computed)
+        out[:, piece][:, wanted] = computed
     return out.reshape(outputs, *shape)
 
 
-def _stack(rows: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    stacked = np.empty((len(rows), *shape))
+def _flat(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return np.broadcast_to(values, shape).reshape(-1) if values.ndim else values
+
+
+def _stack(rows: Sequence[np.ndarray], piece: slice) -> np.ndarray:
+    stacked = np.empty((len(rows), piece.stop - piece.start))
     for index, row in enumerate(rows):
-        stacked[index] = row
-    return stacked.reshape(len(rows), int(np.prod(shape)))
+        stacked[index] = row[piece] if row.ndim else row
+    return stacked
 
 
 def in_posterior_domain(

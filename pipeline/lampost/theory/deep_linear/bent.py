@@ -10,8 +10,15 @@ import math
 
 import numpy as np
 
-from lampost.theory.compile import inner
-from lampost.theory.deep_linear.elementary import complex_exp, complex_log1p, fma, log_near_one, reciprocal
+from lampost.theory.compile import inlined, inner
+from lampost.theory.deep_linear.elementary import (
+    complex_exp,
+    complex_log1p,
+    fma,
+    log_near_one,
+    reciprocal,
+    times,
+)
 from lampost.theory.deep_linear.gamma import (
     DEGREE,
     LARGE,
@@ -33,7 +40,7 @@ _ITERATIONS = 400
 
 
 def _hyperbola() -> tuple[np.ndarray, np.ndarray]:
-    """Powers of the nodes of a contour of unit scale, as [stretch, power, real or imaginary, node], and weights."""
+    """At unit scale: powers of the nodes, as [stretch, power, real or imaginary, node], and weights."""
     nodes, weights = [], []
     for j in range(_STRETCHES * NODES):
         cosh, sinh = math.cosh(j * _STEP), math.sinh(j * _STEP)
@@ -93,7 +100,7 @@ def _add_far(work: Record, x: float, m: float, scale: float) -> None:
         for n in range(2, DEGREE + 1):
             work.far[n] += work.powers[n] / n
         x += 1.0
-    for n in range(1, DEGREE + 1):
+    for n in range(1, DEGREE + 1):  # from 1, for a whole number of vectors
         work.far[n] = fma(work.powers[n], taylor_coefficient(n, x, y), work.far[n])
 
 
@@ -110,7 +117,7 @@ def _add_near(work: Record, x: float, m: float, scale: float, stretch: int) -> N
             for j in range(NODES):
                 v = complex(_POWERS[stretch, 1, 0, j] * (scale * y), _POWERS[stretch, 1, 1, j] * (scale * y))
                 product = complex(work.product_real[j], work.product_imag[j])
-                product += v + product * v
+                product = times(product, v) + (product + v)
                 work.product_real[j], work.product_imag[j] = product.real, product.imag
             linear += y
             x += 1.0
@@ -130,16 +137,36 @@ def _add_near(work: Record, x: float, m: float, scale: float, stretch: int) -> N
         inverse = reciprocal(
             complex(x + _POWERS[stretch, 1, 0, j] * scale, _POWERS[stretch, 1, 1, j] * scale)
         )
-        square = inverse * inverse
+        square = times(inverse, inverse)
         real, imag = STIRLING[-1], 0.0
         for k in range(len(STIRLING) - 2, -1, -1):
             real, imag = (
                 fma(real, square.real, fma(-imag, square.imag, STIRLING[k])),
                 fma(real, square.imag, imag * square.real),
             )
-        tail = inverse * complex(real, imag)
+        tail = times(inverse, complex(real, imag))
         work.real[j] += m * (tail.real - tail_at_saddle)
         work.imag[j] += m * tail.imag
+
+
+@inlined
+def _add_four_powers(work: Record, stretch: int, n: int) -> None:
+    coefficients = work.far[n], work.far[n + 1], work.far[n + 2], work.far[n + 3]
+    for j in range(NODES):
+        real, imag = work.real[j], work.imag[j]
+        for k in range(4):
+            real = fma(coefficients[k], _POWERS[stretch, n + k, 0, j], real)
+            imag = fma(coefficients[k], _POWERS[stretch, n + k, 1, j], imag)
+        work.real[j], work.imag[j] = real, imag
+
+
+@inlined
+def _sum(terms: np.ndarray, row: int) -> float:
+    """In a fixed order, and as four chains that the processor can overlap."""
+    a, b, c, d = 0.0, 0.0, 0.0, 0.0
+    for j in range(0, NODES, 4):
+        a, b, c, d = a + terms[row, j], b + terms[row, j + 1], c + terms[row, j + 2], d + terms[row, j + 3]
+    return (a + b) + (c + d)
 
 
 @inner
@@ -148,33 +175,30 @@ def integrate_bent(
 ) -> None:
     """Integrate about the saddle in `x`, relative to the integrand there; `gap` reaches the nearest pole.
 
-    `work.sums` gets the integral (NaN if it did not converge), then those of `moment_terms`, z and z².
+    `work.sums` gets the integral (NaN if it did not converge), then those of `moment_terms`.
     """
     scale = min(3.0 * width, 1.5 * gap)
-    for k in range(6):
+    for k in range(4):
         work.sums[k] = 0.0
     for stretch in range(_STRETCHES):
         reach = scale * _POWERS[stretch, 1, 1, NODES - 1] / math.cos(_ANGLE)
         for j in range(NODES):
             work.real[j], work.imag[j], work.far[j] = 0.0, 0.0, 0.0
-        degree = 1
+        any_far = False
         for g in range(len(groups)):
             x, m = groups[g].x, groups[g].count[lane]
             if m and reach <= _TAYLOR_RADIUS * x:
                 _add_far(work, x, m, scale)
-                degree = DEGREE
+                any_far = True
             elif m:
                 _add_near(work, x, m, scale, stretch)
         work.far[1] = slope * scale
-        for n in range(1, degree + 1):
-            coefficient = work.far[n]
-            for j in range(NODES):
-                work.real[j] = fma(coefficient, _POWERS[stretch, n, 0, j], work.real[j])
-                work.imag[j] = fma(coefficient, _POWERS[stretch, n, 1, j], work.imag[j])
+        for n in range(1, DEGREE + 1 if any_far else 2, 4):
+            _add_four_powers(work, stretch, n)
         finished = work.real[NODES - 1] < _NEGLIGIBLE
 
         for j in range(NODES):
-            f = complex_exp(work.real[j], work.imag[j]) * _WEIGHTS[stretch, j]
+            f = times(complex_exp(work.real[j], work.imag[j]), _WEIGHTS[stretch, j])
             work.real[j], work.imag[j] = f.real * scale, f.imag * scale
         for j in range(NODES):
             f = complex(work.real[j], work.imag[j])
@@ -186,10 +210,8 @@ def integrate_bent(
                 second,
                 third,
             )
-            work.terms[4, j], work.terms[5, j] = (f * z).real, (f * z * z).real
-        for j in range(NODES):
-            for k in range(6):
-                work.sums[k] += work.terms[k, j]
+        for k in range(4):
+            work.sums[k] += _sum(work.terms, k)
         if finished:
             return
     work.sums[0] = math.nan

@@ -35,14 +35,20 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def polynomial(_: Any, coefficients: Any, x: Any) -> Any:
-    """Horner's rule on a tuple of coefficients, lowest first, with no loop left to unroll."""
+    """The polynomial with this tuple of coefficients, lowest first, as straight-line code.
+
+    Estrin's scheme keeps the chain of dependent steps short. The lowest term comes last, for accuracy.
+    """
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        terms = [builder.extract_value(values[0], k) for k in range(len(coefficients))]
-        total = terms.pop()
-        for term in reversed(terms):
-            total = builder.fma(total, values[1], term)
-        return total
+        lowest, *terms = (builder.extract_value(values[0], k) for k in range(len(coefficients)))
+        power = values[1]
+        while len(terms) > 1:
+            paired = [
+                builder.fma(high, power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)
+            ]
+            terms, power = paired + terms[2 * len(paired) :], builder.fmul(power, power)
+        return builder.fma(terms[0], values[1], lowest)
 
     return types.float64(coefficients, types.float64), generate
 
@@ -116,6 +122,11 @@ def complex_log1p(v: complex) -> complex:
     angle = choose(y > x, math.pi / 2 - angle, angle)
     angle = choose(v.real < -1.0, math.pi - angle, angle)
     return complex(0.5 * log_near_one(1.0 + excess, excess)[0], choose(v.imag < 0.0, -angle, angle))
+
+
+@inlined
+def times(a: complex, b: complex) -> complex:
+    return complex(fma(a.real, b.real, -a.imag * b.imag), fma(a.real, b.imag, a.imag * b.real))
 
 
 @inlined

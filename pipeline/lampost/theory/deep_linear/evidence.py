@@ -1,4 +1,4 @@
-"""The exact zero-noise posterior, on arrays. Arguments broadcast; NaN is outside the domain or not converged."""
+"""The exact zero-noise posterior. Arguments broadcast; NaN is outside the domain, or not converged."""
 
 from collections.abc import Callable
 
@@ -42,7 +42,7 @@ def exact(
 
 
 def log_prior_density(layers: Layers, log_q: ArrayLike) -> np.ndarray:
-    """The log density of log Q under the prior, with Q = Π Gamma(N_l/2)/(N_l/2). NaN at depth 0, where Q = 1."""
+    """The prior log density of log Q, with Q = Π Gamma(N_l/2)/(N_l/2). NaN at depth 0, where Q = 1."""
     depth, log_q = depth_of(layers), np.asarray(log_q, dtype=float)
     vanishes = (depth > 0) & ((log_q > _OVERFLOW * depth) | (log_q == -np.inf))
     wanted = np.where(vanishes | (depth == 0), np.nan, log_q)

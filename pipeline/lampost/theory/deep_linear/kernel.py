@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from lampost.theory.compile import compiled, inner
+from lampost.theory.compile import compiled, inlined, inner
 from lampost.theory.deep_linear.bent import find_saddle, integrate_bent
 from lampost.theory.deep_linear.elementary import choose, exp_pair, log
 from lampost.theory.deep_linear.gamma import log_moment, polygammas
@@ -19,6 +19,7 @@ POSTERIOR, DENSITY, MODE, SADDLE = range(4)
 
 _NARROW_PRIOR = 2e-5  # below it the contour's kurtosis loses more digits than the expansion's
 _MODE_ITERATIONS = 30
+_TINY = 1e-50
 
 
 @inner
@@ -33,25 +34,30 @@ def _lagged_saddle(groups: Record, work: Record, lane: int, lag: float) -> tuple
 
 
 @inner
-def _lagged_integral(groups: Record, work: Record, lane: int, gap: float, slope: float, lag: float) -> float:
+def _lagged_integral(groups: Record, work: Record, lane: int, lag: float) -> tuple[float, float, float]:
     """The log of the integral with Γ(p + t − lag), on its own saddle, over the plain integrand at `base`.
 
-    The term lag (slope − ψ(p + t)) is left out: it can be 1e9, and it cancels in the kurtosis.
+    Two terms are left out, because they can be 1e9 and cancel in the kurtosis: −lag ψ(p + t), and K′ − ρ
+    times the move of the saddle. That move is returned as its two parts: of the pole, and of the gap.
     """
-    offset = work.least[lane] - min(work.least[lane], groups[0].shape[lane] - lag)
-    _, own_gap, own_slope, width = _lagged_saddle(groups, work, lane, lag)
+    pole_move = work.least[lane] - min(work.least[lane], groups[0].shape[lane] - lag)
+    _, gap, slope, width = _lagged_saddle(groups, work, lane, lag)
     if math.isnan(width):
-        return math.nan
-    integrate_bent(groups, work, lane, own_slope, width, own_gap, 0.0)
-    total = log(work.sums[0]) + ((own_gap - gap) + (offset - lag)) * slope
+        return math.nan, math.nan, math.nan
+    integrate_bent(groups, work, lane, slope, width, gap, 0.0)
+    total, gap_move = _log_integral(work), gap - work.gap[lane]
     for g in range(len(groups)):
         group = groups[g]
         if group.count[lane]:
-            move = (own_gap - gap) + (offset - lag if g == 0 else offset)
-            total += group.count[lane] * (
-                log_moment(group.base, move, group.x) - move * polygammas(group.base)[0]
-            )
-    return total if work.sums[0] > 0.0 else math.nan
+            move = gap_move + (pole_move - lag if g == 0 else pole_move)
+            tangent = move * polygammas(group.base)[0]
+            total += group.count[lane] * (log_moment(group.base, move, group.x) - tangent)
+    return total, pole_move, gap_move
+
+
+@inlined
+def _log_integral(work: Record) -> float:
+    return choose(work.sums[0] > 0.0, log(work.sums[0]), math.nan)
 
 
 @inner
@@ -68,7 +74,7 @@ def _general(groups: Record, work: Record, lane: int, with_moments: bool) -> Non
     shared = with_moments and x - 2.0 >= 0.1 * width
     y = 1.0 / (x - 1.0) if shared else 0.0
     integrate_bent(groups, work, lane, slope, width, min(gap, x - 2.0) if shared else gap, y)
-    log_integral = log(work.sums[0]) if work.sums[0] > 0.0 else math.nan
+    log_integral = _log_integral(work)
     height = -t * rho
     for g in range(len(groups)):
         group = groups[g]
@@ -80,10 +86,12 @@ def _general(groups: Record, work: Record, lane: int, with_moments: bool) -> Non
         sums = work.sums
         work.variance_ratio[lane], work.kurtosis[lane] = moments(p, y, sums[0], sums[1], sums[2], sums[3])
     elif with_moments:
-        first = _lagged_integral(groups, work, lane, gap, slope, 1.0) - log_integral
-        second = _lagged_integral(groups, work, lane, gap, slope, 2.0) - log_integral
-        work.variance_ratio[lane] = exp_pair(first + slope - polygammas(x)[0] + log(p / x))[0]
-        work.kurtosis[lane] = 3.0 * exp_pair(second - 2.0 * first)[1]
+        first, first_pole, first_gap = _lagged_integral(groups, work, lane, 1.0)
+        second, second_pole, second_gap = _lagged_integral(groups, work, lane, 2.0)
+        log_mean = first - log_integral + (first_pole + first_gap) * slope - polygammas(x)[0] + log(p / x)
+        moves = (second_pole - 2.0 * first_pole) + (second_gap - 2.0 * first_gap)
+        work.variance_ratio[lane] = exp_pair(log_mean)[0]
+        work.kurtosis[lane] = 3.0 * exp_pair(second - 2.0 * first + log_integral + moves * slope)[1]
 
 
 @inner
@@ -134,9 +142,9 @@ def _mode(groups: Record, work: Record, lane: int) -> float:
         t, gap, slope, width = find_saddle(groups, lane, rho, work.least[lane], t, gap, 0.0)
         if math.isnan(width):
             break
-        integrate_bent(groups, work, lane, slope, width, gap, 0.0)
-        mean = work.sums[4] / work.sums[0]
-        step = (t + mean) / (work.sums[5] / work.sums[0] - mean * mean)
+        integrate_bent(groups, work, lane, slope, width, gap, _TINY)  # then v is −z times that
+        mean = -work.sums[1] / work.sums[0] / _TINY
+        step = (t + mean) / (work.sums[2] / work.sums[0] / _TINY**2 - mean * mean)
         rho += step
         if abs(step) * width < 1e-8:  # the error left is of the order of its square
             return rho

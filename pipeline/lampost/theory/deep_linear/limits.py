@@ -38,7 +38,7 @@ class Saddle(NamedTuple):
 def asymptotic(
     layers: Layers, n_data: ArrayLike, n_input: ArrayLike, nu: ArrayLike, sigma2: ArrayLike = 1.0
 ) -> Limits:
-    """The limits, with errors of order 1/N, and the variance ratio to first order, with an error of order 1/N².
+    """The limits, with errors of order 1/N, and the variance ratio with an error of order 1/N².
 
     They hold where every a + τ is large. Far from there they can overflow to infinity.
     """

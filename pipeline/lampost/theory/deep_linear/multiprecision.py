@@ -12,7 +12,7 @@ import mpmath
 from lampost.errors import InputError, NotConverged
 from lampost.theory.deep_linear.arrays import Layers, Posterior, one_point
 
-MAX_DIGITS = 500
+MAX_DIGITS = 1000
 
 Number = Any
 Factor = tuple[Number, Number, int]
@@ -116,7 +116,8 @@ def _integrate(
             halves[node % 2] += term.real
         if negligible:
             break
-    if not negligible or any(abs(even - odd) > abs(even) * 10 ** (2 - digits / 2) for even, odd in sums):
+    allowed = mp.mpf(10) ** (2 - digits / 2)  # half the nodes give half the digits
+    if not negligible or any(abs(even - odd) > abs(even) * allowed for even, odd in sums):
         raise NotConverged(f"the contour integral did not reach {digits} digits.")
     height -= sum(m * mp.loggamma(a) for _, a, m in factors)
     return [height + mp.log(sum(halves) * scale * step / mp.pi) for halves in sums]

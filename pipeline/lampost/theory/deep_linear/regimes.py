@@ -90,7 +90,7 @@ def fixed_lambda_post(lambda_post: ArrayLike, nu: ArrayLike) -> FixedLambdaPost:
 
 
 def best_sigma2(depth: ArrayLike, nu: ArrayLike) -> np.ndarray:
-    """The σ² of greatest evidence at large size (Corollary 3.5). `optimal_sigma2` is the one at finite size."""
+    """The σ² of greatest evidence at large size (Corollary 3.5). At finite size see `optimal_sigma2`."""
     depth, nu = _floats(depth, nu)
     return nu ** (1 / (depth + 1))
 

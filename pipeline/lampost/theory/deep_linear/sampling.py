@@ -50,7 +50,7 @@ def monte_carlo(
     samples: int = 4000,
     rng: np.random.Generator | int | None = 0,
 ) -> Estimate:
-    """Estimate `exact` at one point, at a cost of L Gamma variates a sample. A collapse raises `NotConverged`."""
+    """Estimate `exact` at one point, with L Gamma variates a sample. A collapse raises `NotConverged`."""
     groups = one_point(layers, n_data, n_input, nu, sigma2)
     if samples < 2:
         raise InputError(f"samples must be at least 2, but is {samples}.")
@@ -69,7 +69,7 @@ def monte_carlo(
         effective = float(np.min([samples / np.mean(weight**2) for weight in weights]))
         if not effective >= min(_COLLAPSED, samples / 4):
             raise NotConverged(
-                f"the Monte Carlo estimate collapsed: {samples:,} samples are worth {np.nan_to_num(effective):.1f}. "
+                f"the estimate collapsed: {samples:,} samples are worth {np.nan_to_num(effective):.1f}. "
                 "Raise the number of samples, or check at a smaller lambda_post."
             )
         # d = s/E[s] − 1 enters by its log: it can be 1e-9, or overflow where the weight underflows.

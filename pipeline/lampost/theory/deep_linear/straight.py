@@ -63,7 +63,7 @@ def approach_saddle(groups: Record, work: Record) -> None:
 
 @inner
 def integrate_straight(groups: Record, work: Record) -> None:
-    """log D and the moments near the saddles found. log D is NaN in the lanes where this path is not exact."""
+    """log D and the moments near the saddles found. log D is NaN where this path is not exact."""
     for i in range(LANES):
         work.scale[i] = 1.0 / math.sqrt(work.curvature[i])
         work.log_density[i] = -work.t[i] * work.rho[i]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lampost.theory.compile import inlined, inner
-from lampost.theory.deep_linear.elementary import choose, fma, log, reciprocal
+from lampost.theory.deep_linear.elementary import choose, fma, log, reciprocal, times
 from lampost.theory.deep_linear.gamma import DEGREE, LARGE, stirling_remainder, stirling_tail
 
 LANES = 64
@@ -33,10 +33,10 @@ WORK = _record(
     **dict.fromkeys(("log_density", "variance_ratio", "kurtosis", "log_evidence", "n_input", "nu"), LANES),
     taylor=(DEGREE + 1, LANES),
     **dict.fromkeys(("real", "imag", "product_real", "product_imag"), NODES),
-    terms=(6, NODES),
+    terms=(4, NODES),
     far=NODES,
     powers=NODES,
-    sums=6,
+    sums=4,
 )
 
 
@@ -96,11 +96,12 @@ def moment_terms(f: complex, eta: complex, y: float) -> tuple[float, float, floa
     With 1 + v = 1/(1 + η) they are f v, f v² and f (1 + v)²/(p + t + z − 2). Being centred, they keep
     the digits of a small kurtosis.
     """
-    ratio = reciprocal(complex(1.0 + eta.real, eta.imag))
-    v = -eta * ratio
-    fv = f * v
-    last = (f + fv) * ratio * reciprocal(complex(1.0 - y + eta.real, eta.imag))
-    return fv.real, fma(fv.real, v.real, -fv.imag * v.imag), y * last.real
+    near, nearer = complex(1.0 + eta.real, eta.imag), complex(1.0 - y + eta.real, eta.imag)
+    both = reciprocal(times(near, nearer))
+    ratio = times(both, nearer)
+    v = -times(eta, ratio)
+    fv = times(f, v)
+    return fv.real, times(fv, v).real, y * times(f + fv, both).real
 
 
 @inlined

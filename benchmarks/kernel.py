@@ -1,0 +1,110 @@
+"""The exact deep linear kernel, through `lampost.evaluate`, against SciPy and mpmath on one core."""
+
+import math
+import time
+from collections.abc import Callable
+
+import mpmath
+import numpy as np
+from harness import Result, best_of, show
+from scipy import special
+
+import lampost
+
+POINTS = 400_000
+BASELINE_POINTS = 20_000
+BASELINE_BATCH = 2_000  # small enough to stay in cache, which favours the baseline
+SMALL = {"depth": 4, "width": 20, "n_data": 10}
+SMALL_POINTS = 50_000
+
+
+def scipy_log_density(depth: np.ndarray, width: np.ndarray, n_data: np.ndarray, nu: np.ndarray) -> np.ndarray:
+    """log D alone: 8 Newton steps to the saddle, then 32 nodes of the trapezoid rule."""
+    p, a, rho = n_data / 2, width / 2, np.log(nu)
+    least = np.minimum(p, a)
+    linear = rho + np.log(p) + depth * np.log(a)
+    gap = least
+    for _ in range(8):
+        t = gap - least
+        slope = special.digamma(p + t) + depth * special.digamma(a + t) - linear
+        curvature = special.polygamma(1, p + t) + depth * special.polygamma(1, a + t)
+        gap = gap * np.exp(np.clip(-slope / (curvature * gap), -2, 2))
+    step = 1 / np.sqrt(curvature / 0.72**2 + (5.5 / gap) ** 2)
+    z = (gap - least)[:, None] + 1j * step[:, None] * np.arange(32)
+    exponent = (
+        special.loggamma(p[:, None] + z)
+        + depth[:, None] * special.loggamma(a[:, None] + z)
+        - z * linear[:, None]
+    )
+    height = exponent[:, 0].real
+    total = np.exp(exponent - height[:, None]).real.sum(axis=1) - 0.5
+    return height - special.gammaln(p) - depth * special.gammaln(a) + np.log(total * step / np.pi)
+
+
+def meijer_variance_ratio(depth: int, width: int, n_data: int, nu: float) -> float:
+    """c from two G functions, the first of which is the evidence."""
+    p, a = n_data / 2, width / 2
+    argument = nu * p * a**depth
+    plain, lagged = (mpmath.meijerg([[], []], [[p - lag] + [a] * depth, []], argument) for lag in (0, 1))
+    return float(p * lagged / plain)
+
+
+def _cpu_seconds(function: Callable[[], object]) -> float:
+    function()
+    return best_of(function, repeats=5, clock=time.process_time)
+
+
+def _against_scipy() -> Result:
+    rng = np.random.default_rng(0)
+    ranges = {"depth": (1, 1e3), "width": (30, 1e5), "n_data": (30, 1e5)}
+    points = {name: np.rint(np.exp(rng.uniform(*np.log(ends), POINTS))) for name, ends in ranges.items()}
+    points["nu"] = np.exp(rng.uniform(-2, 2, POINTS))
+
+    def ours() -> np.ndarray:
+        return lampost.evaluate("deep_linear", methods=["exact"], alpha0=0.5, **points).log_density.values
+
+    def theirs() -> np.ndarray:
+        batches = (
+            slice(start, start + BASELINE_BATCH) for start in range(0, BASELINE_POINTS, BASELINE_BATCH)
+        )
+        return np.concatenate(
+            [scipy_log_density(*(each[batch] for each in points.values())) for batch in batches]
+        )
+
+    np.testing.assert_allclose(ours()[:BASELINE_POINTS], theirs(), rtol=1e-5, atol=1e-5)
+    fast, slow = _cpu_seconds(ours) / POINTS, _cpu_seconds(theirs) / BASELINE_POINTS
+    method = (
+        f"lampost.evaluate with all four exact outputs, {fast * 1e6:.2f} µs a point, against log D alone in "
+        f"vectorised SciPy (8 Newton steps, 32 nodes), {slow * 1e6:.1f} µs. {POINTS:,} points log-uniform in "
+        "N and P over 30..1e5 and L over 1..1e3, log ν in ±2; CPU time."
+    )
+    return Result("Exact kernel against SciPy", slow / fast, "×", method, at_least=25)
+
+
+def _against_mpmath() -> Result:
+    nu = np.exp(np.linspace(-2, 2, SMALL_POINTS))
+
+    def ours() -> np.ndarray:
+        return lampost.evaluate(
+            "deep_linear", methods=["exact"], alpha0=0.5, nu=nu, **SMALL
+        ).variance_ratio.values
+
+    def theirs() -> list[float]:
+        return [meijer_variance_ratio(**SMALL, nu=value) for value in checked]
+
+    checked = nu[:: SMALL_POINTS // 5]
+    assert all(map(math.isclose, ours()[:: SMALL_POINTS // 5], theirs()))
+    fast, slow = _cpu_seconds(ours) / SMALL_POINTS, _cpu_seconds(theirs) / len(checked)
+    method = (
+        f"L = 4, N = 20, P = 10, log ν in ±2. lampost.evaluate with all four outputs on {SMALL_POINTS:,} points, "
+        f"{fast * 1e6:.2f} µs a point, against evidence and variance from mpmath.meijerg, warm, {slow * 1e3:.1f} ms."
+    )
+    return Result("Exact kernel against mpmath.meijerg", slow / fast, "×", method, at_least=5000)
+
+
+def measure() -> list[Result]:
+    return [_against_scipy(), _against_mpmath()]
+
+
+if __name__ == "__main__":
+    show(measure())

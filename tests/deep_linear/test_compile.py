@@ -1,0 +1,36 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+CALLEE = "from lampost.theory.compile import inner\n@inner\ndef value():\n    return {}\n"
+CALLER = """
+from callee import value
+from lampost.theory.compile import compiled
+@compiled
+def twice():
+    return 2 * value()
+print(twice(), sum(twice.stats.cache_hits.values()))
+"""
+
+
+def run(folder, value, **variables):
+    (folder / "callee.py").write_text(CALLEE.format(value))
+    if not (folder / "caller.py").exists():
+        (folder / "caller.py").write_text(CALLER)
+    environment = {name: text for name, text in os.environ.items() if name != "NUMBA_CACHE_DIR"} | variables
+    return subprocess.check_output(
+        [sys.executable, "-B", "caller.py"], cwd=folder, env=environment, text=True
+    ).split()
+
+
+@pytest.mark.slow
+def test_the_cache_is_used_until_a_callee_in_another_file_changes(tmp_path):
+    assert [run(tmp_path, value) for value in (1, 1, 4)] == [["2", "0"], ["2", "1"], ["8", "0"]]
+
+
+def test_it_runs_with_nowhere_to_write(tmp_path):
+    blocked = tmp_path / "__pycache__"
+    blocked.touch()  # a file where a folder is wanted stops root too
+    assert run(tmp_path, 1, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["2", "0"]
