@@ -61,7 +61,7 @@ def test_query_writes_a_reduction_to_a_file(run, cube, tmp_path):
         == (0, "")
     )
     assert pd.read_parquet(tmp_path / "best.parquet")["sigma2_at_max_log_evidence"].tolist() == [1, 1]
-    assert r"\bottomrule" in (tmp_path / "best.tex").read_text()
+    assert r"$\sigma^2\ \mathrm{at}\ \max\,\log Z$" in (tmp_path / "best.tex").read_text()
 
 
 @pytest.mark.parametrize(

@@ -128,6 +128,13 @@ def test_an_optimum_on_the_edge_of_the_cells_searched_is_marked(cube):
     assert edges(reduce="argmin:x") == {True}
 
 
+def test_a_derived_coordinate_is_given_at_the_optimum(cube, monkeypatch):
+    monkeypatch.setattr(blocks, "_BLOCK_CELLS", 2)
+    table = query(cube, variables="loss,product", reduce="argmin:x")
+    assert table["product_at_min_loss"].tolist() == [3, 30, 300]
+    assert query(cube, variables="product", reduce="max:x")["product"].tolist() == [5, 50, 500]
+
+
 def test_a_single_point_and_an_empty_answer():
     point = grid(width=10, x=0.3)
     assert query(point)["loss"].tolist() == query(point, reduce="max")["loss"].tolist() == [0.1]

@@ -96,6 +96,14 @@ class Query:
             raise InputError(
                 "--reduce needs --vars to name results, or numeric coordinates along the reduced axes."
             )
+        self._riders = []
+        if (
+            self._reduction
+            and self._reduction.operation != "mean"
+            and set(self._variables) - set(coordinates)
+        ):
+            self._riders = [name for name in self._variables if name in coordinates]
+            self._variables = [name for name in self._variables if name not in coordinates]
 
     def _rank(self, name: str) -> tuple[bool, int]:
         """Given parameters first, in the order of the grid."""
@@ -141,16 +149,27 @@ class Query:
 
     def _join(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
         table = pd.concat(frames).sort_index()
-        symbols = {
-            name: self._cube[name].attrs.get("symbol") for name in (*self._parameters, *self._variables)
-        }
-        repeats = Counter(symbols.values())
         table.attrs = {
             "parameters": self._parameters,
             "statuses": self._statuses,
-            "symbols": {name: symbol for name, symbol in symbols.items() if symbol and repeats[symbol] == 1},
+            "symbols": self._symbols(),
         }
         return table
+
+    def _symbols(self) -> dict[str, str]:
+        """LaTeX for the columns that have a symbol to themselves."""
+        known = {
+            str(name): each.attrs["symbol"]
+            for name, each in self._cube.variables.items()
+            if each.attrs.get("symbol")
+        }
+        symbols = {name: known[name] for name in (*self._parameters, *self._variables) if name in known}
+        if self._reduction:
+            coordinates = {name: symbol for name, symbol in known.items() if name in self._cube.coords}
+            for variable in known.keys() & self._variables:
+                symbols |= self._reduction.symbols(variable, known[variable], coordinates)
+        repeats = Counter(symbols.values())
+        return {name: symbol for name, symbol in symbols.items() if repeats[symbol] == 1}
 
     def _rows(self) -> Iterator[pd.DataFrame]:
         statuses = list(dict.fromkeys(self._statuses.values()))
@@ -195,7 +214,9 @@ class Query:
         for members in groups.values():
             kept = {name: members[0][name] for name in self._kept}
             shape = block_shape(kept)
-            accumulators = {name: Accumulator(reduction, math.prod(shape)) for name in self._variables}
+            accumulators = {
+                name: Accumulator(reduction, math.prod(shape), self._riders) for name in self._variables
+            }
             selected = np.zeros(shape, dtype=bool)
             for block in members:
                 selected |= self._accumulate(block, accumulators).reshape(shape)
@@ -230,11 +251,12 @@ class Query:
             touched = touched | grouped(cells)
             for accumulator in accumulators.values():
                 accumulator.mark(state, grouped(cells))
+        riders = {name: grouped(array) for name, array in read(self._cube, block, self._riders).items()}
         for name, accumulator in accumulators.items() if mask.any() else ():
             status = self._statuses.get(name, name)
             arrays = read(self._cube, block, {name, status})
             states = arrays[status] if name in self._statuses else np.array(Status.DONE, dtype=np.uint8)
-            accumulator.add(block, grouped(arrays[name]), grouped(states), mask)
+            accumulator.add(block, grouped(arrays[name]), grouped(states), mask, riders)
         return np.asarray(touched.reshape(len(touched), -1).any(axis=1))
 
     def _frame(

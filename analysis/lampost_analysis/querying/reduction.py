@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,12 +54,27 @@ class Reduction:
     def extreme(self) -> str:
         return self.operation.removeprefix("arg")
 
+    def column(self, coordinate: str, variable: str) -> str:
+        return f"{coordinate}_at_{self.extreme}_{variable}"
+
+    def symbols(self, variable: str, symbol: str, coordinates: Mapping[str, str]) -> dict[str, str]:
+        """LaTeX for a variable's columns."""
+        if self.operation == "mean":
+            return {variable: rf"\langle {symbol}\rangle"}
+        best = rf"\{self.extreme}\,{symbol}"
+        places = {
+            self.column(name, variable): rf"{each}\ \mathrm{{at}}\ {best}"
+            for name, each in coordinates.items()
+        }
+        return {variable: best, f"{variable}_on_edge": r"\mathrm{on\ edge}", **places}
+
 
 class Accumulator:
     """One variable's reduction, from blocks that arrive in any order, shaped (groups, *reduced axes)."""
 
-    def __init__(self, reduction: Reduction, groups: int) -> None:
+    def __init__(self, reduction: Reduction, groups: int, riders: Iterable[str]) -> None:
         self._reduction = reduction
+        self._riders = {name: np.full(groups, np.nan) for name in riders}
         self._count = np.zeros(groups, dtype=np.int64)
         self._seen = {state: np.zeros(groups, dtype=bool) for state in Status}
         self._value = np.full(groups, 0.0 if reduction.operation == "mean" else -np.inf)
@@ -75,7 +90,15 @@ class Accumulator:
     def mark(self, state: Status, mask: np.ndarray) -> None:
         self._seen[state] |= mask.reshape(len(mask), -1).any(axis=1)
 
-    def add(self, block: Block, values: np.ndarray, states: np.ndarray, mask: np.ndarray) -> None:
+    def add(
+        self,
+        block: Block,
+        values: np.ndarray,
+        states: np.ndarray,
+        mask: np.ndarray,
+        riders: Mapping[str, np.ndarray],
+    ) -> None:
+        """`riders` are coordinates whose values at the optimum are wanted."""
         for state in Status:
             self.mark(state, mask & (states == np.uint8(state)))
         valid = mask & (states == np.uint8(Status.DONE)) & ~np.isnan(values)
@@ -87,12 +110,16 @@ class Accumulator:
         else:
             signed = np.where(flat, values if self._reduction.extreme == "max" else -values, -np.inf)
             best = signed.max(axis=1)
-            position = self._locate(block, ((signed == best[:, None]) & flat).argmax(axis=1), valid.shape[1:])
+            offsets = ((signed == best[:, None]) & flat).argmax(axis=1)
+            position = self._locate(block, offsets, valid.shape[1:])
             # Ties go to the first cell of the grid, however it is chunked.
             is_better = (count > 0) & (
                 (best > self._value) | ((best == self._value) & (position <= self._position))
             )
             self._value[is_better], self._position[is_better] = best[is_better], position[is_better]
+            for name, rider in riders.items():
+                found = rider.reshape(len(rider), -1)[np.arange(len(rider)), offsets]
+                self._riders[name][is_better] = found[is_better]
             self._widen(block, valid)
         self._count += count
 
@@ -140,11 +167,13 @@ class Accumulator:
             if reduction.operation.startswith("arg"):
                 found = pd.array(labels[indices[home]].tolist(), dtype=_nullable(labels))
                 found[~known] = None
-                columns[f"{name}_at_{reduction.extreme}_{variable}"] = found
+                columns[reduction.column(name, variable)] = found
             # A parameter that is fixed beside others that vary was not searched, so it has no edge.
             if name in self._numbers and (np.unique(labels).size > 1 or math.prod(shape) == 1):
                 found = self._numbers[name][indices[home]]
                 on_edge |= (found == self._low[name]) | (found == self._high[name])
+        for name, found in self._riders.items():
+            columns.setdefault(reduction.column(name, variable), np.where(known, found, np.nan))
         columns[variable] = np.where(
             known, self._value if reduction.extreme == "max" else -self._value, np.nan
         )

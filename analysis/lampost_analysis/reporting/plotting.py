@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps, rcParams
+from matplotlib import colormaps, rcParams, ticker
 from matplotlib.axes import Axes
 
 from lampost_analysis.blocks import CubeLike, as_cube
+from lampost_analysis.labels import number
 
 STYLE = Path(__file__).with_name("lampost.mplstyle")
 _MARKERS = "osD^v<>P"
@@ -25,9 +26,22 @@ def figure(draw: Callable[..., pd.DataFrame]) -> Callable[..., pd.DataFrame]:
             from matplotlib import pyplot
 
             ax = pyplot.gca()
-        return draw(as_cube(cube), ax, **options)
+        data = draw(as_cube(cube), ax, **options)
+        _label_short_log_axes(ax)
+        return data
 
     return wrapper
+
+
+def _label_short_log_axes(ax: Axes) -> None:
+    """Over a decade or two, matplotlib's labels either collide or are too few. Use 1, 2 and 5."""
+    for axis, limits in ((ax.xaxis, ax.get_xlim()), (ax.yaxis, ax.get_ylim())):
+        low, high = sorted(limits)
+        is_default = isinstance(axis.get_major_formatter(), ticker.LogFormatter)
+        if axis.get_scale() == "log" and is_default and 6 * low < high < 100 * low:
+            axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter(lambda value, _: f"${number(value)}$")
+            axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def series(index: int) -> dict[str, Any]:
