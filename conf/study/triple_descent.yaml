@@ -12,5 +12,6 @@ grid:
   label_noise: 0.25
   gamma: 1e-6
 where: n_input == 100 or psi <= 1.25
+outputs: [test_error]
 methods: [asymptotic, monte_carlo]
 monte_carlo: {samples: 15, points: all, seed: 0, max_seconds: 10}

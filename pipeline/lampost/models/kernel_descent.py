@@ -72,9 +72,6 @@ class KernelDescent(ErrorModel):
         # A lone time costs several times more than this, and one of a long curve several times less.
         return 1.5e-4 if method == "asymptotic" else samples * seconds_a_draw(cells, TEST_POINTS, 8.0)
 
-    def tolerance(self, variable: str, value: float) -> float:
-        return max(1e-9 * abs(value), 1e-12)
-
     def _max_learning_rate(self, cells: Cells) -> np.ndarray:
         from lampost.theory.kernels.edges import support
 

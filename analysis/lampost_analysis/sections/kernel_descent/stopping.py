@@ -21,8 +21,9 @@ from lampost_analysis.reporting import (
     series,
     spread,
 )
-from lampost_analysis.sections.kernel_shared.gap import comparable, confirmation
+from lampost_analysis.sections.kernel_shared.gap import comparable
 from lampost_analysis.sections.kernel_shared.results import at_largest_size, lines, settings, theory
+from lampost_analysis.sections.kernel_shared.trends import trend
 
 _MOST_CURVES = 24
 
@@ -96,8 +97,5 @@ def stopping(cube: xr.Dataset) -> Iterator[Part]:
         best_stopping_time, "The limit at the smallest ridge, with the best time of each curve marked."
     )
     yield Table("best_stopping_time", "The least test error in the limit.", optima, digits=4)
-    overfitting = [
-        (rows.iloc[int(np.argmin(rows.limit.to_numpy()))], rows.iloc[-1])
-        for rows in lines(cube, comparable(cube, "test_error"), "steps")
-    ]
-    yield confirmation(cube, "Real descent overfits after its best time", overfitting)
+    simulated = lines(cube, comparable(cube, "test_error"), "steps")
+    yield trend(cube, "Real descent overfits after its best time", simulated)

@@ -6,4 +6,4 @@ from lampost_analysis.sections.kernel_ridge.triple_descent import triple_descent
 from lampost_analysis.sections.kernel_shared.gap import approach
 
 SECTIONS = [triple_descent, centring, error_curves, threshold, approach]
-REPLACES = {"slices"}
+REPLACES = {"slices", "heat_maps"}

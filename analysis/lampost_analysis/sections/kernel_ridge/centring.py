@@ -8,8 +8,9 @@ import xarray as xr
 
 from lampost_analysis.reporting import Check, Needs, Part, Table, axes, require, section, spread
 from lampost_analysis.sections.kernel_shared.curves import curve_figure, free_axes, main_axis
-from lampost_analysis.sections.kernel_shared.gap import comparable, confirmation
+from lampost_analysis.sections.kernel_shared.gap import comparable
 from lampost_analysis.sections.kernel_shared.results import lines, settings, theory
+from lampost_analysis.sections.kernel_shared.trends import trend
 
 
 def _side_by_side(cube: xr.Dataset) -> pd.DataFrame:
@@ -47,12 +48,11 @@ def _widening(cube: xr.Dataset, pairs: pd.DataFrame) -> pd.DataFrame:
 def _simulated_trends(cube: xr.Dataset) -> Iterator[Part]:
     table = comparable(cube, "test_error")
     table = table[(table.kernel != "linear") & (table.readout_std > 0)]
-    costs = [(rows.iloc[1], rows.iloc[0]) for rows in lines(cube, table, "centred") if len(rows) == 2]
-    yield confirmation(cube, "Real networks pay for their initial output", costs)
+    pairs = (rows[::-1] for rows in lines(cube, table, "centred"))
+    yield trend(cube, "Real networks pay for their initial output", pairs)
     if "psi" in cube.coords:
-        curves = lines(cube, table[~table.centred], "psi")
-        rises = [(rows.iloc[int(np.argmin(rows.limit.to_numpy()))], rows.iloc[0]) for rows in curves]
-        yield confirmation(cube, "A real uncentred network can be too wide", rises)
+        widenings = (rows[::-1] for rows in lines(cube, table[~table.centred], "psi"))
+        yield trend(cube, "A real uncentred network can be too wide", widenings)
 
 
 @section("The wide network, centred and not")

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.reporting import Check, Needs, Part, section
+from lampost_analysis.reporting import Check, Figure, Needs, Part, section
+from lampost_analysis.sections.generic.heat_maps import heat_map
 from lampost_analysis.sections.kernel_shared.curves import curve_figure, curve_figures, free_axes, main_axis
 from lampost_analysis.sections.kernel_shared.regime import is_bundled
 from lampost_analysis.sections.kernel_shared.results import OUTPUTS, lines, theory
@@ -23,14 +24,20 @@ def error_curves(cube: xr.Dataset) -> Iterator[Part]:
     stored = [name for name in OUTPUTS if f"{name}_limit" in cube or f"{name}_mc" in cube]
     for output in stored:
         yield from curve_figures(cube, output, 3 if output == stored[0] else 1, without="centred")
-    for second in ("phi", "gamma"):
-        if homes.get(second, homes[along]) != homes[along] and cube[second].size >= 8:
-            others = [
-                name
-                for name in ("gamma", "activation", along)
-                if homes.get(name, homes[second]) != homes[second]
-            ]
-            yield curve_figure(stored[0], second, others[0])
+    long = [
+        name
+        for name in ("phi", "gamma")
+        if name in homes and homes[name] != homes[along] and cube[name].size >= 8
+    ]
+    for second in long[:1]:
+        others = [
+            name for name in ("gamma", "activation", along) if homes.get(name) not in (None, homes[second])
+        ]
+        yield curve_figure(stored[0], second, others[0])
+        if f"{stored[0]}_limit" in cube and cube[along].size >= 8:
+            options = {"variable": f"{stored[0]}_limit", "x": along, "y": second}
+            caption = f"The {OUTPUTS[stored[0]]} in the limit. Hatching marks cells without a finite result."
+            yield Figure(heat_map, caption, options, f"{stored[0]}_map")
 
 
 def _with_threshold(table: pd.DataFrame) -> pd.DataFrame:

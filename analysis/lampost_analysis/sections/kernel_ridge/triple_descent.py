@@ -8,9 +8,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from lampost_analysis.reporting import Check, Figure, Needs, Part, cached, describe, figure, section, series
-from lampost_analysis.sections.kernel_shared.gap import FEWEST_DRAWS, comparable, confirmation
+from lampost_analysis.sections.kernel_shared.gap import FEWEST_DRAWS, comparable
 from lampost_analysis.sections.kernel_shared.regime import is_bundled
 from lampost_analysis.sections.kernel_shared.results import draws, lines, settings, simulated
+from lampost_analysis.sections.kernel_shared.trends import trend
 
 
 @cached
@@ -82,10 +83,10 @@ def _second_peak(cube: xr.Dataset) -> Iterator[Part]:
     for rows in lines(cube, table[table.kernel == "ntk"], "psi"):
         top = int(np.argmax(rows.limit.to_numpy()))
         if 0 < top < len(rows) - 1:
-            rises += [(rows.iloc[top + 1 :].sort_values("limit").iloc[0], rows.iloc[top])]
-            falls += [(rows.iloc[top], rows.iloc[0])]
-    yield confirmation(cube, "Second peak: real networks rise to it", rises)
-    yield confirmation(cube, "Second peak: real networks descend from it", falls)
+            rises.append(rows[top:][::-1])
+            falls.append(rows[: top + 1][::-1])
+    yield trend(cube, "Second peak: real networks rise to it", rises)
+    yield trend(cube, "Second peak: real networks descend from it", falls, -1)
 
 
 @section("Triple descent")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.ticker import NullFormatter
 
 from lampost_analysis.reporting import (
     Figure,
@@ -104,6 +105,8 @@ def kernel_error_curves(
     x, name = _abscissa(cube, both, along)
     if scale(x[x > 0]) == "log":
         ax.set_xscale("log") if (x > 0).all() else ax.set_xscale("symlog", linthresh=x[x > 0].min())
+    if x.max() > 10 * x.min():
+        ax.xaxis.set_minor_formatter(NullFormatter())
     _frame(ax, pd.concat([limits.limit, points.mc]))
     title = describe(cube, {name: anchor[name] for name, home in homes.items() if home in fixed})
     ax.set(
@@ -134,7 +137,11 @@ def curve_figures(cube: xr.Dataset, output: str, most: int, without: str = "") -
         home: name for name, home in reversed(homes.items()) if home not in (homes[along], homes.get(without))
     }
     names: list[str | None] = [*sorted(others.values(), key=lambda name: (name != "gamma", name))]
-    for by in (names or [None])[:most]:
+    if not names and without in homes:
+        names = [] if output == "test_error" else [without]  # the section on `without` draws the test error
+    elif not names:
+        names = [None]
+    for by in names[:most]:
         yield curve_figure(output, along, by)
 
 

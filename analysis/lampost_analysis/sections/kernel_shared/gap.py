@@ -1,6 +1,7 @@
 """Simulation against theory. The theory is a limit, so the verdict is that the gap shrinks with size."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 from scipy import stats
 
-from lampost_analysis.reporting import Check, Figure, Needs, Part, Table, cached, figure, section, series
+from lampost_analysis.reporting import (
+    Check,
+    Figure,
+    Needs,
+    Part,
+    Table,
+    cached,
+    figure,
+    number,
+    section,
+    series,
+)
 from lampost_analysis.sections.kernel_shared.regime import REGIME, is_asymptotic, narrowest
 from lampost_analysis.sections.kernel_shared.results import OUTPUTS, draws, settings, simulated
 
@@ -29,11 +41,11 @@ def comparable(cube: xr.Dataset, output: str) -> pd.DataFrame:
     if draws(cube) < FEWEST_DRAWS:
         raise Needs(f"`monte_carlo.samples` of {FEWEST_DRAWS} or more, for a verdict on the simulation")
     table = table[is_asymptotic(table)] if len(table) else table
-    # An error that vanishes in the limit has no relative gap, so a hundredth of the labels' size is added.
-    unit = table.limit + 0.01 * (
-        table.label_noise + (table.teacher != "none") + ~table.centred * table.readout_std**2
-    )
-    unit = unit.where(unit != 0, 1.0)
+    # A vanishing error has no relative gap. Where both vanish there is nothing to compare, and elsewhere
+    # a hundredth of the labels' size is added to the unit.
+    labels = table.label_noise + (table.teacher != "none") + ~table.centred * table.readout_std**2
+    table = table[~(np.maximum(table.limit.abs(), table.mc.abs()) <= 1e-4 * labels)]
+    unit = table.limit + 0.01 * labels[table.index]
     return table.assign(
         gap=(table.mc - table.limit) / unit, error=table.mc_se / unit, narrowest=narrowest(table)
     )
@@ -53,14 +65,39 @@ def _ladders(cube: xr.Dataset, output: str) -> pd.DataFrame:
     return table
 
 
-def _pairs(cube: xr.Dataset, output: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """For each setting, its largest cell and the largest of at most half that size."""
+def _pairs(cube: xr.Dataset, output: str, smaller: Literal["first", "last"] = "last") -> list[pd.DataFrame]:
+    """For each setting, the first or last of its cells of at most half its largest size, and its largest."""
     table, keys = _ladders(cube, output), settings(cube)
     small = table[2 * table.n_data <= table.groupby(keys).n_data.transform("max")]
-    first, last = (
-        rows.drop_duplicates(keys, keep="last").set_index(keys).sort_index() for rows in (small, table)
+    ends = small.drop_duplicates(keys, keep=smaller), table.drop_duplicates(keys, keep="last")
+    return [rows.set_index(keys).sort_index() for rows in ends]
+
+
+def _rms(values: pd.Series) -> float:
+    return float(np.sqrt(np.mean(values.to_numpy() ** 2)))
+
+
+def _effective_count(errors: pd.Series) -> int:
+    """The noisiest settings make up a pooled standard error, so it has only their degrees of freedom."""
+    return int(np.sum(errors**2) ** 2 / np.sum(errors**4)) or 1 if 1e-70 < _rms(errors) < 1e70 else 1
+
+
+def _overall(cube: xr.Dataset, output: str) -> Check:
+    small, large = _pairs(cube, output, "first")
+    shrink = np.sqrt(small.n_data / large.n_data)
+    noise = np.hypot(large.error, shrink * small.error)
+    count = _effective_count(noise)
+    errors = np.sqrt(stats.f.isf(_FALSE_ALARM, count, count * (draws(cube) - 1)))
+    bound = _rms(shrink * small.gap) + errors * _rms(noise) + _rms(1 / large.narrowest)
+    rule = (
+        rf"r.m.s. of {len(large):,} settings, from ${number(_rms(small.gap), 2)}$ at the smallest size: falls as "
+        rf"$1/\sqrt{{m}}$ or faster, within {errors:.1f} standard errors and $1/n$"
     )
-    return first, last
+    predicted, measured = np.hypot(_rms(shrink**2 * small.gap), _rms(large.error)), _rms(large.gap)
+    name = f"The gap in the {OUTPUTS[output]} shrinks with size"
+    return Check(
+        name, predicted, measured, _rms(large.error) / np.sqrt(count), measured <= bound < np.inf, rule
+    )
 
 
 def _worst_setting(cube: xr.Dataset, output: str) -> Check:
@@ -72,11 +109,8 @@ def _worst_setting(cube: xr.Dataset, output: str) -> Check:
     bound = shrink * small.gap.abs() + errors * error + 2 / large.narrowest
     used = (large.gap.abs() / bound).fillna(np.inf).to_numpy()
     worst = int(used.argmax())
-    rule = (
-        rf"worst of {len(large):,} settings: at most the smaller size's gap, shrunk as $1/\sqrt{{m}}$, "
-        f"plus {errors:.1f} standard errors and $2/n$"
-    )
-    name = f"The gap in the {OUTPUTS[output]} shrinks with size"
+    rule = rf"worst of {len(large):,}: falls as $1/\sqrt{{m}}$ or faster, within {errors:.1f} standard errors and $2/n$"
+    name = f"The gap in the {OUTPUTS[output]} shrinks in every setting"
     predicted = small.gap.iloc[worst] * shrink.iloc[worst] ** 2
     return Check(name, predicted, large.gap.iloc[worst], error.iloc[worst], used[worst] <= 1, rule)
 
@@ -87,13 +121,11 @@ def _extrapolation(cube: xr.Dataset, output: str) -> Check:
     correction = lever * (large.gap - small.gap)
     errors = np.hypot((1 + lever) * large.error, lever * small.error)
     error = float(np.sqrt(np.sum(errors**2))) / len(large)
-    # The noisiest settings make up the standard error, so it has only their degrees of freedom.
-    pooled = max(int(np.sum(errors**2) ** 2 / np.sum(errors**4)), 1) if 0 < error < np.inf else 1
     # What would be left over if the gap fell only as 1 / sqrt(m).
     truncation = (
         abs((correction * np.sqrt(large.n_data / small.n_data)).mean()) + (1 / large.narrowest).mean()
     )
-    errors_allowed = reach(cube, 1, pooled)
+    errors_allowed = reach(cube, 1, _effective_count(errors))
     return Check.within(
         f"The mean gap in the {OUTPUTS[output]} extrapolates to zero",
         0.0,
@@ -104,12 +136,27 @@ def _extrapolation(cube: xr.Dataset, output: str) -> Check:
     )
 
 
+def _judged(cube: xr.Dataset) -> list[str]:
+    """The outputs that allow a verdict. If there is none, it says what the first stored one needs."""
+    found, lacks = [], []
+    for output in [name for name in OUTPUTS if f"{name}_mc" in cube] or OUTPUTS:
+        try:
+            _ladders(cube, output)
+            found.append(output)
+        except Needs as lack:
+            lacks.append(lack)
+    if not found:
+        raise lacks[0]
+    return found
+
+
 def _by_size(cube: xr.Dataset) -> pd.DataFrame:
     frames = []
-    for output in (name for name in OUTPUTS if f"{name}_mc" in cube):
+    for output in _judged(cube):
         table = _ladders(cube, output)
-        if "steps" in table:
-            table = table[table.steps > 0] if (table.steps > 0).any() else table
+        # Like is compared with like: the settings that have the most sizes.
+        counts = table.groupby(settings(cube)).n_data.transform("size")
+        table = table[counts == counts.max()]
         groups = table.assign(square=table.gap**2, variance=table.error**2).groupby("n_data")
         columns = {"settings": groups.size(), "rms_gap": groups.square.mean() ** 0.5}
         columns |= {"rms_error": groups.variance.mean() ** 0.5}
@@ -124,7 +171,13 @@ def kernel_gap_by_size(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     for index, (output, rows) in enumerate(table.groupby("output")):
         spread = rows.rms_error / np.sqrt(rows.settings)
         ax.errorbar(rows.n_data, rows.rms_gap, spread, label=OUTPUTS[str(output)], **series(index))
-        ax.plot(rows.n_data, rows.rms_error, ":", color=f"C{index}", label="its sampling error")
+        ax.plot(
+            rows.n_data,
+            rows.rms_error,
+            ":",
+            color=f"C{index}",
+            label=f"sampling error of the {OUTPUTS[str(output)]}",
+        )
     ax.set(xscale="log", xlabel="number of samples  $m$", ylabel="relative gap to the limit, r.m.s.")
     ax.set_yscale("log" if (table.rms_gap > 0).all() else "linear")
     if table.n_data.nunique() <= 6:
@@ -136,36 +189,21 @@ def kernel_gap_by_size(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
 
 @section("Real matrices approach the limit")
 def approach(cube: xr.Dataset) -> Iterator[Part]:
-    outputs = [name for name in OUTPUTS if f"{name}_mc" in cube] or ["test_error"]
-    checks = [check(cube, output) for output in outputs for check in (_worst_setting, _extrapolation)]
+    outputs = _judged(cube)
+    checks = [
+        check(cube, output) for output in outputs for check in (_overall, _worst_setting, _extrapolation)
+    ]
     yield (
         "The simulation draws real data and weights, with the true nonlinear features and the exact tangent "
         "kernel, and shares no equation with the theory. At finite size the two must differ, so no fixed "
-        "tolerance is used. Instead the relative gap must shrink as all dimensions grow together, setting by "
-        "setting, and its mean must extrapolate in $1/m$ to zero; $n$ is the smallest dimension. The verdict "
+        "tolerance is used. Instead the relative gap must shrink as all dimensions grow together, overall and "
+        "setting by setting, and its mean must extrapolate in $1/m$ to zero. In the rules, $n$ is the smallest "
+        "dimension. The verdict "
         f"covers {len(_ladders(cube, outputs[0])):,} of {len(simulated(cube, outputs[0])):,} simulated cells: "
         f"those with a partner of another size, and with {REGIME}."
     )
     yield from checks
-    yield Figure(kernel_gap_by_size, "The gap falls with size until it is sampling error alone.")
+    yield Figure(
+        kernel_gap_by_size, "The gap against size, and the part of it that sampling alone would give."
+    )
     yield Table("gap_by_size", "The relative gap between simulation and limit.", _by_size(cube), digits=3)
-
-
-def confirmation(cube: xr.Dataset, name: str, moves: list[tuple[pd.Series, pd.Series]]) -> Check | Needs:
-    """Whether the simulation shows the changes that the limit predicts between pairs of `comparable` cells."""
-    claims = []
-    for start, end in moves:
-        predicted, error = end.limit - start.limit, float(np.hypot(start.mc_se, end.mc_se))
-        # A change must stand out from the finite-size corrections, or a right simulation could miss it.
-        if abs(predicted) > 20 / min(start.narrowest, end.narrowest) * min(start.limit, end.limit) > 0:
-            claims.append((predicted, end.mc - start.mc, error))
-    if not claims:
-        return Needs(f"a simulation large enough to resolve the claim: {name}")
-    predicted, measured, error = np.transpose(claims)
-    errors = reach(cube, len(claims), 2)
-    shown = (np.sign(predicted) * measured + errors * error) / np.abs(predicted)
-    worst = int(np.argmin(np.nan_to_num(shown, nan=-np.inf)))
-    passed = shown[worst] >= 0.5
-    rule = f"at least half of the limit's change, within {errors:.1f} standard errors"
-    rule = f"worst of {len(claims)} curves: {rule}" if len(claims) > 1 else rule
-    return Check(name, predicted[worst], measured[worst], error[worst], passed, rule)

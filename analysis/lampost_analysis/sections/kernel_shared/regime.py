@@ -33,6 +33,12 @@ def narrowest(table: pd.DataFrame) -> pd.Series:
     return np.fmin(np.minimum(table.n_data, table.n_input), table.width.where(table.kernel != "linear"))
 
 
+def finite_size_effect(table: pd.DataFrame) -> pd.Series:
+    """A generous guess at the relative gap to the limit. A first layer's grows with samples per parameter."""
+    crowding = table.n_data / table.n_input / table.width
+    return 3 / narrowest(table) + 6 * crowding.where(table.kernel.isin(["first_layer", "ntk"]), 0.0)
+
+
 def is_asymptotic(table: pd.DataFrame) -> pd.Series:
     m, n0, n1 = table.n_data.astype(float), table.n_input.astype(float), table.width
     f = constants(table)

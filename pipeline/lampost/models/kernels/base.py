@@ -107,6 +107,10 @@ class KernelModel(Model):
                 "monte_carlo draws a real network for kernel {kernel}, and needs its size. Add psi or width.",
             )
 
+    def tolerance(self, variable: str, value: float) -> float:
+        # Near a threshold a simulated kernel is ill-conditioned, and shows the rounding of each machine's LAPACK.
+        return max((1e-6 if "_mc" in variable else 1e-9) * abs(value), 1e-12)
+
     def _require(self, given: Collection[str], *names: str) -> None:
         if missing := [name for name in names if name not in given]:
             raise InputError(f"{self.name} needs a value for {', '.join(missing)}.")

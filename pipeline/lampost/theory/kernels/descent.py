@@ -5,8 +5,7 @@ error is a single integral, and the test error a double one.
 
 In s = 2 lr (eigenvalue + gamma), the factor (1 - s)^t is tame only in a disc about 1 that barely holds
 the bulk. The contour runs midway between that disc and the bulk in the conformal sense, where the
-trapezoid rule converges geometrically, with nodes in proportion to the logarithm of the longest time. The
-idea is that of Hale, Higham and Trefethen's contours for matrix functions.
+trapezoid rule converges geometrically, with nodes in proportion to the logarithm of the longest time.
 
 The contour does not depend on t. A curve thus shares its solved nodes and their pairs, and each of its
 points has the same bits as it has alone.
@@ -69,6 +68,7 @@ def _contour(lower: float, upper: float, ridge: float, rate: float, horizon: flo
     decay = min(first, 2 - last)
     # The disc may exceed the bulk by this much while (1 - s)^t grows at most e-fold, or has underflowed.
     margin = max(1 - decay, 0.01) * max(1 / horizon, decay / 400)
+    margin = min(margin, last) if last > 0 else margin
     left, right = margin + max(0.0, first + last - 2), margin + max(0.0, 2 - first - last)
     width = rate * (upper - lower)
     # y = (s - the disc's left end) / (its right end - s) takes the disc to the right half-plane.

@@ -111,7 +111,7 @@ def _defect(kernel: Row, state: State) -> Any:
     least, defect = math.inf, state.delta * math.nan
     for constant, first, second in forms:
         size = abs(constant) + _size(first) + _size(second)
-        if size < least:
+        if size < 0.5 * least:  # on a tie the first form is best: it keeps a tiny imaginary part
             least, defect = size, constant + first + second + state.delta
     return defect
 

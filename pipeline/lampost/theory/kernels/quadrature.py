@@ -50,7 +50,7 @@ def sample(function: Callable[[np.ndarray], np.ndarray], feature_size: float) ->
             roughness = weight * slope**2
             is_differentiable = roughness[radius < 64 * _NARROWEST].sum() <= 1e-8 * roughness.sum()
             return Sampled(node, weight, value, slope, bool(is_differentiable))
-    raise NotConverged("it vanishes or grows too fast for its Gaussian variance to be computed")
+    raise NotConverged("it grows too fast for its Gaussian variance to be computed")
 
 
 def _density(u: np.ndarray) -> np.ndarray:
@@ -82,11 +82,9 @@ def _resolve(
             magnitude = np.abs(values).max(axis=1)
             if size is None:
                 size = np.sqrt(np.sum(2 * radius * _density(centre) * np.mean(values**2, axis=1)))
-            # The last term is the effect of rounding the argument.
-            noise = size + magnitude + np.abs(centre * coefficients[:, 1]) / radius / 16
+            argument_rounding = 5e-16 * np.abs(centre * coefficients[:, 1]) / radius
             error = np.abs(coefficients[:, -3:]).max(axis=1)
-            done = (error <= tolerance * noise) | (radius <= _NARROWEST)
-            done &= (radius <= _NARROWEST) | (error <= 1e-9 * (size + magnitude))
+            done = (error <= tolerance * (size + magnitude) + argument_rounding) | (radius <= _NARROWEST)
             accepted.append((centre[done], radius[done], coefficients[done]))
             if done.all():
                 centres, radii, series = zip(*accepted, strict=True)

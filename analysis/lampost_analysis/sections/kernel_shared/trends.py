@@ -1,0 +1,40 @@
+"""Whether real matrices show a rise or a fall that the limit predicts."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lampost_analysis.reporting import Check, Needs, spread
+from lampost_analysis.sections.kernel_shared.gap import reach
+from lampost_analysis.sections.kernel_shared.regime import finite_size_effect
+
+_MOST = 200  # curves, and cells of each
+
+
+def _clearest(rows: pd.DataFrame, sign: int) -> tuple[float, float, float] | None:
+    """The predicted and measured change, and its error, between the two cells that resolve it best."""
+    rows = rows.iloc[spread(range(len(rows)), _MOST)]
+    limit, blur = rows.limit.to_numpy(), (finite_size_effect(rows) * rows.limit).to_numpy()
+    with np.errstate(all="ignore"):
+        clarity = np.triu(np.nan_to_num(sign * (limit - limit[:, None]) / (blur + blur[:, None])), 1)
+    # A change must stand out from the finite-size corrections, or a right simulation could miss it.
+    if not clarity.size or clarity.max() < 2:
+        return None
+    start, end = (rows.iloc[int(index)] for index in np.unravel_index(clarity.argmax(), clarity.shape))
+    return end.limit - start.limit, end.mc - start.mc, np.hypot(start.mc_se, end.mc_se)
+
+
+def trend(cube: xr.Dataset, name: str, curves: Iterable[pd.DataFrame], sign: int = 1) -> Check | Needs:
+    """The check that the error rises (or falls, for `sign` = -1) down the rows of each `comparable` curve."""
+    claims = [claim for rows in spread(list(curves), _MOST) if (claim := _clearest(rows, sign))]
+    if not claims:
+        return Needs(f"a simulation that is large enough to resolve this claim: {name}")
+    predicted, measured, error = np.transpose(claims)
+    errors = reach(cube, len(claims), pooled=2)
+    shown = (sign * measured + errors * error) / np.abs(predicted)
+    worst = int(np.argmin(np.nan_to_num(shown, nan=-np.inf)))
+    rule = f"the change is at least half of the limit's, within {errors:.1f} standard errors"
+    rule = f"worst of {len(claims)} curves: {rule}" if len(claims) > 1 else rule
+    return Check(name, predicted[worst], measured[worst], error[worst], shown[worst] >= 0.5, rule)
