@@ -96,8 +96,9 @@ def _against_mpmath() -> Result:
     assert all(map(math.isclose, ours()[:: SMALL_POINTS // 5], theirs()))
     fast, slow = _cpu_seconds(ours) / SMALL_POINTS, _cpu_seconds(theirs) / len(checked)
     method = (
-        f"L = 4, N = 20, P = 10, log ν in ±2. lampost.evaluate with all four outputs on {SMALL_POINTS:,} points, "
-        f"{fast * 1e6:.2f} µs a point, against evidence and variance from mpmath.meijerg, warm, {slow * 1e3:.1f} ms."
+        f"L = 4, N = 20, P = 10, log ν in ±2. lampost.evaluate with all four outputs, "
+        f"{fast * 1e6:.2f} µs a point, against evidence and variance from warm mpmath.meijerg, "
+        f"{slow * 1e3:.1f} ms. {SMALL_POINTS:,} points; CPU time."
     )
     return Result("Exact kernel against mpmath.meijerg", slow / fast, "×", method, at_least=5000)
 

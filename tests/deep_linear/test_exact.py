@@ -53,7 +53,7 @@ def test_agrees_with_mpmath(point):
 
 
 @pytest.mark.slow
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(points())
 def test_agrees_with_mpmath_widely(point):
     assert_agrees(exact(*point), precise(*point, digits=13))

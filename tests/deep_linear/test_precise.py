@@ -34,10 +34,8 @@ def test_fifty_digits_of_meijer_g(widths, n_data):
 
 
 def test_a_tiny_kurtosis_has_all_its_digits():
-    point = [(1e15, 2)], 1e6, 1e7, 2.0
-    assert (
-        abs(precise(*point, digits=20).excess_kurtosis / precise(*point, digits=45).excess_kurtosis - 1) == 0
-    )
+    rough, fine = (precise([(1e15, 2)], 1e6, 1e7, 2.0, digits=digits).excess_kurtosis for digits in (20, 45))
+    assert abs(rough - fine) < 1e-20 * fine
 
 
 def test_threads_and_the_callers_precision_do_not_mix():

@@ -17,9 +17,6 @@ OPTIMAL = "optimal"
 TUNABLE_SIGMA2 = replace(SIGMA2, low=SMALLEST, high=LARGEST, choices=(OPTIMAL,))
 
 _SECONDS = {"exact": 4e-7, "asymptotic": 1e-7}  # a cell and a distinct width
-_SECONDS_A_VARIATE = 2e-8
-_SECONDS_A_SAMPLE = 3e-7
-_SECONDS_A_TILT = 2e-3
 
 
 def sigma2_of(cells: Mapping[str, Any]) -> Any:
@@ -122,22 +119,15 @@ class DeepLinear(Model):
     def seconds(self, cells: Cells, method: str, samples: int) -> np.ndarray | float:
         if method in _SECONDS:
             return _SECONDS[method] * (np.strings.count(cells["layers"], "x") + 1 if "layers" in cells else 1)
-        if method == "weight_matrices":
-            from lampost.theory.deep_linear.weight_spread import check_seconds
+        from lampost.theory.deep_linear import sampling, weight_spread
 
-            def price(layers: Any, index: Any) -> dict[str, np.ndarray]:
-                n_data, _, nu, sigma2 = _point(cells, index)
-                return {"seconds": check_seconds(layers, n_data, nu, sigma2, samples)}
+        price = weight_spread.check_seconds if method == "weight_matrices" else sampling.check_seconds
 
-            return over_architectures(cells, price)["seconds"]
-        from lampost.theory.deep_linear.sampling import is_sound
-
-        def judge(layers: Any, index: Any) -> dict[str, np.ndarray]:
+        def part(layers: Any, index: Any) -> dict[str, np.ndarray]:
             n_data, _, nu, sigma2 = _point(cells, index)
-            return {"sound": is_sound(layers, n_data, nu, sigma2, samples)}
+            return {"seconds": price(layers, n_data, nu, sigma2, samples)}
 
-        cost = _SECONDS_A_TILT + samples * (_SECONDS_A_SAMPLE + _SECONDS_A_VARIATE * cells["depth"])
-        return np.where(over_architectures(cells, judge)["sound"], cost, np.inf)
+        return over_architectures(cells, part)["seconds"]
 
     def exact(self, cells: Cells) -> dict[str, np.ndarray]:
         return over_architectures(

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
         exact,
         log_prior_density,
         log_prior_moments,
-        log_ratio,
         optimal_sigma2,
     )
     from lampost.theory.deep_linear.limits import asymptotic
@@ -40,7 +39,6 @@ _HOMES = {
     "exact": "evidence",
     "log_prior_density": "evidence",
     "log_prior_moments": "evidence",
-    "log_ratio": "evidence",
     "optimal_sigma2": "evidence",
     "asymptotic": "limits",
     "precise": "multiprecision",

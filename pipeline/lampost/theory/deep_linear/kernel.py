@@ -70,8 +70,9 @@ def _general(groups: Record, work: Record, lane: int, with_moments: bool) -> Non
         work.log_density[lane] = math.nan
         return
     x, p = groups[0].x, groups[0].shape[lane]
-    # The moments have poles at p + t = 1 and 2. They share the nodes if the contour clears those.
-    shared = with_moments and x - 2.0 >= 0.1 * width
+    # The moments have poles at p + t = 1 and 2. They share the nodes if the contour clears those, by
+    # enough that p + t − 2 keeps its digits.
+    shared = with_moments and x - 2.0 >= max(0.1 * width, 0.01)
     y = 1.0 / (x - 1.0) if shared else 0.0
     integrate_bent(groups, work, lane, slope, width, min(gap, x - 2.0) if shared else gap, y)
     log_integral = _log_integral(work)

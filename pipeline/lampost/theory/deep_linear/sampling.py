@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lampost.errors import InputError, NotConverged
-from lampost.theory.deep_linear.arrays import Layers, Posterior, one_point
+from lampost.theory.deep_linear.arrays import Layers, Posterior, depth_of, one_point
 from lampost.theory.deep_linear.evidence import log_ratio, saddle
 from lampost.theory.deep_linear.multiprecision import working_digits
 
@@ -19,6 +19,7 @@ _COLLAPSED = 30  # effective samples below which a standard error means little
 _SAFE = 75  # predicted effective samples above which a collapse is very unlikely
 _BLOCK = 2**16  # draws held at once
 _ROUNDING = 1e-14  # relative: a standard error is never below it
+_SECONDS_A_POINT, _SECONDS_A_SAMPLE, _SECONDS_A_VARIATE = 2e-3, 3e-7, 2e-8
 
 
 class Estimate(NamedTuple):
@@ -88,6 +89,14 @@ def monte_carlo(
     log_size = max(1.0, abs(tilts.log_prefactor), abs(log_density))
     error = np.hypot(error, _ROUNDING * np.array([log_size, max(1.0, abs(log_density)), *value[2:]]))
     return Estimate(Posterior(*value.tolist()), Posterior(*error.tolist()), effective)
+
+
+def check_seconds(
+    layers: Layers, n_data: ArrayLike, nu: ArrayLike, sigma2: ArrayLike, samples: int
+) -> np.ndarray:
+    """The rough cost of `monte_carlo` on one core, and infinity where it is not sound."""
+    cost = _SECONDS_A_POINT + samples * (_SECONDS_A_SAMPLE + _SECONDS_A_VARIATE * depth_of(layers))
+    return np.where(is_sound(layers, n_data, nu, sigma2, samples), cost, np.inf)
 
 
 def is_sound(layers: Layers, n_data: ArrayLike, nu: ArrayLike, sigma2: ArrayLike, samples: int) -> np.ndarray:
