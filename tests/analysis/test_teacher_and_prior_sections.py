@@ -62,9 +62,11 @@ CHECKS = {
 OWN_GRIDS = [
     (TEACHER, {"depth": 0, "n_data": 1, "n_input": 1, "label_noise": 1}),
     (TEACHER, {"depth": [0, 1, 50], "width": 2, "n_data": [1, 29, 30, 31, 90], "n_input": 30, "label_noise": [0, 9]}),
-    (TEACHER, {"layers": ["none", "40x3+2x1"], "alpha0": [0.3, 0.7, 3], "n_data": 90, "label_noise": 1, "sigma2": ["optimal", 2]}),
+    (TEACHER, {"layers": ["none", "40x3+2x1"], "alpha0": [0.3, 0.7, 3], "n_data": 90,
+               "label_noise": 1, "sigma2": ["optimal", 2]}),
     (TEACHER, {"depth": 2, "width": [20, 40, 80, 160, 640], "n_data": 50, "n_input": 200, "label_noise": 3}),
-    (TEACHER, {"depth": 10**6, "width": 10**9, "n_data": [10, 10**4, 10**9], "alpha0": 0.5, "label_noise": 0, "sigma2": [0.5, 1, 2]}),
+    (TEACHER, {"depth": 10**6, "width": 10**9, "n_data": [10, 10**4, 10**9], "alpha0": 0.5,
+               "label_noise": 0, "sigma2": [0.5, 1, 2]}),
     (PRIOR, {"depth": 0, "n_input": 1}),
     (PRIOR, {"depth": [0, 1, 60], "width": [1, 3], "n_input": 2, "quantile": [0, 0.5, 1], "sigma2": 1e-9}),
     (PRIOR, {"layers": ["none", "12x2+2x1", "9x1"], "n_input": [5, 30], "quantile": [0.1, 0.9]}),

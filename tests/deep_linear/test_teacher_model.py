@@ -82,3 +82,8 @@ def test_optimal_prior_is_that_of_the_typical_data_set():
 def test_label_noise_must_be_given():
     with pytest.raises(InputError, match="label_noise"):
         evaluate(depth=1, width=5, n_data=3, n_input=6)
+
+
+def test_real_matrices_refuse_a_heavy_tail():
+    with pytest.raises(InputError, match="monte_carlo"):
+        evaluate("data_matrices", depth=0, n_data=10, n_input=11, label_noise=1)

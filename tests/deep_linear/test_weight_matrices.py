@@ -102,3 +102,17 @@ def test_unsound_cells_cost_infinity():
     width, n_data, nu = np.array([(30, 4, 1), (6, 4, 1), (30, 4, 1e4), (30, 25, 1), (1e9, 1e8, 1)]).T
     costs = check_seconds([(width, 3)], n_data, nu, 1.0, 4000)
     assert costs[0] < 2 and np.isinf(costs[1:]).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "point"),
+    [
+        ("deep_linear", "weight_matrices", {"depth": 10**7, "width": 9, "n_data": 2, "nu": 1}),
+        ("deep_linear", "weight_matrices", {"depth": 0, "n_data": 10**9, "nu": 1}),
+        ("deep_linear_teacher", "data_matrices", {"depth": 0, "n_data": 10, "label_noise": 0}),
+        ("deep_linear_prior", "monte_carlo", {"depth": 0}),
+    ],
+)
+def test_matrices_too_large_to_draw_are_refused(model, method, point):
+    with pytest.raises(InputError, match="another method"):
+        lampost.evaluate(model, methods=method, n_input=10**12, **point)

@@ -34,7 +34,7 @@ def finished(cube: xr.Dataset, *variables: str) -> pd.DataFrame:
     return table
 
 
-def worst_cell(
+def every_cell(
     cube: xr.Dataset,
     name: str,
     predicted: ArrayLike,
@@ -43,7 +43,7 @@ def worst_cell(
     allowance: ArrayLike = 0.0,
     allowed_for: str = "",
 ) -> Check | Needs:
-    """Passes if every cell is within sampling error plus `allowance`. Shows the cell nearest to failing."""
+    """Passes if every cell is within sampling error plus `allowance`."""
     predicted, measured, error, allowance = np.broadcast_arrays(
         *(np.asarray(values, dtype=float) for values in (predicted, measured, error, allowance))
     )
@@ -55,10 +55,15 @@ def worst_cell(
     with np.errstate(invalid="ignore", divide="ignore"):
         margin = reach * error + allowance + _ROUNDING * np.abs(predicted)
         used = np.where(measured == predicted, 0.0, np.abs(measured - predicted) / margin)
-    worst = int(np.argmax(np.nan_to_num(used, nan=np.inf)))
+        bluntness = np.where(np.isfinite(predicted), margin / np.abs(predicted), np.inf)
+    passed = bool(np.all(used <= 1))
+    # Against a limit, the cell nearest to failing is one of the smallest, and says least about the law.
+    is_sharpest = passed and allowance.any()
+    shown = int(
+        np.argmax(np.nan_to_num(-bluntness, nan=-np.inf) if is_sharpest else np.nan_to_num(used, nan=np.inf))
+    )
     terms = [f"{reach:.1f} standard errors"] * bool(error.any()) + [allowed_for] * bool(allowed_for)
     rule = f"within {' plus '.join(terms) or 'rounding'}"
     if predicted.size > 1:
-        rule = f"worst of {predicted.size:,} cells: {rule}"
-    uncertainty = error[worst] + allowance[worst]
-    return Check(name, predicted[worst], measured[worst], uncertainty, used[worst] <= 1, rule)
+        rule += f" in all {predicted.size:,} cells; the {'sharpest' if is_sharpest else 'worst'} is shown"
+    return Check(name, predicted[shown], measured[shown], error[shown] + allowance[shown], passed, rule)

@@ -83,9 +83,9 @@ class DeepLinearPrior(Model):
         return over_architectures(cells, limits)
 
     def monte_carlo(self, cell: Cell, samples: int, rng: np.random.Generator) -> dict[str, float]:
-        from lampost.theory.deep_linear import prior_matrices
+        from lampost.theory.deep_linear import prior_matrices, weight_matrices
 
-        sizes = [cell["n_input"], *(width for width, count in layers_of(cell) for _ in range(count))]
+        sizes = weight_matrices.layer_sizes(cell["n_input"], layers_of(cell))
         sigma2, quantile = cell["sigma2"], cell["quantile"]
         norms = prior_matrices.sample_log_norm2(sizes, sigma2, samples, rng)
         spectra = prior_matrices.sample_log_singular_value(sizes, sigma2, quantile, _spectra(samples), rng)

@@ -77,8 +77,7 @@ class DeepLinearTeacher(Model):
         if method == "monte_carlo":
             return 5e-4 + samples * draw
         algebra = 2e-6 + n_data * n_input * (2.5e-8 + 2e-10 * np.minimum(n_data, n_input))
-        heavy_tailed = (noise > 0) & (np.abs(n_input - n_data) < teacher.LIGHT_TAIL_DISTANCE)
-        return np.where(heavy_tailed, np.inf, samples * (draw + algebra))
+        return np.where(teacher.is_heavy_tailed(n_data, n_input, noise), np.inf, samples * (draw + algebra))
 
 
 def _sampled(

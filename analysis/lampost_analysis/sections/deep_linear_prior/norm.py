@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri, polygamma
 
 from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, section, series, spread
-from lampost_analysis.sections._margins import finished, worst_cell
+from lampost_analysis.sections._margins import every_cell, finished
 
 _NETWORK = ["true_lambda_prior", "depth", "narrowest", "n_input", "sigma2"]
 _MOMENTS = ("log_norm2_mean", "log_norm2_variance")
@@ -113,7 +113,7 @@ def norm(cube: xr.Dataset) -> Iterator[Part]:
         (r"Variance of $\log\|\theta\|^2$", 2 * depth_ratio, "variance", variance_terms),
     ):
         allowed_for = "the $L/N^2$ and $1/N_0$ terms"
-        yield worst_cell(cube, name, limit, table[column], table[f"{column}_error"], terms, allowed_for)
+        yield every_cell(cube, name, limit, table[column], table[f"{column}_error"], terms, allowed_for)
     source = "Real weight matrices" if table.centre_error.any() else "Exact values"
     yield Figure(prior_norm_moments, f"{source}. The offsets at small $N$ are the $1/N_0$ and $L/N^2$ terms.")
     try:
@@ -125,7 +125,7 @@ def norm(cube: xr.Dataset) -> Iterator[Part]:
             rows.skewness * ((rows.normal**2 - 1).abs() + rows.skewness * (1 + rows.normal.abs() ** 3)) / 6
         )
         name = r"Standardised quantiles of $\log\|\theta\|^2$ are normal"
-        yield worst_cell(cube, name, rows.normal, rows.measured, rows.error, skew_terms, "the skewness term")
+        yield every_cell(cube, name, rows.normal, rows.measured, rows.error, skew_terms, "the skewness term")
         yield Figure(
             prior_norm_quantiles, "Real matrices at the largest width, by the exact mean and variance."
         )

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from lampost.models.layers import parse_layers
 from lampost.theory.deep_linear.prior import log_singular_value
 from lampost_analysis.reporting import Figure, Needs, Part, cached, figure, section, series, spread
-from lampost_analysis.sections._margins import finished, worst_cell
+from lampost_analysis.sections._margins import every_cell, finished
 
 _NETWORK = ["depth", "true_lambda_prior", "narrowest", "n_input"]
 _DEEP = 16
@@ -102,7 +102,7 @@ def spectrum(cube: xr.Dataset) -> Iterator[Part]:
     )
     side = np.sign(rows.gain - rows.limit)
     level = np.abs(_limit(rows, rows["quantile"] + side / rows.levels) - rows.limit)
-    yield worst_cell(
+    yield every_cell(
         cube,
         "Gain per layer follows the Fuss-Catalan law",
         rows.limit,
@@ -123,7 +123,7 @@ def spectrum(cube: xr.Dataset) -> Iterator[Part]:
     else:
         terms = 2.5 / deep.depth + 1 / deep.levels
         name = "Gain per layer of a deep product is uniform"
-        yield worst_cell(cube, name, deep["quantile"], deep.gain, deep.error, terms, "$2.5/L + 1/N$")
+        yield every_cell(cube, name, deep["quantile"], deep.gain, deep.error, terms, "$2.5/L + 1/N$")
     yield Figure(
         prior_singular_values, "Points: real matrices, as geometric means. Lines: the law at that depth."
     )

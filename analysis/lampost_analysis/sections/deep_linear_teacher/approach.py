@@ -21,7 +21,7 @@ from lampost_analysis.reporting import (
     figure,
     section,
 )
-from lampost_analysis.sections._margins import worst_cell
+from lampost_analysis.sections._margins import every_cell
 from lampost_analysis.sections.deep_linear_teacher.drawn import (
     SECOND_ORDER,
     SMALLEST_SIZE,
@@ -88,7 +88,7 @@ def approach(cube: xr.Dataset) -> Iterator[Part]:
         r"variance ratio $c$ has its own correction, and $\nu$ varies from one data set to the next. Each is of "
         "order $1/N$, and `test_error_first_order` holds all three. Below, $n$ is the smallest of the sizes."
     )
-    yield worst_cell(
+    yield every_cell(
         cube,
         "Test error at finite size, against the limit with its $1/N$ term",
         rows.test_error_first_order,
@@ -119,5 +119,5 @@ def _exponent(gaps: pd.DataFrame) -> Check | Needs:
         return wanting
     rule = "within twice the uncertainty, plus 0.05 for drifting ratios"
     return Check.within(
-        "Exponent of the approach", 1, *vars(found).values(), 2 * found.uncertainty + 0.05, rule
+        "Exponent of the approach", 1, found.value, found.uncertainty, 2 * found.uncertainty + 0.05, rule
     )

@@ -22,7 +22,7 @@ from lampost_analysis.reporting import (
     series,
     spread,
 )
-from lampost_analysis.sections._margins import finished, worst_cell
+from lampost_analysis.sections._margins import every_cell, finished
 from lampost_analysis.sections.deep_linear_teacher.drawn import large, with_limits
 
 _NEAR = 0.05  # the largest predicted correction of a cell that is held to a limit
@@ -145,7 +145,7 @@ def _limit_checks(cube: xr.Dataset) -> Iterator[Part]:
     ):
         if not side.empty:
             measured, error = side.test_error_mc, side.test_error_mc_se
-            yield worst_cell(cube, name, side.best, measured, error, side.margin, "the finite-size terms")
+            yield every_cell(cube, name, side.best, measured, error, side.margin, "the finite-size terms")
     if below.empty:
         yield Needs(r"cells below $\alpha_0 = 1$ at large sizes with $c$ near 1, to test the printed formula")
         return
@@ -166,9 +166,9 @@ def _limit_checks(cube: xr.Dataset) -> Iterator[Part]:
 def _finite_size_checks(cube: xr.Dataset) -> Iterator[Part]:
     rows = with_limits(cube)
     exact = expected_bias(rows.n_data, rows.n_input, rows.label_noise)
-    yield worst_cell(cube, "Bias at finite size, on both sides", exact, rows.bias_mc, rows.bias_mc_se)
+    yield every_cell(cube, "Bias at finite size, on both sides", exact, rows.bias_mc, rows.bias_mc_se)
     total = rows.bias_mc + rows.variance_mc
-    yield worst_cell(cube, "Test error is bias plus variance", total, rows.test_error_mc, 0.0)
+    yield every_cell(cube, "Test error is bias plus variance", total, rows.test_error_mc, 0.0)
     if "test_error_data_matrices" not in cube:
         yield Needs("the method `data_matrices`, to compare with least squares on real input matrices")
         return
@@ -178,6 +178,6 @@ def _finite_size_checks(cube: xr.Dataset) -> Iterator[Part]:
     except Needs as needs:
         yield needs
     else:
-        yield worst_cell(
+        yield every_cell(
             cube, "Test error on real input matrices", drawn, real, np.hypot(real_error, drawn_error)
         )

@@ -20,7 +20,7 @@ from lampost_analysis.reporting import (
     series,
     spread,
 )
-from lampost_analysis.sections._margins import worst_cell
+from lampost_analysis.sections._margins import every_cell
 from lampost_analysis.sections.deep_linear_teacher.drawn import large, with_limits
 
 _NEAR = 0.01  # the largest predicted correction of a cell that is held to the curve
@@ -122,7 +122,7 @@ def effective_depth(cube: xr.Dataset) -> Iterator[Part]:
         name = f"Test error on the {_LAMBDA} curve, {kind} scaled priors"
         if not rows.empty:
             measured, error = rows.test_error_mc, rows.test_error_mc_se
-            yield worst_cell(
+            yield every_cell(
                 cube, name, rows.curve, measured, error, _NEAR * rows.curve, "1% for finite size"
             )
     if near.empty:

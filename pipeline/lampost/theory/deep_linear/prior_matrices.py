@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg.lapack import dgejsv
 
 from lampost.errors import NotConverged
+from lampost.theory.deep_linear.weight_matrices import batches
 
-_BATCH_ENTRIES = 2**20
 # Rows that are this many e-folds larger than a singular value only constrain it, and smaller ones do nothing.
 _WINDOW = 150.0
 
@@ -81,5 +81,4 @@ def graded_log_singular_value(log_scales: np.ndarray, rows: np.ndarray, index: i
 
 
 def _batches(sizes: Sequence[int], samples: int) -> np.ndarray:
-    largest = max(n * m for n, m in pairwise([*sizes, 1]))
-    return np.diff([*range(0, samples, max(1, _BATCH_ENTRIES // largest)), samples])
+    return batches(samples, max(n * m for n, m in pairwise([*sizes, 1])))

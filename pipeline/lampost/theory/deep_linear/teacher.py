@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lampost.errors import InputError
 from lampost.theory import deep_linear
 from lampost.theory.deep_linear.arrays import Layers
+from lampost.theory.deep_linear.weight_matrices import batches, require_drawable
 
-# With noise, the error of plain draws has a fourth moment only this far from the threshold.
-LIGHT_TAIL_DISTANCE = 8
-_BATCH_ENTRIES = 2**20
+_LIGHT_TAIL_DISTANCE = 8
 _STEP = 1e-2  # of ν, relative, in a second difference
 
 
@@ -104,10 +104,15 @@ def sample_errors(
     means, errors = _average(bias, _variance(layers, n_data, n_input, norm2, sigma2), weights)
     if label_noise and degrees <= 2:
         # Every sample mean is finite, but the mean is not. The variance's tail leaves it no error bar.
-        infinite, zero = np.float64(np.inf), np.float64(0)
+        infinite, zero = np.array(np.inf), np.zeros(())
         heavy = n_data < n_input and any(count for _, count in layers)
         return Errors(infinite, infinite, means.variance), Errors(zero, zero, infinite if heavy else zero)
     return means, errors
+
+
+def is_heavy_tailed(n_data: ArrayLike, n_input: ArrayLike, label_noise: ArrayLike) -> np.ndarray:
+    """Where the error of one data set has no fourth moment, so that a plain mean has no honest error bar."""
+    return np.greater(label_noise, 0) & (np.abs(np.subtract(n_input, n_data)) < _LIGHT_TAIL_DISTANCE)
 
 
 def sample_matrix_errors(
@@ -120,14 +125,19 @@ def sample_matrix_errors(
     rng: np.random.Generator,
 ) -> tuple[Errors, Errors]:
     """As `sample_errors`, from real input matrices and labels. The teacher is the first axis."""
-    batch = max(1, _BATCH_ENTRIES // (n_data * n_input))
+    if is_heavy_tailed(n_data, n_input, label_noise):
+        raise InputError(
+            f"with label noise and n_data less than {_LIGHT_TAIL_DISTANCE} from n_input, the error is too "
+            "heavy-tailed for a plain mean over real matrices. Use the method monte_carlo."
+        )
+    require_drawable(n_data * n_input)
     teacher = np.eye(n_input, 1)
     misses = []
-    for size in np.diff([*range(0, samples, batch), samples]):
+    for size in batches(samples, n_data * n_input):
         x = rng.standard_normal((size, n_data, n_input))
         noise = rng.normal(scale=math.sqrt(label_noise), size=(size, n_data, 1))
         if n_data < n_input:
-            miss = x.mT @ np.linalg.solve(x @ x.mT, x @ teacher + noise) - teacher
+            miss: np.ndarray = x.mT @ np.linalg.solve(x @ x.mT, x @ teacher + noise) - teacher
         else:
             miss = np.linalg.solve(x.mT @ x, x.mT @ noise)
         misses.append(np.sum([miss**2, (miss + teacher) ** 2], axis=(2, 3)))

@@ -21,6 +21,7 @@ Layers = Sequence[tuple[Any, Any]]
 MINIMUM_EFFECTIVE_SAMPLES = 50  # with fewer, the standard errors mean little
 SPARE_WIDTH = 3  # at zero noise the weights have a fourth moment only if every width is P + 3 or more
 _BATCH_ENTRIES = 2**20
+_MAX_ENTRIES, _MAX_DEPTH = 10**8, 10**6
 
 
 class Estimate(NamedTuple):
@@ -90,7 +91,7 @@ def sample_networks(
     inputs, labels = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
     n_data, n_input = inputs.shape
     tests = np.empty((0, n_input)) if x_test is None else np.asarray(x_test, dtype=float)
-    widths = [int(width) for width, count in layers for _ in range(int(count))]
+    widths = layer_sizes(n_input, layers)[1:]
     if samples < 2:
         raise InputError(f"samples must be at least 2 to give a standard error, but is {samples}.")
     if noise_variance == 0 and (
@@ -103,26 +104,49 @@ def sample_networks(
     unexplained = 0.0
     if n_data > n_input + 1:
         # The noise is isotropic, so rotating the samples changes nothing, and it leaves most rows all zero.
-        rotated = np.linalg.qr(np.column_stack([inputs, labels]), mode="r")
+        rotated = np.asarray(np.linalg.qr(np.column_stack([inputs, labels]), mode="r"))
         inputs, labels = rotated[:, :-1], rotated[:, -1]
         unexplained = -0.5 * (n_data - len(labels)) * math.log(2 * math.pi * noise_variance)
 
     points = np.vstack([inputs, tests])
     widest = max([n_input, *widths])
-    batch = max(1, _BATCH_ENTRIES // (widest * max(widest, len(points))))
-    batches = [
+    parts = [
         _condition(_features(points, widths, sigma2, size, rng), labels, noise_variance, rng)
-        for size in np.diff([*range(0, samples, batch), samples])
+        for size in batches(samples, widest * max(widest, len(points)))
     ]
-    log_weights, means, variances, draws = map(np.concatenate, zip(*batches, strict=True))
+    log_weights, means, variances, draws = map(np.concatenate, zip(*parts, strict=True))
     if not np.isfinite(log_weights.max()):
         raise NotConverged("no sampled network gives the data a likelihood that float64 can hold.")
     return WeightedNetworks(log_weights + unexplained, means, variances, draws)
 
 
+def layer_sizes(n_input: int, layers: Layers) -> list[int]:
+    """N0, N_1, ..., N_L of a network that is small enough to draw."""
+    if sum(count for _, count in layers) > _MAX_DEPTH:
+        raise InputError(
+            f"real weight matrices are drawn up to a depth of {_MAX_DEPTH:,}. Use another method."
+        )
+    sizes = [int(n_input), *(int(width) for width, count in layers for _ in range(int(count)))]
+    require_drawable(sum(n * m for n, m in pairwise([*sizes, 1])))
+    return sizes
+
+
+def require_drawable(entries: int) -> None:
+    if entries > _MAX_ENTRIES:
+        raise InputError(
+            f"one draw of real matrices would have {entries:.3g} entries, and the limit is {_MAX_ENTRIES:.0e}. "
+            "Use smaller sizes or another method."
+        )
+
+
+def batches(samples: int, entries: int) -> np.ndarray:
+    """Batch sizes that add up to `samples` and bound the memory, when one draw needs so many entries."""
+    return np.diff([*range(0, samples, max(1, _BATCH_ENTRIES // entries)), samples])
+
+
 def network_seconds(layers: Layers, n_data: Any, n_input: Any, n_test: Any, samples: int) -> Any:
     """A rough cost of `sample_networks` on one core. Sizes may be arrays."""
-    rows, entries, fan_in = np.minimum(n_data, n_input + 1), 0.0, n_input
+    rows, entries, fan_in = np.minimum(n_data, n_input + 1), np.zeros(()), n_input
     for width, count in layers:
         entries = entries + np.where(count > 0, width * (fan_in + (count - 1) * width), 0.0)
         fan_in = np.where(count > 0, width, fan_in)
@@ -144,6 +168,7 @@ def check_zero_noise(
     The training inputs are P coordinate axes and the test input is one more. No other column of the first
     layer is ever read, so none is drawn, and the inputs are scaled to keep that layer's variance σ²/N0.
     """
+    require_drawable(n_data**2)
     unit = math.sqrt((n_data + 1) / n_input)
     axes = unit * np.eye(n_data + 1)
     norm2 = nu * n_data / n_input
