@@ -1,0 +1,5 @@
+"""The report of a `kernel_spectrum` cube."""
+
+from lampost_analysis.sections.kernel_spectrum import approach, densities, second_solver
+
+SECTIONS = [densities.densities, approach.approach, second_solver.second_solver]

@@ -1,0 +1,138 @@
+"""Simulated spectra against the theory. It is a limit, so the verdict is that the gap shrinks with size."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullFormatter
+
+from lampost_analysis.reporting import (
+    Check,
+    Figure,
+    Needs,
+    Part,
+    Table,
+    cached,
+    figure,
+    section,
+    series,
+    spread,
+)
+from lampost_analysis.sections.kernel_shared.gap import FEWEST_DRAWS, reach
+from lampost_analysis.sections.kernel_shared.regime import constants, is_asymptotic, narrowest
+from lampost_analysis.sections.kernel_shared.results import draws, settings
+from lampost_analysis.sections.kernel_spectrum.spectra import name_of, needed
+
+_MOST_CURVES = 6
+
+
+def _is_comparable(table: pd.DataFrame) -> pd.Series:
+    # A distribution has no interpolation threshold to keep clear of, just as an error at infinite ridge has none.
+    return is_asymptotic(table.assign(gamma=np.inf, teacher="none", mc=np.nan, limit=np.nan))
+
+
+def _is_smeared(table: pd.DataFrame, smallest: pd.Series) -> pd.Series:
+    """Whether an eigenvalue is near the multiple of the identity that the nonlinear parts add to the kernel.
+
+    At finite size that multiple varies from sample to sample. An atom or a narrow bulk there converges in
+    position, but not in its cumulative distribution at a fixed point.
+    """
+    has_features = table.kernel.isin(["second_layer", "ntk"])
+    centre = table.atom_position + constants(table).beta.where(has_features, 0.0)
+    factor = np.exp(5 / np.sqrt(smallest))
+    return (centre / factor < table.eigenvalue) & (table.eigenvalue < centre * factor)
+
+
+@cached
+def _gaps(cube: xr.Dataset) -> pd.DataFrame:
+    """For each setting and size, the largest gap between the distributions, over eigenvalues that all sizes have."""
+    table = needed(cube, "cumulative_mc", "cumulative_mc_se", "cumulative_limit")
+    if draws(cube) < FEWEST_DRAWS:
+        raise Needs(f"`monte_carlo.samples` of {FEWEST_DRAWS} or more")
+    keys = settings(cube)
+    table = table[_is_comparable(table)].drop_duplicates([*keys, "n_data", "eigenvalue"])
+    table = table.assign(narrowest=narrowest(table))
+    sizes = table.groupby(keys).n_data
+    is_shared = table.groupby([*keys, "eigenvalue"]).n_data.transform("size") == sizes.transform("nunique")
+    is_smeared = _is_smeared(table, table.groupby(keys).narrowest.transform("min"))
+    table = table[is_shared & ~is_smeared & (sizes.transform("max") >= 2 * sizes.transform("min"))]
+    if table.empty:
+        raise Needs(
+            "one setting, with an activation known by name, simulated at the same eigenvalues for two values of "
+            "`n_data`, one at least twice the other (`monte_carlo.points: all` keeps the pairs), with all "
+            r"dimensions 16 or more and, for a network, $m \le n_0^2/8$"
+        )
+    gap = (table.cumulative_mc - table.cumulative_limit).abs().fillna(np.inf)
+    table = table.assign(gap=gap, excess=gap - reach(cube, len(table)) * table.cumulative_mc_se.fillna(0))
+    table["excess"] = table.groupby([*keys, "n_data"]).excess.transform("max")
+    worst = table.sort_values("gap").drop_duplicates([*keys, "n_data"], keep="last")
+    return worst.sort_values([*keys, "n_data"])
+
+
+def _verdict(cube: xr.Dataset) -> Check:
+    small, large = (
+        _gaps(cube).drop_duplicates(settings(cube), keep=end).reset_index(drop=True)
+        for end in ("first", "last")
+    )
+    ratio = small.n_data / large.n_data
+    # The last term serves a setting whose corrections happen to cancel at the smaller size.
+    used = (large.excess / (np.sqrt(ratio) * small.gap + 1 / large.narrowest)).where(small.gap <= 1, np.inf)
+    worst = int(used.fillna(np.inf).argmax())
+    return Check(
+        "The gap between the simulated and the limiting distribution shrinks with size",
+        small.gap[worst] * ratio[worst],
+        large.gap[worst],
+        large.cumulative_mc_se[worst],
+        used[worst] <= 1,
+        rf"worst of {len(large):,} settings: at most the smallest size's gap, shrunk as $1/\sqrt{{m}}$, plus "
+        "sampling error and $1/n$",
+    )
+
+
+def _ladders(cube: xr.Dataset) -> list[tuple[str, pd.DataFrame]]:
+    table = _gaps(cube)
+    chosen = spread(list(table.groupby(settings(cube)).indices.values()), _MOST_CURVES)
+    return [(name_of(cube, table.iloc[rows[0]]) or "simulated", table.iloc[rows]) for rows in chosen]
+
+
+@figure
+def kernel_spectrum_gap(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
+    """The largest gap between the simulated and the limiting distribution, against the number of samples."""
+    ladders = _ladders(cube)
+    for index, (name, rows) in enumerate(ladders):
+        ax.errorbar(rows.n_data, rows.gap, rows.cumulative_mc_se, label=name, **series(index))
+    table = pd.concat(rows for _, rows in ladders)
+    sizes, gaps = np.unique(table.n_data), table.gap[(table.gap > 0) & np.isfinite(table.gap)]
+    ax.set(xscale="log", xlabel="number of samples  $m$", ylabel=r"largest gap in $F(\lambda)$")
+    if len(gaps):
+        ax.plot(sizes, 1.5 * gaps.max() * sizes[0] / sizes, "k:", label="$1/m$")
+        ax.set(yscale="log", ylim=(gaps.min() / 3, 3 * gaps.max()))
+    ax.set_xticks(ticks := spread(sizes.tolist(), 6), [f"{size:.0f}" for size in ticks])
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=2, fontsize="x-small")
+    return table[[*settings(cube), "n_data", "eigenvalue", "gap", "cumulative_mc_se"]]
+
+
+@section("Real matrices approach the limit")
+def approach(cube: xr.Dataset) -> Iterator[Part]:
+    verdict = _verdict(cube)
+    yield (
+        r"$F(\lambda)$ is the fraction of the eigenvalues at or below $\lambda$, from real data and weights, with "
+        "the true nonlinear features and the exact tangent kernel. Its largest gap to the limit should fall as "
+        "$1/m$ until it meets the sampling error, where a wrong formula would leave a gap that stays. Below, "
+        "$n$ is the least dimension. "
+        "Eigenvalues near the multiple of the identity that a nonlinearity adds to the kernel are left out, "
+        "because finite size smears an atom or a narrow bulk there."
+    )
+    yield verdict
+    yield Figure(kernel_spectrum_gap, "The largest gap over the eigenvalues, with its standard error.")
+    columns = {
+        "n_data": "$m$",
+        "gap": "largest gap",
+        "cumulative_mc_se": "standard error",
+        "eigenvalue": r"at $\lambda$",
+    }
+    frame = pd.concat(rows.assign(setting=name) for name, rows in _ladders(cube))[["setting", *columns]]
+    yield Table("gap_by_size", "The gap at each size.", frame.rename(columns=columns), ["setting"], digits=3)

@@ -1,0 +1,141 @@
+"""The limiting density over the histogram of real matrices."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, scale, section, spread
+from lampost_analysis.sections.kernel_spectrum.spectra import by_setting, finished, fullest_size, name_of
+
+_MOST_FIGURES = 6
+_MOST_BINS = 36
+_MOST_ROWS = 24
+_LANDMARKS = {"atom": "atom", "lower_edge": r"$\lambda_-$", "upper_edge": r"$\lambda_+$"}
+
+
+def _tables(cube: xr.Dataset) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def with_atom(output: str, suffix: str) -> pd.DataFrame:
+        return finished(cube, f"{output}_{suffix}", *[f"atom_{suffix}"] * (f"atom_{suffix}" in cube))
+
+    return with_atom("density", "limit"), with_atom("cumulative", "mc")
+
+
+@cached
+def _drawable(cube: xr.Dataset) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each setting with a curve or a histogram, the positions of its rows in the two tables."""
+    limits, simulated = (
+        {
+            key: rows
+            for key, rows in by_setting(cube, table).items()
+            if np.ptp(table.eigenvalue.to_numpy()[rows])
+        }
+        for table in _tables(cube)
+    )
+    none = np.zeros(0, int)
+    if not limits and not simulated:
+        raise Needs("`density` or a simulated `cumulative`, along an axis of `eigenvalue`")
+    return [(limits.get(key, none), simulated.get(key, none)) for key in sorted({*limits, *simulated})]
+
+
+def _histogram(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Edges, and the mass in each bin without an exact atom at 0. Empty bins at the ends are dropped."""
+    edges, below = rows.eigenvalue.to_numpy(float), rows.cumulative_mc.to_numpy()
+    if "atom_mc" in rows and rows.atom_position.iloc[0] == 0:
+        below = below - rows.atom_mc.to_numpy() * (edges >= 0)
+    filled = np.flatnonzero(np.diff(below) > 1e-12)
+    first, last = (filled[0], filled[-1] + 1) if filled.size else (0, edges.size - 1)
+    kept = np.append(np.arange(first, last, -((first - last) // _MOST_BINS)), last)
+    return edges[kept], np.diff(below[kept])
+
+
+def _spans_decades(line: pd.DataFrame, bars: pd.DataFrame) -> bool:
+    """Whether the grid is logarithmic and the bulk, which may fill little of it, is wide."""
+    bulk = line.eigenvalue[line.density_limit > 0] if len(line) else _histogram(bars)[0]
+    return scale(pd.concat([line, bars]).eigenvalue) == "log" and len(bulk) > 0 and max(bulk) > 50 * min(bulk)
+
+
+@figure
+def kernel_spectrum_density(cube: xr.Dataset, ax: Axes, *, setting: int = 0) -> pd.DataFrame:
+    """The density of one setting, counted in sorted order, over the histogram of its largest simulation."""
+    drawable = _drawable(cube)
+    if not 0 <= setting < len(drawable):
+        raise Needs(f"a `setting` from 0 to {len(drawable) - 1}")
+    line, bars = (
+        fullest_size(table.iloc[rows]) if rows.size else table.head(0)
+        for table, rows in zip(_tables(cube), drawable[setting], strict=True)
+    )
+    if len(line) < 2 and len(bars) < 2:
+        raise Needs("two or more eigenvalues at one size")
+    shown = line if len(line) else bars
+    is_log = _spans_decades(line, bars)
+    drawn = []
+    if len(bars) > 1:
+        edges, masses = _histogram(bars)
+        heights = masses / np.diff(np.log(edges) if is_log else edges)
+        ax.stairs(
+            heights, edges, fill=True, color="C0", alpha=0.45, label=f"$m$ = {bars.n_data.iloc[0]:,.0f}"
+        )
+        drawn.append(pd.DataFrame({"eigenvalue": edges[:-1], "bin_end": edges[1:], "histogram": heights}))
+    if len(line):
+        curve = line.density_limit * (line.eigenvalue if is_log else 1)
+        inside = np.flatnonzero(curve > 0)
+        span = slice(max(inside[0] - 1, 0), inside[-1] + 2) if inside.size else slice(None)
+        ax.plot(line.eigenvalue.iloc[span], curve.iloc[span], color="k", label="limit")
+        drawn.append(pd.DataFrame({"eigenvalue": line.eigenvalue, "limit": curve}))
+    ax.set(
+        xscale="log" if is_log else "linear",
+        xlabel=r"eigenvalue  $\lambda$",
+        ylabel=r"density in $\log\lambda$,  $\lambda\rho(\lambda)$"
+        if is_log
+        else r"density  $\rho(\lambda)$",
+        title=name_of(cube, shown.iloc[0]),
+    )
+    ax.set_ylim(0, 1.3 * ax.get_ylim()[1])  # room for the legend
+    if atom := shown.iloc[0].get("atom_limit", shown.iloc[0].get("atom_mc")):
+        position = float(shown.atom_position.iloc[0])
+        text = f"atom of {atom:.3g} at {position:.3g}"
+        ax.plot([position] * (position > 0), [0] * (position > 0), "^", color="C1", clip_on=False, label=text)
+    ax.legend(loc="upper left", ncols=3)
+    return pd.concat(drawn)
+
+
+def _landmarks(cube: xr.Dataset) -> Iterator[Table]:
+    headers = {
+        f"{name}_{suffix}": header + ending
+        for name, header in _LANDMARKS.items()
+        for suffix, ending in (("limit", ""), ("mc", ", simulated"))
+        if f"{name}_{suffix}" in cube
+    }
+    table = finished(cube, *headers) if headers else pd.DataFrame()
+    if groups := spread(list(by_setting(cube, table).values()), _MOST_ROWS):
+        rows = table.iloc[[group[-1] for group in groups]]
+        frame = rows[list(headers)].rename(columns=headers)
+        frame.insert(0, "setting", [name_of(cube, row) or "all" for _, row in rows.iterrows()])
+        caption = "The mass of the atom and the edges of the bulk."
+        if any(name.endswith("_mc") for name in headers):
+            caption += (
+                " Simulated edges are the mean extreme eigenvalues at the largest size. An activation with an"
+                r" even part, such as `relu`, has outliers above $\lambda_+$ that do not vanish with size."
+            )
+        yield Table("atoms_and_edges", caption, frame, prose=["setting"], digits=4)
+
+
+@section("Spectra")
+def densities(cube: xr.Dataset) -> Iterator[Part]:
+    chosen = spread(range(len(_drawable(cube))), _MOST_FIGURES)
+    yield (
+        r"The eigenvalues of the $m \times m$ kernel matrix $\Theta$, as all sizes grow at fixed $\phi = n_0/m$ "
+        r"and $\psi = n_0/n_1$. The linear kernel follows the Marchenko-Pastur law, with edges "
+        r"$(1 \pm 1/\sqrt{\phi})^2$. The nonlinear part of an activation acts as independent noise in the "
+        "features, which can add a second bulk below the first. A trained first layer adds a built-in ridge, "
+        "which shifts the whole spectrum."
+    )
+    for setting in chosen:
+        limit, simulated = (rows.size > 0 for rows in _drawable(cube)[setting])
+        words = ["The limiting density"] * limit + ["the histogram of real matrices"] * simulated
+        caption = " over ".join(words).capitalize() + "."
+        yield Figure(kernel_spectrum_density, caption, {"setting": setting}, f"spectrum_{setting}")
+    yield from _landmarks(cube)
