@@ -36,7 +36,7 @@ GRIDS = {
     ),
     "wide": (
         "kernel_ridge",
-        12,
+        20,
         NETWORK
         | {
             "readout_std": 2,

@@ -29,10 +29,12 @@ def _clearest(rows: pd.DataFrame, sign: int) -> tuple[float, float, float] | Non
 def trend(cube: xr.Dataset, name: str, curves: Iterable[pd.DataFrame], sign: int = 1) -> Check | Needs:
     """The check that the error rises (or falls, for `sign` = -1) down the rows of each `comparable` curve."""
     claims = [claim for rows in spread(list(curves), _MOST) if (claim := _clearest(rows, sign))]
+    errors = reach(cube, max(len(claims), 1), pooled=2)
+    # Where the sampling error alone could pass the check, passing would show nothing.
+    claims = [claim for claim in claims if not 2 * errors * claim[2] >= abs(claim[0])]
     if not claims:
-        return Needs(f"a simulation that is large enough to resolve this claim: {name}")
+        return Needs(f"larger matrices or more of them, to resolve this claim: {name}")
     predicted, measured, error = np.transpose(claims)
-    errors = reach(cube, len(claims), pooled=2)
     shown = (sign * measured + errors * error) / np.abs(predicted)
     worst = int(np.argmin(np.nan_to_num(shown, nan=-np.inf)))
     rule = f"the change is at least half of the limit's, within {errors:.1f} standard errors"

@@ -1,5 +1,6 @@
 """A kernel model: its parameters, which of them each kernel uses, and the way from cells to the theory."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -74,14 +75,14 @@ class KernelModel(Model):
     def prepare(
         self, given: Mapping[str, np.ndarray | None], locate: Callable[[str], Path]
     ) -> dict[str, str]:
-        hashes = {}
+        hashes: dict[str, str] = {}
         for key, scales in (("activation", given.get("input_scale")), ("teacher", np.ones(1))):
             values = given.get(key)
             labels = set() if values is None else set(values.ravel().tolist()) - {*ACTIVATIONS, NO_TEACHER}
             hashes |= self._activations.load(labels, locate)
-            for label in labels if scales is not None and scales.size else ():
-                for scale in (np.min(scales), np.max(scales)):
-                    self._activations[label].constants(scale)  # refuses an unusable function before the sweep
+            extremes = (scales.min(), scales.max()) if scales is not None and scales.size else ()
+            for label, scale in itertools.product(labels, extremes):
+                self._activations[label].constants(scale)  # refuses an unusable function before the sweep
         return hashes
 
     def invalid(self, cells: Cells, method: str) -> Iterable[tuple[np.ndarray, str]]:

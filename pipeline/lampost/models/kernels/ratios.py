@@ -32,15 +32,15 @@ def ratio_rules(given: Collection[str]) -> list[Rule]:
             rules.append(Rule(size, ("n_input", ratio), _rounded(np.divide)))
         known.update(rule.name for rule in rules)
     used = {rule.inputs[1] for rule in rules}
-    for ratio in _RATIOS:
-        name, size = ratio.name, _DENOMINATORS[ratio.name]
+    for parameter in _RATIOS:
+        name, size = parameter.name, _DENOMINATORS[parameter.name]
         if not known >= {"n_input", size}:
             continue
         if name not in given:
             rules.append(Rule(name, ("n_input", size), np.divide))
         elif name in used:
-            text = f"{ratio.description}, after rounding"
-            rules.append(Rule(f"{name}_realised", ("n_input", size), np.divide, text, ratio.symbol))
+            text = f"{parameter.description}, after rounding"
+            rules.append(Rule(f"{name}_realised", ("n_input", size), np.divide, text, parameter.symbol))
         else:
             named = ", ".join(each.name for each in RATIOS_AND_SIZES if each.name in given)
             raise InputError(
