@@ -4,7 +4,7 @@ grid:
   width: [32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072]   # no ratio is rounded
   lambda_prior: [0.5, 1]
   alpha: [0.5, 1]
-  nu: [0.5, 2, 4]
+  nu: [0.5, 2, 5]
   alpha0: 0.5
 methods: [exact, asymptotic, monte_carlo]
 monte_carlo: {samples: 2000, points: 24, seed: 0, max_seconds: 0.2}

@@ -55,8 +55,9 @@ def plot_finite_size_residuals(
     ax.axhline(0, color="k", linewidth=0.8)
     ax.set(xscale="log", xlabel=fit._size_name, ylabel=f"{fit._value_name} − fitted series")
     inside = max(points["residual"][points["used"]].abs().max(), points["error"].max(), 1e-16)
-    if points["residual"].abs().max() > 30 * inside:
+    if (largest := points["residual"].abs().max()) > 30 * inside:
         ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(inside)))
+        ax.set_ylim(-5 * largest, 5 * largest)
         ax.yaxis.get_major_locator().set_params(numticks=9)  # type: ignore[call-arg]
     if label:
         ax.legend()

@@ -157,7 +157,7 @@ def _fit(rows: pd.DataFrame, values: np.ndarray) -> CollapseFit:
 
 
 def _exponents(table: pd.DataFrame) -> Iterator[Part]:
-    rows = table[(table["shape"] == "") & (table["smallness"] < 0.3) & (np.abs(np.log(table["nu"])) > 0.01)]
+    rows = table[(table["shape"] == "") & (table["smallness"] < 0.2) & (np.abs(np.log(table["nu"])) > 0.01)]
     rows = some_values(rows, "nu", 4)
     if len(rows) > FITTED_ROWS:
         rows = rows.sample(FITTED_ROWS, random_state=0)
@@ -170,7 +170,7 @@ def _exponents(table: pd.DataFrame) -> Iterator[Part]:
 
     found = Rehearsed(rows, measure)
     exponents = [
-        claim(f"Collapse: exponent ${letter}$ in $L^a P^b/N$", [found.trial(name, 1.0)], 0.02, LARGER)
+        claim(f"Collapse: exponent ${letter}$ in $L^a P^b/N$", [found.trial(name, 1.0)], 0.01, LARGER)
         for letter, name in (("a", "depth"), ("b", "n_data"))
     ]
     if all(isinstance(part, Needs) for part in exponents):
