@@ -48,7 +48,14 @@ def lampost_on_the_path(monkeypatch):
     ],
 )
 def test_job_scripts(project, kind, lines):
-    settings = ["queue=long", "account=lab", "walltime=1-02:30:00", "cores=2", "interface=lo", "modules=[gcc/12]"]
+    settings = [
+        "queue=long",
+        "account=lab",
+        "walltime=1-02:30:00",
+        "cores=2",
+        "interface=lo",
+        "modules=[gcc/12]",
+    ]
     overrides = [f"cluster={kind}", "cluster.directives=[-x y]", *(f"cluster.{each}" for each in settings)]
     with queue_cluster(check_cluster(load_study(project.write().study, overrides).cluster)) as cluster:
         script = cluster.job_script().splitlines()

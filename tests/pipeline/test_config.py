@@ -182,7 +182,7 @@ def test_expressions(text, expected):
 
 def test_plan_counts_ten_billion_points_and_writes_nothing(project, cli):
     source = "import lampost\n@lampost.model(vectorised=True)\ndef f(a, b): return a * b"
-    project.write(source, "f", grid=dict.fromkeys("ab", {"linear": [1, 2, 100_000]}), where="a < 1.5")
+    project.write(source, "f", grid={name: {"linear": [1, 2, 100_000]} for name in "ab"}, where="a < 1.5")
     status, out, _ = cli("plan", project.study, "--format", "json")
     plan = json.loads(out)
     assert (status, plan["points"]) == (0, 10**10) and plan["seconds"] > 0

@@ -170,7 +170,8 @@ def test_a_script_needs_no_main_guard(project):
     script.write_text(
         "import os, lampost\nprint('ran')\nSCALE = 3\n"
         "def f(a): return SCALE * a\n"
-        "print(lampost.sweep({'model': f, 'grid': {'a': [1, 2]}}).f.values, 'MALLOC_TRIM_THRESHOLD_' not in os.environ)\n"
+        "print(lampost.sweep({'model': f, 'grid': {'a': [1, 2]}}).f.values, "
+        "'MALLOC_TRIM_THRESHOLD_' not in os.environ)\n"
     )
     result = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert result.stdout == "ran\n[3. 6.] True\n", result.stderr

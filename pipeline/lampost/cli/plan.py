@@ -50,7 +50,7 @@ def command(arguments: tuple[str, ...], output_format: str) -> None:
         ],
         [
             "time",
-            f"about {duration(plan.seconds)} on {workers} worker{'s' * (workers > 1)}, without the report or any queueing",
+            f"about {duration(plan.seconds)} on {workers} worker{'s' * (workers > 1)}, report and queueing aside",
         ],
         ["store", storage.location],
     ]

@@ -119,6 +119,10 @@ def queue_cluster(settings: dict[str, Any]) -> Iterator[Any]:
         finally:
             with contextlib.suppress(Exception):
                 cluster.close(timeout=30)
+            # dask-jobqueue would delete its key files only when collected, after their folder has gone.
+            for name in ("key", "cert", "ca_file"):
+                if key_file := getattr(cluster, f"_job_{name}", None):
+                    key_file.close()
 
 
 class _Keeper:

@@ -1,0 +1,51 @@
+"""Every example in the docs runs, and every link leads somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+PAGES = sorted((ROOT / "docs").glob("*.md"))
+# Blocks of all kinds run in one interpreter, in order, so that Python blocks share their names.
+RUNNER = """
+import pathlib, re, subprocess, sys
+names = {"__name__": "__main__"}
+for language, text in re.findall(r"^```(\\w*)\\n(.*?)^```", pathlib.Path(sys.argv[1]).read_text(), re.M | re.S):
+    if file := re.match(r"# file: (.+)\\n", text):
+        pathlib.Path(file[1]).parent.mkdir(exist_ok=True)
+        pathlib.Path(file[1]).write_text(text[file.end():])
+    elif language == "python":
+        exec(compile(text, "<example>", "exec"), names)
+    elif language == "bash":
+        subprocess.run(["bash", "-eo", "pipefail", "-c", text], check=True)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if re.search("```(python|bash)", page.read_text())],
+    ids=lambda page: page.stem,
+)
+def test_examples_run(page, tmp_path):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "MPLBACKEND": "Agg"}
+    result = subprocess.run(
+        [sys.executable, "-c", RUNNER, page], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in (ROOT / "README.md", *PAGES):
+        for target, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+    assert all(f"docs/{page.name}" in (ROOT / "README.md").read_text() for page in PAGES)
