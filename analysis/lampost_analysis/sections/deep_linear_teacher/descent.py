@@ -157,7 +157,7 @@ def _limit_checks(cube: xr.Dataset) -> Iterator[Part]:
             rf"Test error at $\alpha_0 = {row.true_alpha0:.3g}$, where the printed formula gives {wrong:.4g}",
             row.best,
             row.test_error_mc,
-            row.test_error_mc_se,
+            row.test_error_mc_se + row.margin,
             (wrong - row.best) / 2,
             "nearer to the corrected formula than to the printed one",
         )
