@@ -220,7 +220,7 @@ def latex(table: pd.DataFrame, digits: int, prose: Collection[str] = ()) -> str:
     rows = [list(map(cell, table.columns, row)) for row in table.itertuples(index=False, name=None)]
     constants = _constants(table, digits)
     lines = [
-        r"% Needs \usepackage{booktabs}.",
+        r"% Needs \usepackage{amsmath, booktabs}.",
         *([f"% {constants}"] if constants else []),
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",

@@ -4,9 +4,9 @@ from lampost_analysis.sections.generic import agreement, differences, heat_maps,
 
 SECTIONS = {
     "values": slices.values,
+    "differences": differences.differences,
     "slices": slices.slices,
     "heat_maps": heat_maps.heat_maps,
-    "differences": differences.differences,
     "agreement": agreement.agreement,
     "recomputation": recomputation.recomputation,
     "states": states.states,

@@ -25,6 +25,7 @@ from lampost_analysis.reporting import (
     plain,
     section,
     series,
+    symbol,
 )
 from lampost_analysis.sections.generic.planes import estimates, is_sampled
 from lampost_analysis.sections.generic.slices import family, finish, positions, with_gaps
@@ -40,7 +41,8 @@ def _references(cube: xr.Dataset) -> dict[str, str]:
     }
     if not pairs:
         raise Needs("two deterministic methods that give the same output")
-    return pairs
+    # A method of the user's own is what they came to see.
+    return dict(sorted(pairs.items(), key=lambda pair: cube[pair[0]].attrs.get("method") == "asymptotic"))
 
 
 def gap(first: Any, second: Any) -> np.ndarray:
@@ -84,7 +86,8 @@ def method_difference(
     table = pd.concat(drawn, ignore_index=True)
     if (drawable(table["difference"].abs()) > 0).mean() > 0.5:
         ax.set_yscale("log", nonpositive="mask")
-    ax.set_ylabel(f"|{plain(variable)} − {plain(reference)}|")
+    first, second = (plain(cube[name].attrs.get("method", name)) for name in (variable, reference))
+    ax.set_ylabel(f"{symbol(cube, reference)}:  |{first} − {second}|")
     finish(ax, cube, along, title)
     return table
 

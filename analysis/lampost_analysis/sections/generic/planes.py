@@ -6,10 +6,13 @@ import numpy as np
 import xarray as xr
 
 from lampost.errors import unknown
-from lampost.models.registry import BUNDLED
+from lampost.models.registry import BUNDLED, load_model
+from lampost.models.user_code import locator
 from lampost.status import Status
 from lampost_analysis.blocks import block_shape, blocks, dimensions, load, read, results, status_of
 from lampost_analysis.reporting import Needs, axes, cached, describe
+
+_MOST_DRAWN = 4
 
 
 def estimates(cube: xr.Dataset) -> dict[str, list[str]]:
@@ -34,8 +37,12 @@ def is_sampled(cube: xr.Dataset, name: str) -> bool:
 
 
 def leading(cube: xr.Dataset) -> list[str]:
-    """The variables to draw. A bundled model has sections of its own, so one is enough."""
-    return [names[0] for names in estimates(cube).values()][: 1 if cube.attrs.get("model") in BUNDLED else 4]
+    """The variables to draw. A bundled model has sections of its own, so its first output is enough."""
+    stored = estimates(cube)
+    if cube.attrs.get("model") not in BUNDLED:
+        return [names[0] for names in stored.values()][:_MOST_DRAWN]
+    declared = [output.name for output in load_model(cube.attrs["model"], locator()).model.outputs]
+    return [stored[output][0] for output in (*declared, *stored) if output in stored][:1]
 
 
 def check_variable(cube: xr.Dataset, variable: str | None) -> str:
@@ -84,7 +91,7 @@ def plane(cube: xr.Dataset, variable: str, free: Sequence[str]) -> tuple[xr.Data
     """
     kept = {axes(cube)[name] for name in free}
     sizes = {name: size for name, size in dimensions(cube).items() if name not in kept}
-    position = {name: size // 2 for name, size in sizes.items()}
+    position = {name: (size - 1) // 2 for name, size in sizes.items()}
     status = status_of(cube, variable)
     if status and not (cube[status].isel(position) == Status.DONE).all():
         counts = np.zeros(tuple(sizes.values()), dtype=np.float32)
@@ -95,7 +102,7 @@ def plane(cube: xr.Dataset, variable: str, free: Sequence[str]) -> tuple[xr.Data
         if not counts.any():
             raise Needs(f"finished cells of `{variable}`")
         for axis, size in enumerate(sizes.values()):
-            offsets = np.abs(np.arange(size) - size // 2) / (size * len(sizes))
+            offsets = np.abs(np.arange(size) - (size - 1) // 2) / (size * len(sizes))
             counts -= offsets.reshape([-1 if each == axis else 1 for each in range(len(sizes))])
         position = dict(zip(sizes, map(int, np.unravel_index(counts.argmax(), counts.shape)), strict=True))
     cut = cube.isel(position)
