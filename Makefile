@@ -20,7 +20,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 studies: .venv/installed-dev
 	$(BIN)/python workflows/all_studies.py $(ARGS)

@@ -5,6 +5,8 @@ from typing import Any
 
 
 class Status(IntEnum):
+    """On a large array, compare with `.value`: NumPy widens a uint8 array to meet an enum member."""
+
     PENDING = 0
     DONE = 1
     SKIPPED = 2  # left out by `where`, not sampled, or never asked for

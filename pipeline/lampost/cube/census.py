@@ -44,7 +44,7 @@ def _tally(cube: Cube, method: str, limit: int) -> Tally:
         return (
             None
             if status is None
-            else Counter({each: int(np.count_nonzero(status == each)) for each in Status})
+            else Counter({each: int(np.count_nonzero(status == each.value)) for each in Status})
         )
 
     counted = in_threads(

@@ -58,7 +58,7 @@ class Cube:
         chunk = Chunk(status.reshape(-1))
         if chunk.status.max() >= Status.INVALID:
             chunk.reasons = self.read_reasons(method, index)
-        if (done := chunk.status == Status.DONE).any():
+        if (done := chunk.status == Status.DONE.value).any():
             for name in self.layout.methods[method].written:
                 if (values := self.read(self.layout.arrays[name], index)) is None:
                     chunk.lost.append(name)
@@ -77,12 +77,12 @@ class Cube:
         status = np.select(
             [known.all(axis=0), known.any(axis=0)], [Status.DONE, Status.PENDING], Status.SKIPPED
         )
-        kept = {name: np.where(status == Status.DONE, each, np.nan) for name, each in values.items()}
+        kept = {name: np.where(status == Status.DONE.value, each, np.nan) for name, each in values.items()}
         return Chunk(status.astype(np.uint8), kept)
 
     def write_chunk(self, method: str, index: Index, chunk: Chunk) -> None:
         """The status goes last. Until it lands the older one stands, and the new values hold all that it promised."""
-        if (chunk.status == Status.DONE).any():
+        if (chunk.status == Status.DONE.value).any():
             for name, values in chunk.values.items():
                 self.write(self.layout.arrays[name], index, values)
         grouped: dict[str, list[int]] = {}
@@ -100,7 +100,7 @@ class Cube:
 
 
 def is_unfinished(status: np.ndarray) -> np.ndarray:
-    return (status == Status.PENDING.value) | (status == Status.FAILED.value)
+    return (status == Status.PENDING.value.value) | (status == Status.FAILED.value.value)
 
 
 def read_state(storage: Storage) -> dict[str, str | int]:

@@ -84,14 +84,14 @@ class _Grower:
             chunk = self._inherit(method, index, len(asked))
         else:
             chunk = self.cube.read_chunk(method, index)
-        newly_asked = asked & (chunk.status == Status.SKIPPED)
+        newly_asked = asked & (chunk.status == Status.SKIPPED.value)
         if status is None or newly_asked.any():
             np.putmask(chunk.status, newly_asked, np.uint8(Status.PENDING))
             if chunk.values:
                 self.writer.check()
             self.cube.write_chunk(method, index, chunk)
         cells = np.count_nonzero(asked & is_unfinished(chunk.status))
-        done = np.count_nonzero(chunk.status == Status.DONE)
+        done = np.count_nonzero(chunk.status == Status.DONE.value)
         if done and any(self._lacks(name, index, chunk) for name in self.layout.methods[method].written):
             cells += done
         return Work(method, index, int(cells), bool(done))
@@ -108,7 +108,7 @@ class _Grower:
             return self.mover.gather(method, index, self.layout.methods[method].variables)
         if self.mover is not None and method in design.stale and design.computations[method].sampling is None:
             status = self.mover.gather(method, index, None).status
-            return Chunk(np.where(status == Status.SKIPPED, status, np.uint8(Status.PENDING)))
+            return Chunk(np.where(status == Status.SKIPPED.value, status, np.uint8(Status.PENDING)))
         return Chunk(np.full(size, Status.SKIPPED, dtype=np.uint8))
 
 
@@ -129,18 +129,21 @@ class _Mover:
         extent = array.extent(index)
         status = np.full(extent, Status.SKIPPED, dtype=np.uint8)
         values = {name: np.full(extent, np.nan) for name in variables or ()}
-        reasons = {}
+        reasons: dict[int, str] = {}
         for pieces in itertools.product(
             *map(self._overlaps, itertools.count(), array.block(index), itertools.repeat(old_array))
         ):
             # The union keeps the previous dimensions first, and in their order.
             old_index = tuple(piece[0] for piece in pieces[: len(old_array.shape)])
             shape = (*old_array.extent(old_index), *[1] * (len(extent) - len(old_index)))
-            source, target = (_selector([piece[part] for piece in pieces]) for part in (1, 2))
+            source, target = (
+                _selector([piece[1] for piece in pieces]),
+                _selector([piece[2] for piece in pieces]),
+            )
             old = self.read_chunk(method, old_index)
             is_lost = any(name in old.lost for name in values)
             kept = (
-                np.where(old.status == Status.DONE, np.uint8(Status.PENDING), old.status)
+                np.where(old.status == Status.DONE.value, np.uint8(Status.PENDING), old.status)
                 if is_lost
                 else old.status
             )

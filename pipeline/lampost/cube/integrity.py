@@ -53,7 +53,7 @@ def find_damage(cube: Cube) -> tuple[int, dict[str, str]]:
         found = {
             array.key(index): None if values is not None else "missing" if raw is None else "cut or corrupt"
         }
-        if dependants and values is not None and (values == Status.DONE).any():
+        if dependants and values is not None and (values == Status.DONE.value).any():
             for dependant in dependants:
                 found |= inspect(dependant, index, [])
         return found

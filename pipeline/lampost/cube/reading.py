@@ -45,7 +45,7 @@ class _Reader:
         return values
 
     def done_cells(self, status: np.ndarray, block_id: Index = ()) -> np.ndarray:
-        done = status == Status.DONE
+        done = status == Status.DONE.value
         if not done.any():
             return np.full(status.shape, np.nan)
         values = self.chunk(block_id)
@@ -79,10 +79,10 @@ def open_cube(store: str | os.PathLike[str]) -> xr.Dataset:
     labels = layout.grid.labels
     coords = {}
     for name in layout.coordinates:
-        values = labels[name] if name in labels else lazy(name)
-        is_small = isinstance(values, da.Array) and values.size <= _EAGER_CELLS
-        coords[name] = variable(name, values.compute(scheduler=get_sync) if is_small else values)
-    data = {}
+        coords[name] = variable(name, labels[name] if name in labels else lazy(name))
+        if coords[name].size <= _EAGER_CELLS:
+            coords[name].load(scheduler=get_sync)
+    data: dict[str, xr.Variable] = {}
     for method, stored in layout.methods.items():
         status_name = layout.status_array(method).name
         status = lazy(status_name)

@@ -17,8 +17,6 @@ from distributed import Client, LocalCluster, Security, Status
 from lampost.errors import InputError, SweepError
 from lampost.execution.cluster_settings import dashboard_options
 
-# glibc would otherwise return each chunk-sized array to the kernel, and fault its pages in again for the next.
-WORKER_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 DASK_SETTINGS = {
     "distributed.scheduler.allowed-failures": 1,  # then the chunk is run in isolation
     "distributed.scheduler.worker-ttl": "30 minutes",  # a cell may hold the GIL for long
@@ -110,8 +108,7 @@ def _reach(settings: dict[str, Any]) -> Client:
 @contextlib.contextmanager
 def _local(settings: dict[str, Any], tasks: int) -> Iterator[Client]:
     dashboard = dashboard_options(settings)
-    environment = dask.config.get("distributed.nanny.pre-spawn-environ") | WORKER_ENVIRONMENT
-    with _as_it_was(), dask.config.set({"distributed.nanny.pre-spawn-environ": environment}):
+    with _as_it_was():
         with _deaf_to_ctrl_c():
             cluster = LocalCluster(
                 n_workers=0,
@@ -163,7 +160,7 @@ def _as_it_was() -> Iterator[None]:
         yield
     finally:
         main.__spec__ = spec
-        for name in dask.config.get("distributed.nanny.pre-spawn-environ") | WORKER_ENVIRONMENT:
+        for name in dask.config.get("distributed.nanny.pre-spawn-environ"):
             if name in environment:
                 os.environ[name] = environment[name]
             else:

@@ -50,7 +50,7 @@ def human_bytes(count: float) -> str:
 def stored_bytes(design: Design) -> int:
     """Roughly the size of what the study asks for, with its coordinates."""
     layout, request = design.layout, design.request
-    cells = sum(math.prod(layout.arrays[name].shape) for name in layout.coordinates)
+    cells: float = sum(math.prod(layout.arrays[name].shape) for name in layout.coordinates)
     cells += sum(
         request.survey(name).cells * len(layout.methods[name].written) for name in request.computations
     )

@@ -17,17 +17,13 @@ from distributed import Client
 
 from lampost.errors import InputError, SweepError, import_extra
 from lampost.execution.cluster_settings import dashboard_options
-from lampost.execution.clusters import WORKER_ENVIRONMENT, Connection
+from lampost.execution.clusters import Connection
 
 _SUBMIT_COMMANDS = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}
 _RESTART_SECONDS = 10.0  # a job's nanny needs less to replace a worker; after this, the job itself is gone
 _WORKER_SETTINGS = {
     "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
     "DASK_DISTRIBUTED__WORKER__DAEMON": "False",
-    "DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON__MALLOC_TRIM_THRESHOLD_": WORKER_ENVIRONMENT[
-        "MALLOC_TRIM_THRESHOLD_"
-    ],
-    "MALLOC_MMAP_THRESHOLD_": WORKER_ENVIRONMENT["MALLOC_MMAP_THRESHOLD_"],
 }
 
 

@@ -70,7 +70,7 @@ def recompute(cube: Cube, computations: dict[str, Computation], cells: int, seed
             for index in indices
         ]
         wanted = min(sum(counts), -(-cells // 4) if computation.sampling else cells)
-        ends = np.cumsum(counts)
+        ends = np.cumsum(np.array(counts))
         picks = random.choice(ends[-1], wanted, replace=False) if wanted else np.empty(0, dtype=int)
         owners = np.searchsorted(ends, picks, side="right")
         result.cells[method] = 0

@@ -1,5 +1,7 @@
 """What runs inside a Dask worker: the job's delivery, and the task's entry point."""
 
+import contextlib
+import ctypes
 import pickle
 import threading
 from typing import Any
@@ -35,11 +37,20 @@ class Delivery(WorkerPlugin):
                 self._job = pickle.loads(self.pickled)
                 # The last bits of a BLAS result depend on its thread count, which must not vary by cluster.
                 self._limits = threadpool_limits(1)
+                _keep_freed_memory()
             return self._job
 
     def teardown(self, worker: Any) -> None:
         if self._limits is not None:
             self._limits.restore_original_limits()
+
+
+def _keep_freed_memory() -> None:
+    """glibc would return each chunk-sized array to the kernel, and fault its pages in again for the next."""
+    trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+    with contextlib.suppress(OSError, AttributeError):  # another C library
+        for option, size in ((trim_threshold, 2**28), (top_pad, 2**26), (mmap_threshold, 2**25)):
+            ctypes.CDLL("libc.so.6").mallopt(option, size)
 
 
 def run_task(name: str, token: str, method: str, index: Index, may_abandon: bool, isolated: bool) -> Receipt:

@@ -65,7 +65,7 @@ def _align(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
 
 def _name_dimensions(given: Mapping[str, np.ndarray], shape: tuple[int, ...], named: list[str]) -> list[str]:
     """A dimension along which a single 1-D parameter runs is named after that parameter."""
-    names = []
+    names: list[str] = []
     for axis in range(len(shape) - len(named)):
         along = [
             name
