@@ -34,15 +34,19 @@ def _is_comparable(table: pd.DataFrame) -> pd.Series:
 
 
 def _is_smeared(table: pd.DataFrame, smallest: pd.Series) -> pd.Series:
-    """Whether an eigenvalue is near the multiple of the identity that the nonlinear parts add to the kernel.
+    """Whether an eigenvalue is near a multiple of the identity that the nonlinear parts add to the kernel.
 
     At finite size that multiple varies from sample to sample. An atom or a narrow bulk there converges in
     position, but not in its cumulative distribution at a fixed point.
     """
     has_features = table.kernel.isin(["second_layer", "ntk"])
-    centre = table.atom_position + constants(table).beta.where(has_features, 0.0)
+    ridge, noise = table.atom_position, constants(table).beta.where(has_features, 0.0)
     factor = np.exp(5 / np.sqrt(smallest))
-    return (centre / factor < table.eigenvalue) & (table.eigenvalue < centre * factor)
+
+    def is_near(centre: pd.Series) -> pd.Series:
+        return table.eigenvalue.between(centre / factor, centre * factor, inclusive="neither")
+
+    return is_near(ridge) | is_near(ridge + noise)
 
 
 @cached
@@ -123,7 +127,7 @@ def approach(cube: xr.Dataset) -> Iterator[Part]:
         "the true nonlinear features and the exact tangent kernel. Its largest gap to the limit should fall as "
         "$1/m$ until it meets the sampling error, where a wrong formula would leave a gap that stays. Below, "
         "$n$ is the least dimension. "
-        "Eigenvalues near the multiple of the identity that a nonlinearity adds to the kernel are left out, "
+        "Eigenvalues near a multiple of the identity that a nonlinearity adds to the kernel are left out, "
         "because finite size smears an atom or a narrow bulk there."
     )
     yield verdict

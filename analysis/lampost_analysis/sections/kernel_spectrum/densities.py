@@ -118,7 +118,7 @@ def _landmarks(cube: xr.Dataset) -> Iterator[Table]:
         if any(name.endswith("_mc") for name in headers):
             caption += (
                 " Simulated edges are the mean extreme eigenvalues at the largest size. An activation with an"
-                r" even part, such as `relu`, has outliers above $\lambda_+$ that do not vanish with size."
+                r" even part, such as `relu`, can have outliers above $\lambda_+$ that do not vanish with size."
             )
         yield Table("atoms_and_edges", caption, frame, prose=["setting"], digits=4)
 
