@@ -71,30 +71,40 @@ def measure_fit(folder: Path) -> list[Result]:
         results.append(
             Result(f"{name}, against reading and one SVD", seconds / (reading + svd), "×", method, at_most=3)
         )
-        method = f"peak {peak / 1e6:.0f} MB, {idle / 1e6:.0f} MB on a tiny file; the array is {values.nbytes / 1e6:.0f} MB"
+        method = f"peak {peak / 1e6:.0f} MB, against {idle / 1e6:.0f} MB on a tiny file; the array is 80 MB"
         results.append(
             Result(f"{name}, memory over the array's", (peak - idle) / values.nbytes, "×", method, at_most=4)
         )
     return results
 
 
-def measure_sweep(folder: Path, count: int = 3000) -> Result:
+def sweep_rate(folder: Path, noise_variance: float, count: int = 2000) -> float:
     np.save(folder / "rank100.npy", planted(1000, 100))
     rng = np.random.default_rng(1)
     depth, width = np.rint(np.exp(rng.uniform(np.log([1, 30]), np.log([1e3, 1e5]), (count, 2)))).T
 
     def sweep() -> None:
-        data = {"data": folder / "rank100.npy", "target": -1, "noise_variance": 1.0}
+        data = {"data": folder / "rank100.npy", "target": -1, "noise_variance": noise_variance}
         lampost.evaluate("deep_linear_data", depth=depth, width=width, **data)
 
+    return count / best_of(sweep, 2, time.process_time)
+
+
+def measure_sweep(folder: Path) -> list[Result]:
+    name = "`deep_linear_data` architectures a core, at rank 100"
     method = "`evaluate` with every output; 800 rows, 200 held out; log-uniform L in 1..1e3 and N in 30..1e5"
-    rate = count / best_of(sweep, 2, time.process_time)
-    return Result("`deep_linear_data` architectures a core, at rank 100", rate, "/s", method, at_least=1000)
+    outliers = (
+        "the same with a noise 100 times too small, so that most held-out rows need a search for other modes"
+    )
+    return [
+        Result(name, sweep_rate(folder, 1.0), "/s", method, at_least=1000),
+        Result(f"{name}, badly calibrated", sweep_rate(folder, 0.01), "/s", outliers),
+    ]
 
 
 def measure() -> list[Result]:
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
-        return [*measure_fit(Path(folder)), measure_sweep(Path(folder))]
+        return [*measure_fit(Path(folder)), *measure_sweep(Path(folder))]
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ def test_worksheets(tmp_path):
             sheet.append(line.split(";"))
         book.save(tmp_path / f"{title}.xlsx")
     assert "read the sheet '2023'" in read(tmp_path / "2023.xlsx").notes
-    with pytest.raises(InputError, match="'2023', '2024' could each be the data.*--sheet"):
+    with pytest.raises(InputError, match=r"'2023', '2024' could each be the data.*--sheet"):
         read(tmp_path / "2024.xlsx")
     assert_clean(read(tmp_path / "2024.xlsx", sheet="2024"))
 
@@ -201,7 +201,7 @@ def test_nothing_is_unpickled(tmp_path, write):
     np.savez(tmp_path / "a.npz", x=objects, price=[1])
     write(pickle.dumps(X), "a.pkl")
     for path in tmp_path.iterdir():
-        with pytest.raises(InputError, match="pickle.*never loads"):
+        with pytest.raises(InputError, match=r"pickle.*never loads"):
             read(path)
 
 
@@ -245,5 +245,5 @@ def test_inputs_are_matched_by_name_or_else_by_position(write):
     assert inputs("id;AGE;price;Größe\nk;7;;0,5\n") == inputs("0.5,7\n") == [[0.5, 7]]
     with pytest.raises(InputError, match="no column is named 'age'"):
         inputs("Größe,height\n1,2\n")
-    with pytest.raises(InputError, match="3 columns.*2 features"):
+    with pytest.raises(InputError, match=r"3 columns.*2 features"):
         inputs("1,2,3\n")

@@ -165,13 +165,13 @@ def test_the_checks_pass_on_right_numbers_and_fail_on_altered_ones(evaluate):
         {"depth": [0, 3], "width": [1, 50], "sigma2": [1e-6, 1, 50], "noise_variance": [0, 0.1], "n_data": 6},
     ],
 )
-def test_a_sweep_and_its_report_which_needs_no_file(file, tmp_path, grid):
+def test_a_sweep_and_its_report_which_needs_no_file(file, tmp_path, client, grid):
     study = {"model": "deep_linear_data", "grid": {"data": str(file), "target": "y", **grid}}
     study |= {"methods": ["exact", "ridge", "monte_carlo"], "store": str(tmp_path / "cube.zarr")}
-    lampost.sweep(study)
+    lampost.sweep(study, client=client)
     np.savez(file, x=X, y=-Y)
-    with pytest.raises(lampost.InputError, match="data.npz"):
-        lampost.sweep(study)
+    with pytest.raises(lampost.InputError, match=r"data.npz"):
+        lampost.sweep(study, client=client)
     file.unlink()
     report = lampost_analysis.report(study["store"], tmp_path / "report")
     assert [check.name for check in report.checks if not check.passed] == []

@@ -230,7 +230,7 @@ def test_centring_is_an_intercept_with_a_flat_prior():
 
 
 def test_scaling_standardises_but_keeps_the_units():
-    x, y, x_test = draw(9, 3)
+    x, y, _ = draw(9, 3)
     x, y = np.c_[x * [1e-3, 1, 1e4] + 5, np.full(9, 0.1)], 50 * y
     post = lampost.posterior(x, y, [(5, 2)], noise_variance=100, centre=True, scale=True)
     standard = np.c_[stats.zscore(x[:, :3]), np.zeros(9)]

@@ -97,7 +97,7 @@ class _Columns:
         self.table = table
         self.names = table.names or [str(place) for place in range(table.values.shape[1])]
         self.bad = ~((table.values <= LARGEST_VALUE) & (table.values >= -LARGEST_VALUE))
-        self.empty = self.bad.all(axis=0)
+        self.empty = np.asarray(self.bad.all(axis=0))
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(self.names):
             self._places[fold(name)].append(place)
@@ -163,7 +163,7 @@ def _drop_columns(columns: _Columns, features: list[int], options: ReadOptions) 
 def _keep_rows(columns: _Columns, used: list[int], label: int | None, options: ReadOptions) -> np.ndarray:
     table = columns.table
     bad = columns.bad[:, used]
-    unusable = bad.any(axis=1)
+    unusable = np.count_nonzero(bad, axis=1) > 0
     if options.drop not in ("rows", "both") or unusable.all():
         if unusable.any():
             raise InputError(_describe_bad_cells(columns, used, bad, label, options))
@@ -193,15 +193,17 @@ def _describe_bad_cells(
     if first != row:
         text = "" if np.isnan(table.values[row, place]) else str(table.values[row, place])
     problem = f"holds {text!r:.60}, which is not a number" if text else "has no value"
-    if is_number(text) and first == row and abs(table.values[row, place]) != np.inf:
-        problem = f"holds {text!r:.60}, whose decimal mark is not the file's (set by {options.spell('decimal', 'MARK')})"
+    if is_number(text) and first == row:
+        problem = f"holds {text!r:.60}, whose decimal mark is not the file's"
+        problem += f" (set by {options.spell('decimal', 'MARK')})"
     if abs(table.values[row, place]) > LARGEST_VALUE:
         problem = f"holds {text!r:.60}, which is beyond ±{LARGEST_VALUE:g}"
-    places = [each for each, is_bad in zip(used, bad.any(axis=0), strict=True) if is_bad]
-    rows = np.count_nonzero(bad.any(axis=1))
+    places = [used[each] for each in np.flatnonzero(bad.any(axis=0))]
+    rows = int(np.count_nonzero(bad.any(axis=1)))
     message = f"row {table.row_numbers[row]}, column {columns.names[place]!r} {problem}."
     if np.count_nonzero(bad) > 1:
-        message += f" {np.count_nonzero(bad):,} cells are not numbers, in {counted(rows, 'row')} of {columns.describe(places)}."
+        message += f" {np.count_nonzero(bad):,} cells are not numbers,"
+        message += f" in {counted(rows, 'row')} of {columns.describe(places)}."
     fixes = []
     if rows < len(bad):
         fixes.append(
@@ -235,7 +237,7 @@ def _assemble(columns: _Columns, rows: np.ndarray, features: list[int], label: i
             changes[change].append(place)
     notes = table.notes + [f"{change} in {columns.describe(places)}" for change, places in changes.items()]
     return Dataset(
-        table.values[np.ix_(rows, features)],
+        table.values[rows[:, None], features],
         np.empty(0) if label is None else table.values[rows, label],
         [columns.names[place] for place in features],
         "" if label is None else columns.names[label],

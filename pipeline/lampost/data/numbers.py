@@ -52,9 +52,7 @@ def decimal_mark(rows: Iterable[tuple[int, list[Cell]]], delimiter: str, options
     votes: Counter[str] = Counter()
     doubt = None
     for number, row in rows:
-        for cell in row:
-            if not isinstance(cell, str) or not ("." in cell or "," in cell):
-                continue
+        for cell in [cell for cell in row if isinstance(cell, str) and ("." in cell or "," in cell)]:
             text = cell.translate(_TYPOGRAPHY).strip()
             if not _EITHER.fullmatch(text):
                 votes.update(decimal for decimal, pattern in _PATTERNS.items() if pattern.fullmatch(text))

@@ -60,15 +60,24 @@ def _count_lines(path: Path) -> int:
 
 
 def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
-    reader: Any = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     number = 1
+    row: list[Any]
+    for line in lines:
+        if '"' in line:
+            row, length = _quoted_row(itertools.chain([line], lines), delimiter, number)
+        else:  # the same cells, several times faster
+            row, length = line.split() if delimiter == " " else line.rstrip("\r\n").split(delimiter), 1
+        yield number, row
+        number += length
+
+
+def _quoted_row(lines: Iterator[str], delimiter: str, number: int) -> tuple[list[Any], int]:
+    """The next row, and the number of lines that it takes."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
-        for row in reader:
-            if reader.line_num > number and sum(cell.count(delimiter) for cell in row if "\n" in cell) >= len(
-                row
-            ):
-                raise csv.Error("a quoted cell runs on over the following rows")
-            yield number, row
-            number = reader.line_num + 1
+        row = next(reader)
+        if reader.line_num > 1 and sum(cell.count(delimiter) for cell in row if "\n" in cell) >= len(row):
+            raise csv.Error("a quoted cell runs on over the following rows")
     except csv.Error as error:
         raise InputError(f"row {number} is not valid CSV: {error}. Check its quotation marks.") from None
+    return row, reader.line_num

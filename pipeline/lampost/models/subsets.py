@@ -31,7 +31,7 @@ class Subset:
 
     @property
     def nbytes(self) -> int:
-        return self.spectrum.directions.nbytes + self.inputs.weights.nbytes + 4096
+        return self.spectrum.directions.nbytes + 2 * self.inputs.weights.nbytes + 4096
 
 
 class Samples:

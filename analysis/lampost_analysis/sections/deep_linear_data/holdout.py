@@ -1,6 +1,7 @@
 """Predictions on the held-out rows: their error, and whether their intervals are honest."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,6 @@ from lampost_analysis.reporting import (
     describe,
     drawable,
     figure,
-    label,
     require,
     scale,
     section,
@@ -68,7 +68,7 @@ def holdout_error_curve(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
         text = "$P = N_0 + 1$" if table["centre"].iloc[0] else "$P = N_0$"
         ax.axvline(threshold, color="k", linewidth=0.8, linestyle=":", label=text)
     result = pd.concat(drawn)
-    ax.set(xlabel=label(cube, "n_data"), ylabel=_ERROR, xscale=scale(result["n_data"]))
+    ax.set(xlabel="training rows  $P$", ylabel=_ERROR, xscale=scale(result["n_data"]))
     ax.set_yscale(scale(result["holdout_error"]))
     ax.legend()
     return result
@@ -83,7 +83,7 @@ def holdout_against_evidence(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     table = table.iloc[spread(range(len(table)), _MOST_POINTS)]
     for index, (is_deep, rows) in enumerate(table.groupby(table["depth"] > 0)):
         text = "with hidden layers" if is_deep else "depth 0"
-        style = {"linestyle": "none", "alpha": 0.7, "zorder": 3 - index, "label": text}
+        style: dict[str, Any] = {"linestyle": "none", "alpha": 0.7, "zorder": 3 - index, "label": text}
         ax.plot(drawable(rows["shortfall"]), drawable(rows["holdout_error"]), **style, **series(index))
     ax.set(xlabel="log evidence below the best", ylabel=_ERROR)
     if table["shortfall"].max() > _CONTENDERS:
@@ -101,7 +101,10 @@ def interval_calibration(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.Dat
     for index, (colour, (_, row)) in enumerate(zip(shades(len(best)), best.iterrows(), strict=True)):
         share, count = row[[*COVERAGES.values()]].to_numpy(dtype=float), row["n_holdout_realised"]
         error = np.sqrt(levels * (1 - levels) / count)
-        style = series(index) | {"color": colour, "label": describe(cube, {"n_data": row["n_data"]})}
+        style: dict[str, Any] = series(index) | {
+            "color": colour,
+            "label": describe(cube, {"n_data": row["n_data"]}),
+        }
         ax.errorbar(levels, share, error, **style)
         drawn.append(
             pd.DataFrame({"n_data": row["n_data"], "level": levels, "coverage": share, "error": error})

@@ -38,7 +38,7 @@ def _against_ridge(cube: xr.Dataset) -> Iterator[Check]:
 
 def _violations(name: str, holds: pd.Series) -> Iterator[Check]:
     if len(holds):
-        count = np.count_nonzero(~holds)
+        count = int((~holds).sum())
         yield Check(name, 0, count, 0, not count, f"cells that break it, of {len(holds):,}")
 
 
@@ -50,7 +50,7 @@ def identities(cube: xr.Dataset) -> Iterator[Part]:
         "factorisation, with no SVD and no integral. With hidden layers, `monte_carlo` draws real weight matrices "
         "and weights them by the data, in the cells where those weights do not collapse; it is scored below."
     )
-    ridge = list(_against_ridge(cube))
+    ridge: list[Part] = list(_against_ridge(cube))
     yield from ridge or [
         Needs("the method `ridge` and cells at depth 0 with noise, for the check against ridge")
     ]

@@ -52,8 +52,8 @@ def bayesian_ridge(sample: Sample, scale: float, noise: float) -> tuple[float, f
     if count < n_input:
         # Householder QR keeps the small rows of xᵀ accurate if the large ones come first.
         order = np.argsort(-np.abs(x).max(axis=0))
-        basis, triangle = np.linalg.qr(x[:, order].T)
-        x, x_test = triangle.T, sample.x_test[:, order] @ basis
+        basis, rotated = np.linalg.qr(x[:, order].T)
+        x, x_test = rotated.T, sample.x_test[:, order] @ basis
         unseen = np.sum((sample.x_test[:, order] - x_test @ basis.T) ** 2, axis=1)
         if scale * np.sum(x**2) > 1e20 * noise:  # the rounding of `unseen` would outweigh the noise
             return _UNKNOWN

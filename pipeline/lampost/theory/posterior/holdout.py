@@ -9,13 +9,14 @@ from scipy import special
 from lampost.theory.posterior.likelihood import ExtendedLikelihood, Likelihood
 from lampost.theory.posterior.predictive import components, row_blocks
 from lampost.theory.posterior.priors import Priors
-from lampost.theory.posterior.quadrature import ORDER, Mixture, integrate
+from lampost.theory.posterior.quadrature import Mixture, integrate
 from lampost.theory.posterior.spectrum import Inputs, Spectrum
 
 _BATCH = 256  # models integrated together
 _ROWS = 32  # outliers integrated together
 _OUTLIER = -12.0  # a row this far below its peak log density may be better explained by scales with no nodes
-_EDGE_SHARE = 1e-10
+_EDGE_SHARE = 1e-9  # of a row's integral that the outermost nodes may hold, for each unit of log density
+_MARGIN = 40.0  # a rival mode this far down is negligible
 _SCAN_STEP = 0.5  # in log s: a slope of the likelihood needs about a unit to turn
 
 
@@ -38,8 +39,12 @@ def score(
         likelihood = Likelihood(spectrum, batch.log_noise)
         mixtures = integrate(likelihood, batch)
         evidence[start : start + _BATCH] = mixtures.log_evidence
-        for model in np.flatnonzero(~np.isnan(mixtures.log_evidence)) if labels.size else ():
-            scorer = _Scorer(likelihood, batch, model, mixtures[model], mixtures.log_evidence[model])
+        mean, spread = batch.moments()
+        scalars = np.column_stack(
+            [mixtures.log_evidence, likelihood.constant(), mean + batch.log_unit, spread]
+        )
+        for model in np.flatnonzero(~np.isnan(mixtures.log_evidence)).tolist() if labels.size else ():
+            scorer = _Scorer(likelihood, batch, model, mixtures[model].trimmed(), *scalars[model])
             for rows in row_blocks(scorer.mixture, labels.size):
                 sums[start + model] += scorer.sums(inputs[rows], labels[rows], levels)
     means = sums / (labels.size or np.nan)
@@ -55,6 +60,9 @@ class _Scorer(NamedTuple):
     model: int
     mixture: Mixture
     log_evidence: float
+    constant: float  # of the likelihood
+    prior_mean: float  # of log s
+    prior_spread: float
 
     def sums(self, inputs: Inputs, labels: np.ndarray, levels: np.ndarray) -> list[float]:
         """Over the rows: the squared error, the log density, and the labels covered at each level."""
@@ -74,7 +82,9 @@ class _Scorer(NamedTuple):
         log_density = peak + np.log(total)
         outliers = np.flatnonzero(~(log_density + 0.5 * log_variance[0] >= _OUTLIER))
         if outliers.size and weights.size > 1:
-            inside = (shares[0] + shares[-1] <= _EDGE_SHARE * total)[outliers]
+            inside = (shares[0] + shares[-1] <= _EDGE_SHARE * total * np.abs(log_density).clip(1, 1e4))[
+                outliers
+            ]
             rest = outliers[inside]
             inside[inside] = ~self._may_peak_elsewhere(inputs[rest], labels[rest], log_density[rest])
             rows = outliers[~inside]
@@ -91,7 +101,7 @@ class _Scorer(NamedTuple):
     def _may_peak_elsewhere(self, inputs: Inputs, labels: np.ndarray, log_density: np.ndarray) -> np.ndarray:
         """Whether adding each row to the data could give the posterior a mode where it has no nodes."""
         likelihood, nodes = self.likelihood, self.mixture.log_scale
-        if (np.diff(nodes)[ORDER - 1 :: ORDER] > self.mixture.panel_widths.max() / 8).any():
+        if np.diff(nodes).max() > self.mixture.panel_widths.max() / 4:  # between two modes
             return np.ones(labels.size, dtype=bool)
         low, high = (edge[self.model] for edge in likelihood.curved_range(10))
         if not labels.size or low == -np.inf:  # at zero noise the log integrand is concave
@@ -100,22 +110,31 @@ class _Scorer(NamedTuple):
         scan = np.concatenate([scan[scan < nodes[0]], nodes[[0, -1]], scan[scan > nodes[-1]]])
         model = np.full(scan.size, self.model)
         volume, fit, _ = likelihood.terms(model, scan)
-        _, deviates, log_variance = self._deviates(scan, inputs, labels)
-        with np.errstate(over="ignore", invalid="ignore"):
-            joint = (volume + fit)[:, None] - 0.5 * (deviates**2 + log_variance)
-            slopes = np.diff(
-                joint + self.priors.log_density(model, scan - self.priors.log_unit[model])[:, None], axis=0
-            )
+        prior = self.priors.log_density(model, scan - self.priors.log_unit[model])
         outwards = (scan[1:] > nodes[-1]).astype(float) - (scan[:-1] < nodes[0])
-        # Where the likelihood alone is negligible, no prior can make a mode matter.
-        floor = (
-            self.log_evidence
-            - likelihood.constant()[self.model]
-            + log_density
-            - 50
-            - likelihood.spectrum.rank / 8
+        # The most that the log posterior can be on each step. The outer steps stand for all that lies beyond.
+        edges = np.concatenate([[-np.inf], scan[1:-1], [np.inf]])
+        has_mode = (edges[:-1] < self.prior_mean + 2 * self.prior_spread) & (
+            edges[1:] > self.prior_mean - 2 * self.prior_spread
         )
-        return ((slopes * outwards[:, None] > 0) & (np.maximum(joint[1:], joint[:-1]) > floor)).any(axis=0)
+        ceiling = np.where(has_mode, max(0, -math.log(self.prior_spread)), np.maximum(prior[1:], prior[:-1]))
+        ceiling += volume[:-1] + fit[1:] + self.constant - self.log_evidence + _MARGIN
+        steps = np.flatnonzero(
+            (outwards != 0) & (ceiling - likelihood.log_noise[self.model] / 2 > log_density.min())
+        )
+        if not steps.size:
+            return np.zeros(labels.size, dtype=bool)
+        span = slice(steps[0], steps[-1] + 2)
+        _, deviates, log_variance = self._deviates(scan[span], inputs, labels)
+        with np.errstate(over="ignore", invalid="ignore"):
+            row = -0.5 * (deviates**2 + log_variance)
+            rises = (
+                np.diff(row + (prior + volume + fit)[span, None], axis=0)[steps - steps[0]]
+                * outwards[steps, None]
+                > 0
+            )
+        heights = ceiling[steps, None] + np.maximum(row[1:], row[:-1])[steps - steps[0]]
+        return (rises & (heights > log_density)).any(axis=0)
 
     def _by_own_integrals(self, inputs: Inputs, labels: np.ndarray) -> np.ndarray:
         """The log densities, but for their 2π, from the evidence of the data together with each row."""

@@ -29,13 +29,14 @@ def components(
     shrinkage = likelihood.shrinkage(np.full(log_scale.size, model), log_scale)
     mean = (shrinkage * spectrum.projections) @ inputs.weights.T
     mean += spectrum.y_offset
-    seen = shrinkage @ (inputs.weights**2).T
+    seen = shrinkage @ inputs.squared_weights.T
     seen += noise + spectrum.centred / spectrum.n_data
     with np.errstate(divide="ignore"):
         if np.abs(log_scale).max() > _LOG_RANGE:
             return mean, np.logaddexp(log_noise + np.log(seen), log_scale[:, None] + inputs.log_unseen)
         seen *= np.exp(log_noise)
-        seen += np.outer(np.exp(log_scale), np.exp(inputs.log_unseen))
+        if spectrum.rank < spectrum.n_input:
+            seen += np.outer(np.exp(log_scale), np.exp(inputs.log_unseen))
         return mean, np.log(seen, out=seen)
 
 

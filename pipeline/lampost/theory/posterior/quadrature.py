@@ -18,7 +18,7 @@ from lampost.theory.posterior.priors import Priors
 ORDER = 12
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(ORDER)
 _NEGLIGIBLE = 29.0  # below the peak, in the log integrand
-_CURVATURE = 16.0  # times width²: a panel is 4 standard deviations wide, which ORDER nodes take to 1e-13
+_CURVATURE = 22.0  # times width²: ORDER nodes take a panel of 4.7 standard deviations to 1e-11
 _WIDEST = 2.0  # the integrand is analytic only in a strip of half-width π/2
 _SATURATED = 50.0  # this far in log s beyond every singular value, the likelihood is a power of s
 _ROUNDING = 1e-13  # of a log density, relative to its terms
@@ -37,6 +37,12 @@ class Mixture:
     log_scale: np.ndarray
     log_weight: np.ndarray  # normalised
     panel_widths: np.ndarray
+
+    def trimmed(self) -> "Mixture":
+        """Without the negligible nodes at both ends, which leaves the outer panels incomplete."""
+        first, last = np.flatnonzero(self.log_weight > -_NEGLIGIBLE - 1)[[0, -1]]
+        kept = slice(max(first - 1, 0), last + 2)
+        return Mixture(self.log_scale[kept], self.log_weight[kept], self.panel_widths)
 
 
 @dataclass(frozen=True)

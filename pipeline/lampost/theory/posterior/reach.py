@@ -27,9 +27,10 @@ def within_reach(spectrum: Spectrum, priors: Priors, samples: int) -> np.ndarray
             # λ_prior ‖m mᵀ − Γ‖²/2, with Γ the shrinkages and ‖m‖² twice the slope of the fit term.
             log_scale = centre + offset * spread
             norm2 = 2 * likelihood.terms(model, log_scale).fit_slope
-            variance = (
-                lambda_prior / 2 * (norm2**2 + (likelihood.shrinkage(model, log_scale) ** 2).sum(axis=1))
-            )
+            shrinkage = likelihood.shrinkage(model, log_scale)
+            variance = lambda_prior / 2 * (norm2**2 + (shrinkage**2).sum(axis=1))
+            # That fails for a layer too narrow to carry all the directions that the data determine.
+            fine &= priors.narrowest >= 2 * shrinkage.sum(axis=1)
             # Far below 1e-12 the weights differ by rounding alone, and their standard error means nothing.
             fine &= (variance <= limit) & (variance > 1e-12)
         typical = sum(likelihood.terms(model, centre)[:2])

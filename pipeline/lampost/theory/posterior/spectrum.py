@@ -18,10 +18,11 @@ class Inputs:
     """Test inputs in the coordinates of a spectrum."""
 
     weights: np.ndarray  # (rows, rank): the minimum-norm prediction is weights @ projections
+    squared_weights: np.ndarray
     log_unseen: np.ndarray  # log ‖x⊥‖², the part that the training inputs do not span
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Inputs":
-        return Inputs(self.weights[rows], self.log_unseen[rows])
+        return Inputs(self.weights[rows], self.squared_weights[rows], self.log_unseen[rows])
 
     def __len__(self) -> int:
         return len(self.log_unseen)
@@ -76,8 +77,9 @@ class Spectrum:
             unseen = np.linalg.norm(x - seen @ self.directions, axis=1)
             typical = np.maximum(np.linalg.norm(x, axis=1), self.singular[-1] if self.rank else 0)
             unseen[unseen <= 4 * _EPSILON * max(self.n_data, self.n_input) * typical] = 0
+        weights = seen / self.singular
         with np.errstate(divide="ignore"):
-            return Inputs(seen / self.singular, 2 * np.log(unseen))
+            return Inputs(weights, weights**2, 2 * np.log(unseen))
 
     def zero_noise_obstacle(self, narrowest: float) -> str:
         """Why there is no posterior at zero noise, given the least width; empty if there is one."""
@@ -169,11 +171,11 @@ def _svd(matrix: np.ndarray, norms: np.ndarray, rounding: float, most: int) -> t
     used = norms > 0
     if used.any() and norms.max() > _GRADED * norms[used].min():
         balanced = linalg.svdvals(matrix[:, used] / norms[used], check_finite=False)
-        rank = np.count_nonzero(balanced > rounding * balanced[0])
+        rank = int(np.count_nonzero(balanced > rounding * balanced[0]))
         left, singular, right = _jacobi_svd(matrix)
     else:
         left, singular, right = linalg.svd(matrix, full_matrices=False, overwrite_a=True, check_finite=False)
-        rank = np.count_nonzero(singular > rounding * singular[0]) if used.any() else 0
+        rank = int(np.count_nonzero(singular > rounding * singular[0]))
     rank = min(rank, most)
     return left[:, :rank], singular[:rank], right[:rank]
 
