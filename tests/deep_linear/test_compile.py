@@ -30,6 +30,15 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(tmp_path):
     assert [run(tmp_path, value) for value in (1, 1, 4)] == [["2", "0"], ["2", "1"], ["8", "0"]]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_cut_cache_file_is_replaced(tmp_path, suffix):
+    run(tmp_path, 1)
+    (path,) = tmp_path.glob(f"__pycache__/*.{suffix}")
+    path.write_bytes(path.read_bytes()[:40])
+    assert [run(tmp_path, 1), run(tmp_path, 1)] == [["2", "0"], ["2", "1"]]
+
+
 def test_it_runs_with_nowhere_to_write(tmp_path):
     blocked = tmp_path / "__pycache__"
     blocked.touch()  # a file where a folder is wanted stops root too

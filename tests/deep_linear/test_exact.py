@@ -69,6 +69,7 @@ def test_agrees_with_mpmath_widely(point):
         pytest.param(([(10, 10**9)], 30, 60, 1.0, 2.0), id="a pole of order 1e9"),
         pytest.param(([(1, 1), (1000, 10**9)], 30, 60, 1.0, 2.0), id="a simple pole 1e-9 away"),
         pytest.param(([(1, 1), (1000, 10**9)], 5, 60, 1.0, 2.0), id="the second moment's pole on top of it"),
+        pytest.param(([(4, 3), (1e8, 10**9)], 4, 8, 1.0, 1e6), id="P ties with a bottleneck, at ρ = −1e10"),
         pytest.param(([(1000, 10**9)], 3, 6, 1.0, 2.0), id="variance beyond float64"),
         pytest.param(([(2, 10**9)], 1, 1, 1e12, 1e-3), id="far right of the poles"),
         pytest.param(([(1, 1)], 1e9, 1e12, 1e-12), id="P far above N"),

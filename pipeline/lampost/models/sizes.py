@@ -212,8 +212,14 @@ def _too_few(names: list[str], need: Sequence[str], shallow: bool, missing: list
         return not any(_solve([*names, *added], need, shallow)[1:])
 
     offered = _BY_NAME if "n_data" in need else [*(parameter.name for parameter in ARCHITECTURE), *need]
-    fixes = _fixes(_subsets([name for name in offered if name not in names]), works)
+    fixes = _fixes(_subsets([name for name in offered if name not in {*names, "layers"}]), works)
+    source = f" from {', '.join(names)}" if names else ""
+    hint = (
+        " For unequal widths, layers stands for depth and width."
+        if {"depth", "width"} <= set(missing)
+        else ""
+    )
     return InputError(
-        f"too few sizes: {' and '.join(missing)} cannot be worked out from {', '.join(names) or 'nothing'}. "
-        f"Add {', or '.join(fixes[:8])}."
+        f"too few sizes: {', '.join(missing)} cannot be worked out{source}. "
+        f"Add {', or '.join(fixes[: 4 if len(missing) < 3 else 2])}.{hint}"
     )

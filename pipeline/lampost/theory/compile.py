@@ -4,57 +4,66 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
 
 
 @functools.cache
-def _sources_digest(folder: Path) -> str:
-    """A hash of this file, and of those in the folder that compile something."""
-    digest = hashlib.sha256()
-    for path in (Path(__file__), *sorted(folder.glob("*.py"))):
-        source = path.read_bytes()
-        if b"theory.compile" in source or path == Path(__file__):
+def _digest(folder: Path, processor: Any) -> str:
+    """A hash of the processor, of this file, and of the files in the folder that compile something."""
+    digest = hashlib.sha256(repr(processor).encode() + Path(__file__).read_bytes())
+    for path in sorted(folder.glob("*.py")):
+        if b"theory.compile" in (source := path.read_bytes()):
             digest.update(source)
-    return digest.hexdigest()
+    return digest.hexdigest()[:16]
 
 
 class _FolderCache(FunctionCache):
-    """numba checks only a function's own file, and so misses an edit to a callee in the file beside it."""
+    """A cache whose file names hold all that the machine code depends on.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    numba checks only a function's own file, and so misses an edit to a callee beside it. It also numbers its
+    files as it goes, so unlike processors that start together on a shared disk can swap their code.
+    """
+
+    def __init__(self, function: Callable[..., Any], processor: Any) -> None:
         super().__init__(function)
-        self._digest = _sources_digest(Path(inspect.getfile(function)).parent)
+        name = f"{self._impl.filename_base}-{_digest(Path(inspect.getfile(function)).parent, processor)}"
+        self._cache_file = IndexDataCacheFile(self._cache_path, name, self._impl.locator.get_source_stamp())
 
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return (*super()._index_key(sig, codegen), self._digest)
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except (OSError, EOFError, pickle.UnpicklingError):  # a file cut short is compiled again
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        try:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):  # a full disk, say
             super().save_overload(sig, data)
-        except OSError:  # a full disk costs the next process a compilation, and no more
-            self.disable()
 
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. With nowhere to write a cache, each process compiles afresh."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError, OSError):
-        dispatcher._cache = _FolderCache(function)
+        dispatcher._cache = _FolderCache(function, dispatcher.targetctx.codegen().magic_tuple())
     return dispatcher
 
 
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls, and that allocates nothing. Its callers cache it."""
-    return numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
+    return numba.njit(**_INNER)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """As `inner`, for a small function that must vanish into a loop so that the loop vectorises."""
-    return numba.njit(no_cpython_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_INNER)(function)

@@ -65,9 +65,9 @@ def over_cells(
         columns = _stack(values, piece)
         widths, counts = (_stack(sizes[side::2], slice(0, 1) if shared else piece) for side in (0, 1))
         valid = in_domain(*columns) & ((counts == 0) | is_group(widths, counts)).all(0)
-        wanted = slice(None) if valid.all() else valid
-        if wanted is valid:
-            out[:, piece] = np.nan
+        wanted: slice | np.ndarray = slice(None)
+        if not valid.all():
+            out[:, piece], wanted = np.nan, valid
             columns = columns.compress(valid, axis=1)
             widths, counts = (size if shared else size.compress(valid, axis=1) for size in (widths, counts))
         computed = np.empty((outputs, columns.shape[1]))

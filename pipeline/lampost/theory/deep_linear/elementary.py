@@ -8,10 +8,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 from lampost.theory.compile import inlined
+
+intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which no annotation can say
 
 _LN2_HIGH, _LN2_LOW = math.log(2), 2.3190468138462996e-17
 _PI_LOW = 1.2246467991473532e-16

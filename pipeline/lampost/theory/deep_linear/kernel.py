@@ -37,8 +37,8 @@ def _lagged_saddle(groups: Record, work: Record, lane: int, lag: float) -> tuple
 def _lagged_integral(groups: Record, work: Record, lane: int, lag: float) -> tuple[float, float, float]:
     """The log of the integral with Γ(p + t − lag), on its own saddle, over the plain integrand at `base`.
 
-    Two terms are left out, because they can be 1e9 and cancel in the kurtosis: −lag ψ(p + t), and K′ − ρ
-    times the move of the saddle. That move is returned as its two parts: of the pole, and of the gap.
+    The terms linear in the move of the saddle are left out: they can be 1e9, and cancel in the kurtosis.
+    That move is returned too, with what rounding took from it.
     """
     pole_move = work.least[lane] - min(work.least[lane], groups[0].shape[lane] - lag)
     _, gap, slope, width = _lagged_saddle(groups, work, lane, lag)
@@ -46,13 +46,13 @@ def _lagged_integral(groups: Record, work: Record, lane: int, lag: float) -> tup
         return math.nan, math.nan, math.nan
     integrate_bent(groups, work, lane, slope, width, gap, 0.0)
     total, gap_move = _log_integral(work), gap - work.gap[lane]
+    move = pole_move + gap_move
     for g in range(len(groups)):
         group = groups[g]
         if group.count[lane]:
-            move = gap_move + (pole_move - lag if g == 0 else pole_move)
-            tangent = move * polygammas(group.base)[0]
-            total += group.count[lane] * (log_moment(group.base, move, group.x) - tangent)
-    return total, pole_move, gap_move
+            own_move = (pole_move - lag) + gap_move if g == 0 else move
+            total += group.count[lane] * log_moment(group.base, own_move, group.x)
+    return total, move, gap_move - (move - pole_move)
 
 
 @inlined
@@ -87,10 +87,12 @@ def _general(groups: Record, work: Record, lane: int, with_moments: bool) -> Non
         sums = work.sums
         work.variance_ratio[lane], work.kurtosis[lane] = moments(p, y, sums[0], sums[1], sums[2], sums[3])
     elif with_moments:
-        first, first_pole, first_gap = _lagged_integral(groups, work, lane, 1.0)
-        second, second_pole, second_gap = _lagged_integral(groups, work, lane, 2.0)
-        log_mean = first - log_integral + (first_pole + first_gap) * slope - polygammas(x)[0] + log(p / x)
-        moves = (second_pole - 2.0 * first_pole) + (second_gap - 2.0 * first_gap)
+        first, first_move, first_lost = _lagged_integral(groups, work, lane, 1.0)
+        second, second_move, second_lost = _lagged_integral(groups, work, lane, 2.0)
+        for g in range(len(groups)):  # `log_moment` holds this part of the slope
+            slope -= groups[g].count[lane] * polygammas(groups[g].base)[0]
+        log_mean = first - log_integral + first_move * slope + log(p / x)
+        moves = (second_move - 2.0 * first_move) + (second_lost - 2.0 * first_lost)
         work.variance_ratio[lane] = exp_pair(log_mean)[0]
         work.kurtosis[lane] = 3.0 * exp_pair(second - 2.0 * first + log_integral + moves * slope)[1]
 

@@ -56,7 +56,11 @@ def finite_depth(
         widths, counts = _floats(np.atleast_1d(relative_widths), depth)
         layers = list(zip(np.moveaxis(widths, -1, 0), np.moveaxis(counts, -1, 0), strict=True))
     # Each term of the one saddle is a power of N times its value at N = 1.
-    saddle = leading_saddle(layers, (alpha, 1.0, nu, sigma2), lambda *values: within(np.array(values)).all(0))
+    saddle = leading_saddle(
+        layers,
+        (alpha, 1.0, nu, sigma2),
+        lambda alpha, _, nu, sigma2: within(alpha) & within(nu) & within(sigma2),
+    )
     return FiniteDepth(saddle.variance_ratio, saddle.correction, -saddle.exponent, 2 * saddle.tau)
 
 
