@@ -138,6 +138,7 @@ def test_one_altered_number_is_found_among_many(bundled, monkeypatch, name, fact
 
 def test_altered_variables_and_coordinates_are_found(bundled):
     assert verdicts("recomputation", bundled) == [True]
+    assert verdicts("recomputation", bundled.isel(nu=0, width=0, depth=0)) == [True]
     for name in ("log_density", "lambda_post"):
         cube = bundled.copy(deep=True)
         cube[name].values[...] *= 1 + 1e-6

@@ -88,8 +88,8 @@ def _batches(cube: xr.Dataset, method: str) -> Iterator[pd.DataFrame]:
         order = np.concatenate([np.flatnonzero(suspects), rng.permutation(np.flatnonzero(done & ~suspects))])
         start, size, deadline = 0, _FIRST_BATCH, math.inf
         while start < len(order) and (start < suspects.sum() or time.process_time() < deadline):
-            chosen = np.sort(order[start : start + size])
-            yield pd.DataFrame({name: array.flat[chosen] for name, array in arrays.items()})
+            chosen = np.unravel_index(np.sort(order[start : start + size]), done.shape or (1,))
+            yield pd.DataFrame({name: np.atleast_1d(array)[chosen] for name, array in arrays.items()})
             # The clock starts late, because the first batch also loads the model.
             deadline = min(deadline, time.process_time() + _SECONDS / len(searched))
             start, size = start + size, min(2 * size, _LARGEST_BATCH)
