@@ -256,6 +256,15 @@ GRIDS = {
         {"sigma2": ["optimal", 1], "depth": [1, 5], "n_data": [20, 200], "width": 100, "nu": 2},
         ["$c$ at the best"],
     ),
+    "depths that interleave": (
+        {
+            "depth": [64, 128, 192, 256, 320],
+            "lambda_post": np.geomspace(0.211, 75.5, 17),
+            "n_data": 37,
+            "nu": 0.11,
+        },
+        [],
+    ),
     "tiny": ({"depth": [0, 1, 2, 3], "width": [1, 2, 3, 4], "n_data": [1, 2, 3, 4], "nu": [0.1, 1, 10]}, []),
     "extreme": (
         {"depth": [1, 1e9], "width": [1, 1e9], "n_data": [1, 1e9], "nu": [1e-12, 1e12], "sigma2": [1, 2]},

@@ -23,7 +23,7 @@ def numbers(values: object, name: str) -> np.ndarray:
     try:
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must hold numbers: {error}") from error
+        raise InputError(f"{name} must hold numbers, and holds text or other objects.") from error
 
 
 def coordinate(values: object, name: str) -> xr.DataArray:

@@ -18,13 +18,11 @@ from lampost_analysis.reporting import (
     Table,
     cached,
     figure,
-    number,
-    scale,
     section,
     series,
 )
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
-from lampost_analysis.sections.deep_linear.lines import SYMBOLS, point, some_values
+from lampost_analysis.sections.deep_linear.lines import SYMBOLS, point, scattered, some_values
 from lampost_analysis.sections.deep_linear.peaks import largest_of_each, peak, peaked_lines
 from lampost_analysis.sections.deep_linear.posteriors import exact_values
 from lampost_analysis.sections.deep_linear.selection import evidence_map, variance_at_optimum
@@ -137,9 +135,7 @@ def best_parameter(cube: xr.Dataset, ax: Axes, *, parameter: str = "sigma2") -> 
         )
         nus = np.geomspace(rows["nu"].min() / 1.05, rows["nu"].max() * 1.05, 100)
         ax.plot(nus, search.law(value, nus), color="k", linewidth=0.9, zorder=1.9)
-    ax.set(xlabel=r"$\nu$", ylabel=f"best ${SYMBOLS[parameter]}$")
-    ax.set_xscale("log", base=2 if scale(table["nu"]) == "linear" else 10)
-    ax.xaxis.set_major_formatter(lambda value, _: f"${number(value)}$")
+    ax.set(xscale="log", xlabel=r"$\nu$", ylabel=f"best ${SYMBOLS[parameter]}$")
     ax.legend()
     return table
 
@@ -149,7 +145,7 @@ def _findings(cube: xr.Dataset, parameter: str) -> Iterator[Part]:
     yield claim(f"Model selection: best {name}", trials, 0.01, _SEARCHES[parameter].needs)
     frame = pd.DataFrame(
         {"at": trial.where, f"best {name}": as_formula(trial.measured), "large-size law": trial.predicted}
-        for trial in trials
+        for trial in scattered(trials, 12)
     )
     caption = "Maxima of the exact evidence (markers) and the large-size law (lines)."
     yield Figure(best_parameter, caption, {"parameter": parameter}, f"best_{parameter}")
