@@ -100,7 +100,7 @@ class Cube:
 
 
 def is_unfinished(status: np.ndarray) -> np.ndarray:
-    return (status == Status.PENDING.value.value) | (status == Status.FAILED.value.value)
+    return (status == Status.PENDING.value) | (status == Status.FAILED.value)
 
 
 def read_state(storage: Storage) -> dict[str, str | int]:
