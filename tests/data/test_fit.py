@@ -146,3 +146,10 @@ def test_noiseless_data_get_no_noise(fit):
 def test_bad_input(fit, arguments, message):
     with pytest.raises(lampost.InputError, match=message):
         fit(*arguments)
+
+
+def test_a_tiny_fixed_noise_does_not_hide_the_best_sigma2():
+    spectrum = decompose(*planted(30, 4))
+    best = maximise(spectrum, Fixed(noise_variance=1e-30))
+    assert best.sigma2 == pytest.approx(spectrum.nu, rel=1e-5)
+    assert best.log_marginal_likelihood == pytest.approx(-spectrum.residual / 2e-30)

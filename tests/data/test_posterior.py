@@ -5,6 +5,7 @@ from pathlib import Path
 
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -287,3 +288,11 @@ def test_inputs_that_are_all_zero_leave_the_prior():
 def test_bad_input_is_explained(change, message):
     with pytest.raises(lampost.InputError, match=message):
         lampost.posterior(**{"x": [[1], [2], [3]], "y": [1, 0, 1], "noise_variance": 1} | change)
+
+
+def test_a_data_frame_with_its_columns_in_another_order_is_refused():
+    x = pd.DataFrame({"a": [1, 2], "b": [0, 5]})
+    post = lampost.posterior(x, [1, 2])
+    np.testing.assert_allclose(post.predict(x).mean, [1, 2])
+    with pytest.raises(lampost.InputError, match="same order"):
+        post.predict(x[["b", "a"]])

@@ -1,7 +1,9 @@
 """`lampost fit`: the network that a data file's evidence prefers, and its predictions."""
 
+import csv
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,8 @@ import click
 from lampost.errors import InputError, unknown
 
 if TYPE_CHECKING:
+    from lampost.data import Dataset
+    from lampost.theory.posterior import Posterior
     from lampost.theory.posterior.search import Fixed
 
 
@@ -36,6 +40,7 @@ if TYPE_CHECKING:
 @click.option("--drop", type=click.Choice(["rows", "columns", "both"]), help="Where a cell is not a number.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out. May be repeated.")
 @click.option("--sheet", metavar="NAME", help="The worksheet, if several could be the data.")
+@click.option("--predict-sheet", metavar="NAME", help="The same, for the inputs to predict at.")
 @click.option(
     "--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark, if it is ambiguous."
 )
@@ -52,6 +57,7 @@ def command(
     drop: str | None,
     ignore: tuple[str, ...],
     sheet: str | None,
+    predict_sheet: str | None,
     decimal: str | None,
     format_: str,
 ) -> None:
@@ -69,12 +75,13 @@ def command(
     if not 0 < level < 1:
         raise InputError(f"--level must lie strictly between 0 and 1, such as 0.95, but is {level:g}.")
     destination = _destination(out, predict, Path(file))
-    options = ReadOptions(drop or "none", ignore, sheet, decimal)
+    options = ReadOptions(drop or "none", ignore, sheet, decimal=decimal)
     data = read_dataset(file if file in PACKAGED else Path(file), target, options)
+    options = replace(options, sheet=predict_sheet, sheet_option="predict-sheet")
     inputs = read_inputs(predict, data, options) if predict else None
     spectrum = decompose(data.x, data.y, centre, scale)
     rows = fit_summary.compare(spectrum, fixed)
-    summary: dict[str, Any] = fit_summary.summarise(file, data, spectrum, scale, fixed, rows)
+    summary = fit_summary.summarise(file, data, spectrum, scale, fixed, rows)
     if inputs and destination:
         best = rows["preferred"]
         _write_predictions(
@@ -128,9 +135,7 @@ def _destination(out: Path | None, predict: Path | None, training: Path) -> Path
     return out
 
 
-def _write_predictions(posterior: Any, inputs: Any, level: float, destination: Path) -> None:
-    import csv
-
+def _write_predictions(posterior: "Posterior", inputs: "Dataset", level: float, destination: Path) -> None:
     label, function = posterior.predict(inputs.x, noise=True), posterior.predict(inputs.x)
     columns = [inputs.row_numbers, label.mean, label.variance**0.5, *label.interval(level)]
     columns += [function.variance**0.5, *function.interval(level)]

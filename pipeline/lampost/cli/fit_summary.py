@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from lampost.data import Dataset
 from lampost.models.sizes import layers_label
 from lampost.theory.posterior.search import MAX_DEPTH, MAX_WIDTH, RIDGE, Fixed, Optimum, maximise
@@ -66,10 +68,12 @@ def summarise(
             "on_edge": row.edges,
             "ridge": [{"depth": depth, "width": width if depth else None} for depth, width in row.ridge],
         }
-    return summary | {"remarks": list(_remarks(data, spectrum, fixed, rows))}
+    return summary | {"remarks": list(_remarks(data, spectrum, scaled, fixed, rows))}
 
 
-def _remarks(data: Dataset, spectrum: Spectrum, fixed: Fixed, rows: dict[str, Optimum]) -> Iterator[str]:
+def _remarks(
+    data: Dataset, spectrum: Spectrum, scaled: bool, fixed: Fixed, rows: dict[str, Optimum]
+) -> Iterator[str]:
     if fixed.sigma2 is None:
         yield (
             "With σ² tuned, no architecture can beat depth 0: a deep prior is an average of depth-0 priors. "
@@ -98,6 +102,9 @@ def _remarks(data: Dataset, spectrum: Spectrum, fixed: Fixed, rows: dict[str, Op
             "A linear map fits every row exactly although the rows are not independent, so the noise is 0 and the "
             "evidence is a density on their span. If rows are merely repeated, remove them or set noise_variance."
         )
+    spans = np.ptp(data.x, axis=0)
+    if not scaled and spans.max() > 1000 * spans[spans > 0].min(initial=np.inf):
+        yield "The features differ over a thousandfold in size, but share one prior. --scale evens them out."
     if not spectrum.centred and abs(data.y.mean()) > data.y.std() * max(0.5, 4 / math.sqrt(len(data.y))):
         yield f"The target's mean is {data.y.mean():.4g}, and the model has no intercept. --centre adds one."
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,7 @@ class Dataset:
     features: list[str]
     target: str
     has_names: bool
+    width: int  # of the file, in columns
     row_numbers: np.ndarray
     notes: list[str]  # everything that was left out or reinterpreted
 
@@ -55,7 +56,7 @@ def read_dataset(source: Path | str, target: str, options: ReadOptions) -> Datas
 def read_inputs(source: Path | str, training: Dataset, options: ReadOptions) -> Dataset:
     """The training set's features in another file: by name, or by position if either file has no names."""
     with _naming(source):
-        table = read_table(source, [*training.features, training.target], replace(options, sheet=None))
+        table = read_table(source, [*training.features, training.target], options)
         columns = _Columns(table)
         if table.names is not None and training.has_names:
             features = [columns.find(name, "a feature") for name in training.features]
@@ -65,8 +66,8 @@ def read_inputs(source: Path | str, training: Dataset, options: ReadOptions) -> 
             features = columns.usable(options, [])
             if len(features) == training.x.shape[1]:
                 table.notes.append("matched the columns to the features by their order")
-            elif not training.has_names and len(features) > max(map(int, training.features)):
-                features = [features[int(name)] for name in training.features]
+            elif not training.has_names and len(columns.names) == training.width:
+                features = [int(name) for name in training.features]
                 table.notes.append("took the features from the same positions as in the training file")
             else:
                 raise InputError(
@@ -242,6 +243,7 @@ def _assemble(columns: _Columns, rows: np.ndarray, features: list[int], label: i
         [columns.names[place] for place in features],
         "" if label is None else columns.names[label],
         table.names is not None,
+        len(columns.names),
         table.row_numbers[rows],
         notes,
     )

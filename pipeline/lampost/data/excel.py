@@ -49,7 +49,7 @@ def _choose_sheet(sheets: list[Any], wanted: Sequence[str], options: ReadOptions
     if len(fitting) > 1:
         raise InputError(
             f"the sheets {listing([each.title for each in fitting])} could each be the data. "
-            f"Choose one with {options.spell('sheet', 'NAME')}."
+            f"Choose one with {options.spell(options.sheet_option, 'NAME')}."
         )
     return fitting[0]
 

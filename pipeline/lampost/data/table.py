@@ -17,6 +17,7 @@ class ReadOptions:
     drop: str = "none"  # or "rows", "columns" or "both": what to do about cells that are not numbers
     ignore: Sequence[str] = ()  # columns, or arrays of an NPZ file
     sheet: str | None = None
+    sheet_option: str = "sheet"  # its name, in messages
     decimal: str | None = None  # "point" or "comma"
     spelling: str = "--{} {}"  # of an option and its value, in messages
 

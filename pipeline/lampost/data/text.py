@@ -6,7 +6,6 @@ import itertools
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from charset_normalizer import from_bytes
 
@@ -61,17 +60,16 @@ def _count_lines(path: Path) -> int:
 
 def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
     number = 1
-    row: list[Any]
     for line in lines:
         if '"' in line:
             row, length = _quoted_row(itertools.chain([line], lines), delimiter, number)
         else:  # the same cells, several times faster
             row, length = line.split() if delimiter == " " else line.rstrip("\r\n").split(delimiter), 1
-        yield number, row
+        yield number, list(row)
         number += length
 
 
-def _quoted_row(lines: Iterator[str], delimiter: str, number: int) -> tuple[list[Any], int]:
+def _quoted_row(lines: Iterator[str], delimiter: str, number: int) -> tuple[list[str], int]:
     """The next row, and the number of lines that it takes."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:

@@ -18,6 +18,7 @@ from lampost.models.sizes import ARCHITECTURE, N_DATA, SIGMA2, architectures, la
 from lampost.models.subsets import Samples, Split
 
 if TYPE_CHECKING:
+    from lampost.theory.posterior.checks import Sample
     from lampost.theory.posterior.priors import Priors
 
 _MOST_HELD_OUT = 200  # by default
@@ -262,7 +263,7 @@ class DeepLinearData(Model):
     ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         return np.vectorize(lambda data, target: measure(self._samples[data, target]), otypes=[float])
 
-    def _plain(self, cell: Cell) -> Any:
+    def _plain(self, cell: Cell) -> "Sample":
         from lampost.theory.posterior.checks import plain_sample
 
         split = _split(cell[name] for name in _SPLIT)

@@ -61,7 +61,7 @@ def bayesian_ridge(sample: Sample, scale: float, noise: float) -> tuple[float, f
     stacked = np.block(
         [[x * math.sqrt(scale), sample.y[:, None]], [math.sqrt(noise) * np.eye(size, size + 1)]]
     )
-    triangle = np.linalg.qr(stacked, mode="r")
+    triangle = linalg.qr(stacked, mode="r")[0][: size + 1]
     factor, fitted, misfit = triangle[:-1, :-1], triangle[:-1, -1], triangle[-1, -1]
     if (np.abs(np.diag(factor)) < _LEAST_PIVOT * np.linalg.norm(factor, axis=0)).any():
         return _UNKNOWN

@@ -22,8 +22,14 @@ class Posterior:
     """The exact posterior over θ, where f(x) = θ·x. `posterior` makes one."""
 
     def __init__(
-        self, spectrum: Spectrum, layers: Sequence[tuple[int, int]], sigma2: float, noise_variance: float
+        self,
+        spectrum: Spectrum,
+        layers: Sequence[tuple[int, int]],
+        sigma2: float,
+        noise_variance: float,
+        columns: Sequence[object] = (),
     ) -> None:
+        self._columns = list(columns)
         priors = Priors.of(layers, sigma2, noise_variance, spectrum.n_input)
         if noise_variance == 0 and (obstacle := spectrum.zero_noise_obstacle(priors.narrowest[0])):
             raise InputError(obstacle)
@@ -48,6 +54,8 @@ class Posterior:
             raise InputError(
                 f"x_test must have shape (rows, {n_input}), as x has, but has shape {points.shape}."
             )
+        if self._columns and list(getattr(x, "columns", self._columns)) != self._columns:
+            raise InputError("x_test must have the columns of x, in the same order. Use x_test[x.columns].")
         inputs = self._spectrum.project(np.atleast_2d(points))
         return Prediction(self._likelihood, self._mixture, inputs, bool(noise), points.shape[:-1])
 
@@ -115,9 +123,8 @@ def posterior(
         raise InputError(
             f"noise_variance must be a finite number, at least 0, but is {noise_variance!r:.80}."
         )
-    return Posterior(
-        decompose(inputs, labels.ravel(), bool(centre), bool(scale)), pairs, sigma2, noise_variance
-    )
+    spectrum = decompose(inputs, labels.ravel(), bool(centre), bool(scale))
+    return Posterior(spectrum, pairs, sigma2, noise_variance, getattr(x, "columns", ()))
 
 
 def _architecture(layers: Any, depth: Any, width: Any) -> list[tuple[int, int]]:

@@ -22,6 +22,7 @@ MAX_DEPTH = 10_000
 MAX_WIDTH = 1_000_000
 RIDGE = 0.5  # in log evidence: architectures this close to the best are not told apart by the data
 _LADDER = (0, 1, 2, 3, 5, 10, 20, 50, 100, 300, 1000, 3000, MAX_DEPTH)
+_IMPROBABLE = "the data are too improbable under these settings for float64. Fix fewer of them."
 _TIE = 1e-8
 _PLATEAU = 1e-4  # depths are not refined for less
 
@@ -79,6 +80,8 @@ def maximise(spectrum: Spectrum, fixed: Fixed) -> Optimum:
 class _Climber:
     def __init__(self, spectrum: Spectrum, fixed: Fixed) -> None:
         self.spectrum, self.fixed = spectrum, fixed
+        # At a fixed noise the residual only adds a constant, whose rounding could hide the peak.
+        self.searched = replace(spectrum, residual=0.0) if fixed.noise_variance else spectrum
         is_open = not fixed.has_architecture
         self.searches_depth = is_open and fixed.depth is None
         unknown = [is_open and fixed.width is None, fixed.sigma2 is None, fixed.noise_variance is None]
@@ -110,26 +113,25 @@ class _Climber:
             rungs = self._clip(rungs)
             more = self._climb(rungs, self.evidence(rungs), values.max())
             points, values = np.vstack([points, more[0]]), np.append(values, more[1])
-        if not np.isfinite(values.max()):
-            raise NotConverged(
-                "the data are too improbable under these settings for float64. Fix fewer of them."
-            )
         points, values = self._whole_widths(points, values)
         ties = np.flatnonzero(values >= values.max() - _TIE)
         point, value, edges = self._settle(points[ties[points[ties, _DEPTH].argmin()]])
         if self.searches_depth and values[points[:, _DEPTH] == MAX_DEPTH].max() > value - _PLATEAU:
             edges.append("depth")
         ranked = np.argsort(-values)
-        near = points[ranked[values[ranked] > values.max() - RIDGE]]
+        near = points[ranked[values[ranked] >= values.max() - RIDGE]]
         ends = near[[near[:, _DEPTH].argmin(), near[:, _DEPTH].argmax()]] if np.ptp(near[:, _DEPTH]) else []
         ridge = [(int(end[_DEPTH]), self._width(end)) for end in ends]
         layers = [(self._width(point), int(point[_DEPTH]))] if fixed.layers is None else fixed.layers
         sigma2, noise = (float(each[0]) for each in self._variances(point[None]))
+        value -= (self.spectrum.residual - self.searched.residual) / (2 * noise) if noise else 0
+        if not math.isfinite(value):
+            raise NotConverged(_IMPROBABLE)
         return Optimum([pair for pair in layers if pair[1]], sigma2, noise, value, edges, ridge)
 
     def evidence(self, points: np.ndarray) -> np.ndarray:
         priors = Priors.of(self._layers(points), *self._variances(points), self.spectrum.n_input)
-        values = integrate(Likelihood(self.spectrum, priors.log_noise), priors).log_evidence
+        values = integrate(Likelihood(self.searched, priors.log_noise), priors).log_evidence
         return np.where(np.isnan(values), -np.inf, values)
 
     def _width(self, point: np.ndarray) -> int:
@@ -177,7 +179,7 @@ class _Climber:
             noises += (
                 [math.log(spectrum.residual / (spectrum.n_free - spectrum.rank))] if spectrum.residual else []
             )
-        scales = np.linspace(self.log_power - self.log_largest - 4, self.high[_SCALE] - 10, 16)
+        scales = np.arange(self.log_power - self.log_largest - 4, self.high[_SCALE] - 9, 1.5)
         groups = [
             [
                 [depth, math.log(max(depth, 1) / effective_depth), scale, noise]
@@ -198,6 +200,8 @@ class _Climber:
         self, points: np.ndarray, values: np.ndarray, rival: float = -np.inf
     ) -> tuple[np.ndarray, np.ndarray]:
         """Line searches by parabolas from every point at once. One far below the best is not refined for long."""
+        if not np.isfinite(max(rival, values.max())):
+            raise NotConverged(_IMPROBABLE)
         steps, slack = np.full(points.shape, 0.5), np.full(points.shape, np.inf)
         for _, column in itertools.product(range(40), self.free):
             gap = max(rival, values.max()) - values
@@ -209,18 +213,19 @@ class _Climber:
                 continue
             step, trials = steps[rows, column], np.repeat(points[None, rows], 3, axis=0)
             trials[:2, :, column] += [-step, step]
-            below, above = self.evidence(self._clip(trials[:2]).reshape(-1, 4)).reshape(2, -1) - values[rows]
+            sides = self.evidence(self._clip(trials[:2]).reshape(-1, 4)).reshape(2, -1)
+            below, above = sides - values[rows]
             with np.errstate(invalid="ignore", divide="ignore"):
                 vertex = np.where(
                     below + above < 0, (below - above) / (below + above) / 2, 4 * np.sign(above - below)
                 )
             move = step * np.clip(np.nan_to_num(vertex), -4, 4)
             trials[2, :, column] += move
-            gains = np.array([below, above, self.evidence(self._clip(trials[2])) - values[rows]])
-            best, gain = gains.argmax(axis=0), gains.max(axis=0)
+            found = np.vstack([sides, self.evidence(self._clip(trials[2]))])
+            best, gain = found.argmax(axis=0), found.max(axis=0) - values[rows]
             better = gain > 0
             points[rows[better]] = trials[best, np.arange(rows.size)][better]
-            values[rows[better]] += gain[better]
+            values[rows[better]] = found.max(axis=0)[better]
             # A wide parabola can hide a gain, so its depth counts too.
             slack[rows, column] = np.maximum(gain, np.abs(below + above) * np.minimum(step, 1) ** 2 / 10)
             steps[rows, column] = np.where(better, np.clip(np.abs(move) / 2, step / 8, 4), step / 4)

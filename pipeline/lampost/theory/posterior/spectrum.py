@@ -123,6 +123,9 @@ def decompose(x: np.ndarray, y: np.ndarray, centre: bool = False, scale: bool = 
     n_data, n_input = x.shape
     if centre and n_data < 2:
         raise InputError("centring needs at least 2 rows.")
+    for name, values in (("feature", x), ("label", y)):
+        if 0 < max(values.max(), -values.min()) < 1 / LARGEST_VALUE:
+            raise InputError(f"every {name} is below {1 / LARGEST_VALUE:g} in size. Use larger units.")
     work = np.empty((n_data, n_input + 1), order="F")
     work[:, :-1], work[:, -1] = x, y
     raw_norms = _column_norms(work)
