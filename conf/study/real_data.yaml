@@ -1,4 +1,4 @@
-description: Evidence, held-out error and calibration on the diabetes data of Efron et al. (2004)
+description: Evidence, held-out error and calibration on scikit-learn's diabetes data (Efron et al., 2004)
 model: deep_linear_data
 grid:
   data: "sklearn:diabetes"     # 442 patients, 10 features; needs the `data` extra
@@ -12,4 +12,4 @@ grid:
   sigma2: [0.25, 0.35, 0.5, 0.7, 0.85, 1, 1.2, 1.4, 2]
   noise_variance: [1, 1000, 2000, 3000, 4500, 7000]
 methods: [exact, ridge, monte_carlo]
-monte_carlo: {samples: 2000, points: 20, seed: 0, max_seconds: 0.5}
+monte_carlo: {samples: 1500, points: 20, seed: 0, max_seconds: 0.3}

@@ -1,5 +1,6 @@
 """The deep linear posterior on a data file."""
 
+import functools
 import itertools
 import logging
 import math
@@ -14,7 +15,7 @@ import numpy as np
 from lampost.errors import InputError, unknown
 from lampost.models.base import Cell, Cells, Method, Model, Output, Rule
 from lampost.models.parameter import Parameter
-from lampost.models.sizes import ARCHITECTURE, N_DATA, SIGMA2, architectures, layers_of, size_rules
+from lampost.models.sizes import ARCHITECTURE, N_DATA, SIGMA2, SIZES, architectures, layers_of, size_rules
 from lampost.models.subsets import Samples, Split
 
 if TYPE_CHECKING:
@@ -36,6 +37,11 @@ def _name(value: Any) -> str:
     return str(value)
 
 
+@functools.lru_cache(maxsize=256)
+def _say_once(data: str, note: str) -> None:
+    logging.getLogger("lampost").warning("%s: %s.", data, note)
+
+
 class DeepLinearData(Model):
     """Exact inference with label noise on subsets of a data file."""
 
@@ -44,6 +50,7 @@ class DeepLinearData(Model):
         Parameter("data", "the file, or sklearn:diabetes or sklearn:digits", "text", parse=_name),
         Parameter("target", "the column of labels; every other is a feature", "text", parse=_name),
         *ARCHITECTURE,
+        *(each for each in SIZES if each.name in ("alpha", "lambda_post")),
         SIGMA2,
         Parameter(
             "noise_variance",
@@ -163,7 +170,7 @@ class DeepLinearData(Model):
             dataset = read_dataset(source, target, options)
             self._samples[data, target] = Samples(dataset.x, dataset.y)
             for note in dataset.notes:
-                logging.getLogger("lampost").warning("%s: %s.", data, note)
+                _say_once(data, note)
             hashes[f"data {data}"] = digest(source)
         most = max(len(samples.y) for samples in self._samples.values())
         if values("n_data") and values("n_data")[-1] > most:

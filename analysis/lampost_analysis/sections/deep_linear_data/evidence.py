@@ -92,7 +92,7 @@ def evidence(cube: xr.Dataset) -> Iterator[Part]:
     last, names = largest_subset(table).iloc[0], model_axes(cube, largest_subset(table))
     yield (
         f"The data are {plain(last['data'])}, with {last['n_rows']:,.0f} rows, {last['n_input']:,.0f} features and "
-        f"the target {plain(last['target'])}. They were {'' if last['centre'] else 'not '}centred and "
+        f"the labels in “{plain(last['target'])}”. They were {'' if last['centre'] else 'not '}centred and "
         f"{'' if last['scale'] else 'not '}scaled. Given its scale $s$, a deep linear prior is Bayesian ridge "
         r"regression, so the evidence is exactly $p(y \mid X) = \mathbb{E}_s\, N(y;\, 0,\, s X X^\top + \eta^2 I)$. "
         r"An average cannot beat its best term: depth can make up for a poor $\sigma^2$, but cannot beat depth 0 "

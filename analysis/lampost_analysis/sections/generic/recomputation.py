@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 import lampost
+from lampost.data import PACKAGED
 from lampost.errors import InputError
 from lampost.models.base import Model
 from lampost.models.registry import BUNDLED, load_model
@@ -38,7 +39,7 @@ def _bundled_model(cube: xr.Dataset) -> Model:
     for parameter in model.parameters:
         if parameter.kind == "text" and parameter.name in cube.coords:
             labels = np.ravel(cube[parameter.name].values).tolist()
-            if any(re.search(r"[:./\\]", str(label)) for label in labels):
+            if any(re.search(r"[:./\\]", str(label)) for label in labels if label not in PACKAGED):
                 raise Needs(f"the file in `{parameter.name}`, which only `lampost verify` opens")
     return model
 
