@@ -265,6 +265,10 @@ GRIDS = {
         },
         [],
     ),
+    "a maximum at the edge": (
+        {"sigma2": np.geomspace(0.235, 0.852, 21), "width": 6, "depth": 3, "n_data": 26, "nu": 0.315},
+        [],
+    ),
     "tiny": ({"depth": [0, 1, 2, 3], "width": [1, 2, 3, 4], "n_data": [1, 2, 3, 4], "nu": [0.1, 1, 10]}, []),
     "extreme": (
         {"depth": [1, 1e9], "width": [1, 1e9], "n_data": [1, 1e9], "nu": [1e-12, 1e12], "sigma2": [1, 2]},
@@ -295,6 +299,7 @@ def test_says_when_rounding_makes_the_ratios_drift(name, drifts):
     assert any("Rounded sizes" in part for part in found if isinstance(part, str)) == drifts
 
 
+@pytest.mark.slow
 def test_a_stored_cube_with_a_word_on_an_axis_and_a_derived_size(client, tmp_path):
     study = {
         "model": "deep_linear",
@@ -314,6 +319,7 @@ def test_a_stored_cube_with_a_word_on_an_axis_and_a_derived_size(client, tmp_pat
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("done", [0.0, 0.5])
 def test_cells_that_are_not_done_are_never_used(done):
     cube = evaluated(**GRIDS["depth by width by data"][0])

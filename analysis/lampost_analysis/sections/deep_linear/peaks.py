@@ -14,13 +14,14 @@ NEIGHBOURS = 5
 
 
 def peaked_lines(table: pd.DataFrame, fixed: Sequence[str], along: str) -> pd.DataFrame:
-    """The numbered lines on which the formulas put the greatest evidence inside the grid, not on its edge."""
+    """The numbered lines on which the formulas put the greatest evidence inside the grid, beyond doubt."""
     table = numbered(table[~table["is_optimal"]], fixed, along, NEIGHBOURS - 1)
     # Where a size goes back and forth along a line, so do the corrections, and no polynomial follows them.
     steps = table.groupby("line")[["depth", "width"]].diff().groupby(table["line"])
     table = table[(steps.transform("min") * steps.transform("max") >= 0).all(axis=1)]
     theory = table.groupby("line")["theory"]
-    return table[theory.transform("max") > np.maximum(theory.transform("first"), theory.transform("last"))]
+    edge = np.maximum(theory.transform("first"), theory.transform("last"))
+    return table[(table["theory"] - table["doubt"] > edge).groupby(table["line"]).transform("any")]
 
 
 def largest_of_each(table: pd.DataFrame, names: Sequence[str]) -> list[pd.DataFrame]:
