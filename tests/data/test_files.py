@@ -72,8 +72,12 @@ TEXTS = {
 
 
 @pytest.mark.parametrize("form", TEXTS)
-def test_text_files(write, form):
+def test_text_files(write, form, monkeypatch):
     dataset = read(write(TEXTS[form]))
+    monkeypatch.setattr("lampost.data.text._BULK_BYTES", 0)
+    in_bulk = read(write(TEXTS[form]))
+    assert_clean(in_bulk)
+    assert (in_bulk.row_numbers.tolist(), in_bulk.notes) == (dataset.row_numbers.tolist(), dataset.notes)
     assert_clean(dataset)
     assert dataset.features == ["Größe", "age"]
 
@@ -152,7 +156,9 @@ def test_worksheets(tmp_path):
         (pickle.dumps(np.zeros(50)), "not text"),
     ],
 )
-def test_refusals(write, content, message):
+@pytest.mark.parametrize("bulk_bytes", [0, 10**7])
+def test_refusals(write, content, message, bulk_bytes, monkeypatch):
+    monkeypatch.setattr("lampost.data.text._BULK_BYTES", bulk_bytes)
     with pytest.raises(InputError, match=f"data.csv: .*{message}"):
         read(write(content))
 

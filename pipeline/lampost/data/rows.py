@@ -14,13 +14,19 @@ from lampost.data.table import ReadOptions, Table, check_size, counted, fold
 from lampost.errors import InputError
 
 Row = tuple[int, list[Cell]]  # its number in the file, and its cells
+# (first row, width, decimal mark) -> all the rows from there on, or None unless they are plain numbers
+Bulk = Callable[[int, int, str], np.ndarray | None]
 
 HEAD_ROWS = 60  # the header must be among them
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average|mittelwert|moyenne)\b.{0,12}", re.I)
 
 
 def table_of(
-    rows: Callable[[], Iterator[Row]], wanted: Sequence[str], delimiter: str, options: ReadOptions
+    rows: Callable[[], Iterator[Row]],
+    wanted: Sequence[str],
+    delimiter: str,
+    options: ReadOptions,
+    bulk: Bulk | None = None,
 ) -> Table:
     """`rows()` starts at the top each time. A header is known by the `wanted` names, or else by its shape."""
     head = list(itertools.islice(filled(rows()), HEAD_ROWS))
@@ -41,7 +47,11 @@ def table_of(
     if decimal == "comma":
         notes.append("read commas as decimal marks")
     table = Table(names, np.empty((0, width)), np.empty(0), notes=notes)
-    _read_body(body(), decimal, table)
+    first = next(body(), None)
+    if bulk and first and (values := bulk(first[0], width, decimal)) is not None:
+        table.values, table.row_numbers = values, first[0] + np.arange(len(values))
+    else:
+        _read_body(body(), decimal, table)
     return table
 
 

@@ -1,12 +1,16 @@
 """CSV, TSV and their relatives."""
 
 import csv
+import functools
 import io
 import itertools
 import statistics
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 from charset_normalizer import from_bytes
 
 from lampost.data.numbers import is_number
@@ -16,6 +20,7 @@ from lampost.errors import InputError
 
 _DELIMITERS = "\t;,| "  # in order of preference
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_BULK_BYTES = 10**7
 _SAMPLE_BYTES = 2**18
 _SAMPLE_CHARACTERS = 2000  # of a line
 
@@ -38,7 +43,31 @@ def read_text(path: Path, wanted: Sequence[str], options: ReadOptions) -> Table:
     delimiter = max(_DELIMITERS, key=lambda candidate: _digits_found(head, candidate))
     if head and path.stat().st_size > MAX_NUMBERS:
         check_size(_count_lines(path) * int(statistics.median(len(row) for row in _split(head, delimiter))))
-    return table_of(lambda: _rows(lines(), delimiter), wanted, delimiter, options)
+    is_large = path.stat().st_size > _BULK_BYTES and b"\0" not in sample
+    bulk = functools.partial(_read_in_bulk, path, delimiter) if is_large and find_spec("pyarrow") else None
+    return table_of(lambda: _rows(lines(), delimiter), wanted, delimiter, options, bulk)
+
+
+def _read_in_bulk(path: Path, delimiter: str, first: int, width: int, decimal: str) -> np.ndarray | None:
+    """Arrow rounds as float() does and is several times faster, but cannot explain a file that is not clean."""
+    import pyarrow
+    from pyarrow import csv as arrow
+
+    names, values = [str(place) for place in range(width)], array("d")
+    reading = arrow.ReadOptions(use_threads=False, block_size=2**21, skip_rows=first - 1, column_names=names)
+    parsing = arrow.ParseOptions(delimiter=delimiter, ignore_empty_lines=False)
+    converting = arrow.ConvertOptions(
+        column_types=dict.fromkeys(names, pyarrow.float64()),
+        null_values=[],
+        decimal_point="," if decimal == "comma" else ".",
+    )
+    try:
+        with arrow.open_csv(path, reading, parsing, converting) as batches:
+            for batch in batches:
+                values.frombytes(batch.to_tensor().to_numpy().tobytes())
+    except pyarrow.ArrowInvalid:
+        return None
+    return np.frombuffer(values).reshape(-1, width)
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
