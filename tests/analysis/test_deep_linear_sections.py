@@ -269,6 +269,19 @@ GRIDS = {
         {"sigma2": np.geomspace(0.235, 0.852, 21), "width": 6, "depth": 3, "n_data": 26, "nu": 0.315},
         [],
     ),
+    "a coarse axis of sigma2": (
+        {"sigma2": np.geomspace(0.217, 1.32, 11), "width": 7442, "depth": 12, "n_data": 461, "nu": 0.756},
+        [],
+    ),
+    "little data": (
+        {
+            "depth": [41, 82, 164, 328],
+            "width": 599 * 2 ** np.arange(8),
+            "n_data": [8, 16, 24, 32, 40],
+            "nu": [0.763, 0.795, 0.829],
+        },
+        ["distance"],
+    ),
     "tiny": ({"depth": [0, 1, 2, 3], "width": [1, 2, 3, 4], "n_data": [1, 2, 3, 4], "nu": [0.1, 1, 10]}, []),
     "extreme": (
         {"depth": [1, 1e9], "width": [1, 1e9], "n_data": [1, 1e9], "nu": [1e-12, 1e12], "sigma2": [1, 2]},

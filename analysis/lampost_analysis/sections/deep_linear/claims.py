@@ -1,8 +1,8 @@
 """Verdicts that are fair to any grid.
 
 The laws are limits, and a grid may be too small or too coarse to show one. So each measurement is first
-rehearsed on the saddle-point formulas at the grid's own points, pushed both ways by the terms that those
-formulas leave out. The rehearsal sets the tolerance, or shows that the grid cannot decide. It never sees the
+rehearsed on the saddle-point formulas at the grid's own points, as they are and pushed both ways by the terms
+that they leave out. The rehearsal sets the tolerance, or shows that the grid cannot decide. It never sees the
 stored numbers, so wrong ones can neither widen the tolerance nor excuse themselves from the test.
 """
 
@@ -42,9 +42,8 @@ class Rehearsed:
 
     def __init__(self, rows: pd.DataFrame, measure: Measure, where: str = "") -> None:
         theory, doubt = rows["theory"].to_numpy(), rows["doubt"].to_numpy()
-        self.measured, *self.rehearsals = (
-            _attempt(measure, values) for values in (rows["value"].to_numpy(), theory - doubt, theory + doubt)
-        )
+        self.measured = _attempt(measure, rows["value"].to_numpy())
+        self.rehearsals = [_attempt(measure, theory + side * doubt) for side in (-1, 0, 1)]
         self.where = where
 
     def trial(

@@ -86,7 +86,9 @@ def _variances(cube: xr.Dataset) -> pd.DataFrame:
             some_values(some_values(lines, "depth", 4), "n_data", 8), "line", 40
         ).groupby("line"):
             measured = _at_peak(rows, "value", "variance_ratio")
-            slack = _at_peak(rows, "theory", "variance_ratio_theory").uncertainty
+            rehearsed = _at_peak(rows, "theory", "variance_ratio_theory")
+            excess = abs(rehearsed.value - 1) - 2 / (rows["n_data"].iloc[0] - 2)
+            slack = rehearsed.uncertainty + max(excess, 0)
             if slack < 0.02:
                 found.append(rows.iloc[:1].assign(**vars(measured), slack=slack))
     table = pd.concat(found)
@@ -119,9 +121,7 @@ def variance_at_optimum(cube: xr.Dataset) -> Iterator[Part]:
     strain = ((table["value"] - 1).abs() / table["allowed"]).fillna(np.inf).to_numpy()
     passed = strain.max() <= 1
     shown = table.iloc[int((strain + passed * table["n_data"].to_numpy()).argmax())]
-    rule = (
-        f"within $2/(P-2)$ at all {len(table):,} maxima; shown at {point(shown, ['depth', 'n_data', 'nu'])}"
-    )
+    rule = f"within $2/(P-2)$ and the interpolation error at all {len(table):,} maxima; shown at {point(shown, ['depth', 'n_data', 'nu'])}"
     yield Check(
         r"Model selection: $c$ at the best $\sigma^2$", 1.0, shown["value"], shown["allowed"], passed, rule
     )
