@@ -17,7 +17,7 @@ import numpy as np
 from lampost.errors import InputError
 from lampost.models.sources import essence, is_users
 
-_REGISTRY = threading.Lock()
+_REGISTRY = threading.RLock()  # a model can hold users' code of its own, such as an activation
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, np.generic)
 
 
