@@ -132,6 +132,20 @@ def test_altered_numbers_fail(name, variable, alter, words):
     ("model", "samples", "grid"),
     [
         ("kernel_ridge", 0, {"kernel": "linear", "phi": 1, "teacher": "none"}),
+        (
+            "kernel_ridge",
+            0,
+            NOISY
+            | {
+                "kernel": "second_layer",
+                "phi": 1,
+                "psi": 1,
+                "activation": ["erf", "tanh", "softplus"],
+                "input_scale": 0.5,
+                "label_noise": 0.01,
+                "gamma": [9e-7, 1e-6],
+            },
+        ),
         ("kernel_ridge", 0, NOISY | {"kernel": ["linear", "ntk"], "phi": 1, "psi": 1, "readout_std": 0}),
         ("kernel_ridge", 6, NOISY | {"kernel": "linear", "phi": [0.5, 1], "n_data": [4, 20, 60]}),
         (

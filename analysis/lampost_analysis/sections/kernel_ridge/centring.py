@@ -40,6 +40,9 @@ def _widening(cube: xr.Dataset, pairs: pd.DataFrame) -> pd.DataFrame:
                 "uncentred there": widest.limit_uncentred,
                 "best $n_1/m$, uncentred": best.true_phi / best.true_psi,
                 "uncentred at its best": best.limit_uncentred,
+                "found": "at an end of the grid"
+                if best.psi in (widest.psi, line.psi.max())
+                else "inside the grid",
             }
         )
     return pd.DataFrame(rows)

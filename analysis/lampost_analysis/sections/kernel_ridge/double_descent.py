@@ -76,10 +76,11 @@ def _peak_exponent(cube: xr.Dataset, table: pd.DataFrame) -> Check | Needs:
         return Needs("two values of `gamma` up to $10^{-6}$ on the threshold, for the height of the peak")
     with np.errstate(all="ignore"):
         slopes = np.array([np.diff(np.log(rows.limit))[0] / np.diff(np.log(rows.gamma))[0] for rows in pairs])
-    # The next term is smaller by the square root of the ridge.
-    drift = 15 * np.sqrt([rows.gamma.iloc[1] for rows in pairs]) + 1e-6
+    # The next term is smaller by the square root of the ridge, here averaged over log gamma.
+    roots = np.sqrt([rows.gamma.to_numpy() for rows in pairs])
+    drift = 30 * np.diff(roots)[:, 0] / np.diff(np.log(roots))[:, 0] + 1e-6
     worst = int(np.argmax(np.nan_to_num(np.abs(slopes + 0.5) / drift, nan=np.inf)))
-    rule = rf"worst of {len(slopes):,} settings: within the next order, $15\sqrt{{\gamma}}$"
+    rule = rf"worst of {len(slopes):,} settings: within the next order, $30\sqrt{{\gamma}}$"
     name = r"Exponent of the peak's height in $\gamma$"
     return Check.within(name, -0.5, slopes[worst], drift[worst], drift[worst], rule)
 

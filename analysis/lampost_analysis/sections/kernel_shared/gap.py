@@ -22,7 +22,12 @@ from lampost_analysis.reporting import (
     section,
     series,
 )
-from lampost_analysis.sections.kernel_shared.regime import REGIME, is_asymptotic, narrowest
+from lampost_analysis.sections.kernel_shared.regime import (
+    REGIME,
+    finite_size_effect,
+    is_asymptotic,
+    narrowest,
+)
 from lampost_analysis.sections.kernel_shared.results import OUTPUTS, draws, settings, simulated
 
 FEWEST_DRAWS = 6
@@ -47,7 +52,10 @@ def comparable(cube: xr.Dataset, output: str) -> pd.DataFrame:
     table = table[~(np.maximum(table.limit.abs(), table.mc.abs()) <= 1e-4 * labels)]
     unit = table.limit + 0.01 * labels[table.index]
     return table.assign(
-        gap=(table.mc - table.limit) / unit, error=table.mc_se / unit, narrowest=narrowest(table)
+        gap=(table.mc - table.limit) / unit,
+        error=table.mc_se / unit,
+        narrowest=narrowest(table),
+        effect=finite_size_effect(table),
     )
 
 
@@ -117,19 +125,19 @@ def _worst_setting(cube: xr.Dataset, output: str) -> Check:
 
 def _extrapolation(cube: xr.Dataset, output: str) -> Check:
     small, large = _pairs(cube, output)
+    weight = large.effect**-2 / np.sum(large.effect**-2)  # settings nearer the limit say more about it
     lever = small.n_data / (large.n_data - small.n_data)
     correction = lever * (large.gap - small.gap)
-    errors = np.hypot((1 + lever) * large.error, lever * small.error)
-    error = float(np.sqrt(np.sum(errors**2))) / len(large)
+    errors = weight * np.hypot((1 + lever) * large.error, lever * small.error)
+    error = float(np.sqrt(np.sum(errors**2)))
     # What would be left over if the gap fell only as 1 / sqrt(m).
-    truncation = (
-        abs((correction * np.sqrt(large.n_data / small.n_data)).mean()) + (1 / large.narrowest).mean()
-    )
+    slower = np.sum(weight * correction * np.sqrt(large.n_data / small.n_data))
+    truncation = abs(slower) + np.sum(weight / large.narrowest)
     errors_allowed = reach(cube, 1, _effective_count(errors))
     return Check.within(
         f"The mean gap in the {OUTPUTS[output]} extrapolates to zero",
         0.0,
-        (large.gap + correction).mean(skipna=False),
+        (weight * (large.gap + correction)).sum(skipna=False),
         error,
         errors_allowed * error + truncation,
         f"within {errors_allowed:.1f} standard errors plus the truncation of the $1/m$ series, {truncation:.2g}",
@@ -197,8 +205,8 @@ def approach(cube: xr.Dataset) -> Iterator[Part]:
         "The simulation draws real data and weights, with the true nonlinear features and the exact tangent "
         "kernel, and shares no equation with the theory. At finite size the two must differ, so no fixed "
         "tolerance is used. Instead the relative gap must shrink as all dimensions grow together, overall and "
-        "setting by setting, and its mean must extrapolate in $1/m$ to zero. In the rules, $n$ is the smallest "
-        "dimension. The verdict "
+        "setting by setting, and its mean, weighted towards the larger networks, must extrapolate in $1/m$ to "
+        "zero. In the rules, $n$ is the smallest dimension. The verdict "
         f"covers {len(_ladders(cube, outputs[0])):,} of {len(simulated(cube, outputs[0])):,} simulated cells: "
         f"those with a partner of another size, and with {REGIME}."
     )
