@@ -1,6 +1,8 @@
 """Arithmetic that users write in `where` and `derive`. It is parsed and walked, never run as code."""
 
 import ast
+import contextlib
+import re
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
@@ -40,7 +42,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sqrt": np.sqrt,
 }
 _EXTREMES: dict[str, Callable[..., Any]] = {"min": np.minimum, "max": np.maximum}
-_CONSTANTS = {"true": True, "false": False, "pi": np.pi, "inf": np.inf}
+_CONSTANTS = {"true": True, "false": False, "inf": np.inf}
 _ROUNDING = 4 * np.finfo(float).eps
 
 Values = Mapping[str, Any]
@@ -48,13 +50,20 @@ _Step = Callable[[Values], Any]
 
 
 class Expression:
-    """An expression over named arrays. `key` says where the user wrote it, for messages."""
+    """An expression over named arrays. `key` says where the user wrote it, for messages.
 
-    def __init__(self, text: str, key: str) -> None:
-        self.text, self.key = text, key
+    An axis of numbers and words is held as text. In arithmetic its words are NaN; `words_as_nan` allows that even
+    where no number is among the values at hand.
+    """
+
+    def __init__(self, text: str, key: str, words_as_nan: bool = False) -> None:
+        self.text, self.key, self._words_as_nan = text, key, words_as_nan
         self.names: set[str] = set()
         if len(text) > MAX_LENGTH:
             raise InputError(f"{key} is longer than {MAX_LENGTH} characters. Shorten it.")
+        bare = re.sub(r"'[^']*'|\"[^\"]*\"", "", text)
+        if re.search(r"(?<![\w.+-])0\d", bare) or (re.search(r"\d,\d{3}\b", bare) and ", " in bare):
+            raise self._error("write numbers without leading zeros or commas, and put a space after a comma")
         try:
             tree = ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body
             self._evaluate = self._compile(tree)
@@ -65,7 +74,19 @@ class Expression:
             raise self._error("it is not an expression. Use == to compare and ** for powers") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Expression, (self.text, self.key)
+        return Expression, (self.text, self.key, self._words_as_nan)
+
+    def with_labels(self, label: Callable[[str, str], str]) -> str:
+        """The text, with each word that is compared with a name replaced by `label(name, word)`."""
+        tree = ast.parse(self.canonical, mode="eval")
+        for comparison in (node for node in ast.walk(tree) if isinstance(node, ast.Compare)):
+            names = [
+                side.id for side in (comparison.left, *comparison.comparators) if isinstance(side, ast.Name)
+            ]
+            for node in ast.walk(comparison) if len(names) == 1 else ():
+                if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                    node.value = label(names[0], node.value)
+        return self.text if ast.unparse(tree) == self.canonical else ast.unparse(tree)
 
     def __call__(self, values: Values) -> np.ndarray:
         for name in self.names:
@@ -123,9 +144,16 @@ class Expression:
 
     def _number(self, value: Any) -> np.ndarray:
         array = np.asarray(value)
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind in "biuf":
+            return array.astype(np.float64, copy=False)  # integers would overflow silently
+        labels, places = np.unique(array.astype(str), return_inverse=True)
+        numbers = np.full(len(labels), np.nan)
+        for position, label in enumerate(labels):
+            with contextlib.suppress(ValueError):
+                numbers[position] = float(label)
+        if np.isnan(numbers).all() and not self._words_as_nan:
             raise self._error("it uses text as a number. Compare text only with == or != to a quoted word")
-        return array.astype(np.float64, copy=False)  # integers would overflow silently
+        return numbers[places].reshape(array.shape)
 
     def _truth(self, value: Any) -> np.ndarray:
         array = np.asarray(value)

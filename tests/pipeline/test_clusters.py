@@ -125,6 +125,14 @@ def test_a_slurm_sweep_replaces_a_cancelled_job_and_finishes(project):
 
 @pytest.mark.slow
 @needs_slurm
+def test_jobs_that_die_before_their_workers_connect_stop_the_run(project, monkeypatch):
+    monkeypatch.setenv("DASK_JOBQUEUE__SLURM__JOB_SCRIPT_PROLOGUE", "['echo no Python here', 'exit 3']")
+    result = project.write().run("cluster=slurm", "cluster.interface=lo", "cluster.workers=1")
+    assert result.returncode == 1 and "3 jobs ended" in result.stderr and "no Python here" in result.stderr
+
+
+@pytest.mark.slow
+@needs_slurm
 def test_the_driver_script_carries_on_after_its_walltime(project):
     gate = gated(project)
     submit = ["sbatch", "--parsable", ROOT / "workflows/slurm_driver.sh", project.study, "cluster.workers=1"]

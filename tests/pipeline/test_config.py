@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import lampost
 from lampost import InputError, Parameter
 from lampost.expression import Expression
 from lampost.study.axes import expand
@@ -52,6 +53,10 @@ BOMB = "".join(f"x{n}: &x{n} [{', '.join([f'*x{n - 1}' if n else '1'] * 10)}]\n"
         (GOOD + "x: " + "[" * 5000, ["nest"]),
         (GOOD + "where: __import__('os').system('touch ran')", ["where", "not allowed"]),
         (GOOD + "where: widht > 3", ["Did you mean 'width'"]),
+        (GOOD + "where: width < max(depth, 1,000)", ["commas"]),
+        (GOOD + "where: sigma2 == 'optimum'", ["where", "optimal"]),
+        (HEAD + "derive: {width: 2.5}", ["derive.width", "whole number"]),
+        (GOOD + "n_input: 5", ["grid.n_input"]),
         (GOOD + "where: width + 3", ["comparison"]),
         (HEAD + "derive: {width: width + 1}", ["circle"]),
         (GOOD + "derive: {width: 3}", ["both grid and derive"]),
@@ -188,3 +193,28 @@ def test_plan_counts_ten_billion_points_and_writes_nothing(project, cli):
     assert (status, plan["points"]) == (0, 10**10) and plan["seconds"] > 0
     assert plan["methods"]["exact"]["cells"] == pytest.approx(5e9, rel=0.01)
     assert 2e10 < plan["bytes"] <= 4e10 and not project.store.exists()
+
+
+def test_references_see_the_overrides(project):
+    grid = '  width: ["${grid.depth}", 7]\n  sigma2: ???\n'
+    project.study.write_text(HEAD + grid + "description: at ${grid.width}\nstore: L${grid.depth}.zarr")
+    study = load_study(project.study, ["grid.depth=50", "grid.sigma2=${grid.nu}"])
+    assert (study.grid.labels["width"].tolist(), study.grid.labels["sigma2"]) == ([7, 50], 2)
+    assert study.store == "L50.zarr" and "7]" in study.description and "\0" not in study.description
+
+
+def test_a_dict_study_takes_numpy_values(tmp_path):
+    grid = {"a": np.array([0.1, 0.2], dtype=np.float32), "b": "${chunk_size}"}
+    study = load_study({"model": lambda a, b: a, "grid": grid, "chunk_size": np.int64(3), "store": tmp_path})
+    assert (study.grid.labels["a"].tolist(), study.grid.labels["b"], study.store) == (
+        [0.1, 0.2],
+        3,
+        str(tmp_path),
+    )
+
+
+def test_where_compares_labels_as_the_grid_spells_them(project, client):
+    grid = {"layers": ["3x1+9x2", "9x2"], "sigma2": [1, 2, "optimal"], "n_data": 4, "n_input": 8, "nu": 2}
+    study = {"model": "deep_linear", "grid": grid, "methods": "exact", "chunk_size": 1}
+    cube = lampost.sweep(study | {"where": "layers == '3x1+9x2' and sigma2 > 1"}, client=client).load()
+    assert (cube.status_exact == 1).sum() == 1 == cube.status_exact.sel(layers="9x2+3x1", sigma2="2.0")

@@ -16,6 +16,7 @@ from helpers import array_files, assert_right, command, wait_for
 
 import lampost
 from lampost.cube.storage import LocalStorage
+from lampost.execution.sweep import RESUME
 
 FLAKY = """
 import os, lampost, numpy as np
@@ -39,8 +40,7 @@ def test_a_raising_cell_is_isolated_shown_and_retried(project, client, cli):
     with pytest.warns(RuntimeWarning, match="1 cells failed"):
         cube = broken(project, "a == 77", chunk_size=50).sweep(client)
     assert cube.a[cube.status_exact == 4].values.tolist() == [77] and cube.f.count() == 199
-    with pytest.warns(RuntimeWarning):
-        project.sweep(client, "grid.a=[0.5]")  # the reason moves with its cell
+    project.sweep(client, "grid.a=[0.5]")  # the reason moves with its cell
     status, out, _ = cli("status", project.store, "--format", "json")
     (example,) = json.loads(out)["methods"]["exact"]["examples"]
     assert status == 1 and example["parameters"] == {"a": 77}
@@ -165,13 +165,32 @@ def test_kills_at_random_moments_leave_no_trace(project):
     assert command("verify", project.store).returncode == 0
 
 
-def test_a_script_needs_no_main_guard(project):
-    script = project.folder / "script.py"
-    script.write_text(
-        "import os, lampost\nprint('ran')\nSCALE = 3\n"
-        "def f(a): return SCALE * a\n"
-        "print(lampost.sweep({'model': f, 'grid': {'a': [1, 2]}}).f.values, "
-        "'MALLOC_TRIM_THRESHOLD_' not in os.environ)\n"
-    )
+SCRIPT = """
+import os, lampost, mpmath
+from mpmath import mp, mpf, sin
+print("ran")
+mp.dps = 50
+SMALL = mpf(10) ** -30
+
+def f(a):
+    return mpmath.nint(((mpf(a) + SMALL) - a) / SMALL + sin(0) + mp.zero)
+
+print(lampost.sweep({"model": f, "grid": {"a": [1, 2]}}).f.values, "MALLOC_TRIM_THRESHOLD_" in os.environ)
+"""
+
+
+def test_a_script_needs_no_main_guard_and_its_mpmath_precision_reaches_the_workers(project):
+    (script := project.folder / "script.py").write_text(SCRIPT)
     result = subprocess.run([sys.executable, script], capture_output=True, text=True)
-    assert result.stdout == "ran\n[3. 6.] True\n", result.stderr
+    assert result.stdout == "ran\n[1. 1.] False\n", result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("delay", [0.1, 0.4, 0.8])
+def test_ctrl_c_while_the_cluster_starts(project, delay):
+    with project.write(grid=MANY, delay=1).started() as run:
+        assert "Computing" in run.stdout.readline()
+        time.sleep(delay)
+        os.killpg(run.pid, signal.SIGINT)
+        output = run.communicate(timeout=60)[0]
+    assert (run.returncode, output.strip()) == (130, f"Interrupted. {RESUME}")

@@ -33,7 +33,7 @@ def serial(monkeypatch):
     def compute(job, works, *_):
         for work in works:
             fill_chunk(job, work.method, work.index, may_abandon=False)
-        return 0.0
+        return 0.0, 0
 
     monkeypatch.setattr("lampost.execution.sweep._compute", compute)
     monkeypatch.setattr("os.fsync", lambda _: None)
@@ -255,7 +255,7 @@ def test_a_second_writer_is_refused(project, client):
 def test_a_worker_of_an_earlier_run_cannot_write(project, client, monkeypatch):
     jobs = []
     with monkeypatch.context() as patch:
-        patch.setattr("lampost.execution.sweep._compute", lambda job, *_: jobs.append(job) or 0)
+        patch.setattr("lampost.execution.sweep._compute", lambda job, *_: jobs.append(job) or (0, 0))
         project.write().sweep(None)
     project.sweep(client, "grid.n=[7]")
     before = array_files(project.store)
@@ -382,3 +382,15 @@ def test_any_sequence_of_grids_computes_each_asked_cell_once(serial, runs):
             asked |= set(itertools.product(*(np.atleast_1d(grid[name]) for name in "anc")))
             assert (cube.status_exact == 1).sum() == len(asked)
         assert sorted(tuple(map(float, line.split())) for line in project.calls()) == sorted(asked)
+
+
+def test_a_new_output_that_fails_costs_no_finished_cell(project, client):
+    source = "import lampost, numpy\nf = lampost.model(outputs=['y', 'z'])(lambda a: (a, numpy.sqrt(a - 2)))"
+    project.write(source, "f", grid={"a": [1, 2, 3]}).sweep(client, "outputs=[y]")
+    with pytest.raises(lampost.SweepError, match=r"(?s)not added.*a=1"):
+        project.sweep(client)
+    cube = project.sweep(client, "outputs=[y]")
+    assert cube.y.values.tolist() == [1, 2, 3] and "z" not in cube
+    with pytest.warns(RuntimeWarning):
+        assert project.sweep(client, "overwrite=true").status_exact.values.tolist() == [4, 1, 1]
+    assert project.sweep(client, "where=a > 1").status_exact.values.tolist() == [2, 1, 1]

@@ -3,13 +3,18 @@
 import json
 import subprocess
 import sys
+from fractions import Fraction
+from typing import Literal
 
+import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
+from scipy.interpolate import CubicSpline
 
 import lampost
-from lampost.models import live_code
+from lampost.models import live_digest
 
 POINT = {"depth": 0, "n_data": 6, "n_input": 12, "nu": 4.0}
 
@@ -52,7 +57,7 @@ def test_the_digest_of_a_live_function_follows_what_it_uses():
     def make(scale, source):
         space = {"__name__": "__main__"}
         exec(source, space)
-        return live_code.digest(lambda a: scale * space["helper"](a))
+        return live_digest.digest(lambda a: scale * space["helper"](a))
 
     plain = "T = 1\ndef helper(a): return a + T"
     assert make(1, plain) == make(1, plain)
@@ -140,3 +145,75 @@ def test_help_loads_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.endswith(
         "False\n"
     )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        mpmath.mpf,
+        Fraction,
+        np.random.default_rng,
+        lambda k: CubicSpline([0, 1, 2], [0, k, 0]),
+        lambda k: pd.Series([1.0], index=[k]),
+        lambda k: [[1, 2], 3] if k == 1 else [[1], 2, 3],
+    ],
+)
+def test_the_digest_sees_into_the_data_that_a_function_uses(make):
+    first, again, other = (live_digest.digest(lambda data=data: data) for data in map(make, (1, 1, 2)))
+    assert first == again != other
+
+
+def test_a_helper_elsewhere_on_the_path_is_hashed_and_each_version_runs_as_itself(
+    project, client, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (library := project.folder.parent / "library").mkdir()
+    source = (
+        f"import sys\nsys.path.append({str(library)!r})\ndef f(a, n):\n    import my_far\n    return my_far.K"
+    )
+    project.write(source, "f")
+    for number, value in enumerate((1, 100, 1)):
+        (library / "my_far.py").write_text(f"K = {value}")
+        assert project.sweep(client, f"store={number}.zarr").f.max() == value
+    with pytest.raises(lampost.InputError, match="model's code"):
+        project.sweep(client, "store=1.zarr")
+
+
+def test_a_cached_numba_function_follows_its_helper(project, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.folder / "cache"))
+    project.write("import numba\nfrom my_k import K\n@numba.njit(cache=True)\ndef f(a): return K * a", "f")
+    for value in (1, 100):
+        (project.folder / "my_k.py").write_text(f"K = {value}")
+        assert lampost.evaluate("toy.py:f", a=2).f == 2 * value
+    assert not list(project.folder.glob("__pycache__/*.nbi"))
+
+
+def test_a_subclass_extends_the_cube_of_its_bundled_model(project, client, cli):
+    project.write(CONJECTURE % 1, "Mine", grid=POINT, methods=["exact"]).sweep(client, "model=deep_linear")
+    project.sweep(client)
+    assert "all agree" in cli("verify", project.store)[1]
+    assert json.loads(project.sweep(client, "methods=[exact,guess]").timings)["cells"] == 2
+
+
+def test_ordinary_signatures():
+    def f(n: int | None, kind: Literal["a", "b"] = "a", cap=np.inf, tolerance=None):
+        return min(len(kind * n), cap) + (tolerance or 0)
+
+    assert lampost.evaluate(f, n=3).f == 3 and lampost.evaluate(f, n=3, kind="b", cap=2).f == 2
+    with pytest.raises(lampost.InputError, match="unknown kind"):
+        lampost.evaluate(f, n=3, kind="c")
+
+
+def test_a_vectorised_result_must_be_one_number_a_cell():
+    vectorised = lampost.model(vectorised=True)
+    assert lampost.evaluate(vectorised(lambda a: 7), a=[1, 2]).value.values.tolist() == [7, 7]
+    with pytest.raises(TypeError, match="whole batch"):
+        lampost.evaluate(vectorised(lambda a: np.linalg.norm(a)), a=[1, 2])
+    with pytest.warns(RuntimeWarning):
+        assert lampost.evaluate(vectorised(lambda a: np.ma.log(a)), a=[1, -5]).status_exact[1] == 4
+
+
+def test_eval_names_the_line_at_which_a_model_raises(project, cli):
+    project.write("def f(a): return 1 / a", "f")
+    status, _, err = cli("eval", "toy.py:f", "a=0")
+    assert status == 1 and "ZeroDivisionError" in err and "toy.py, line 3" in err

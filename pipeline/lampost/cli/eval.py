@@ -18,8 +18,8 @@ def command(model: str, assignments: tuple[str, ...], output_format: str) -> int
     \b
     lampost eval deep_linear depth=100 width=100 n_data=200 alpha0=0.5 nu=2
     """
-    from lampost.errors import InputError, NotConverged
-    from lampost.models.registry import load_model
+    from lampost.errors import InputError, LampostError, NotConverged
+    from lampost.models.registry import blamed_on, load_model
     from lampost.models.user_code import locator
     from lampost.scalars import parse_assignments
     from lampost.study.direct import check_given, evaluate_points
@@ -35,7 +35,8 @@ def command(model: str, assignments: tuple[str, ...], output_format: str) -> int
             raise InputError(
                 f"{name} must be one value: eval takes one point. For a grid, use `lampost run`."
             )
-    result = evaluate_points(loaded, given, **options)
+    with blamed_on(loaded.model, "evaluating it", LampostError):
+        result = evaluate_points(loaded, given, **options)
     point = dict(result.problem.cell(result.points, 0))
     found = {name: _plain(array.item(), options["digits"]) for name, array in result.values.items()}
     if output_format == "json":

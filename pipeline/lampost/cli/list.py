@@ -37,11 +37,7 @@ def command(model: str | None) -> None:
                 textwrap.fill(names, 100, initial_indent=f"    {field:<12}", subsequent_indent=" " * 16)
             )
     click.echo("\nClusters (cluster=NAME)")
-    clusters = {
-        name: read_file(path)[1]
-        for name, path in group_options("cluster", Path.cwd()).items()
-        if name[0] != "_"
-    }
+    clusters = {name: read_file(path)[1] for name, path in group_options("cluster", Path.cwd()).items()}
     echo_rows(
         [
             [name, text.splitlines()[0][1:].strip() if text[0] == "#" else ""]

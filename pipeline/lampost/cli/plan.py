@@ -30,28 +30,19 @@ def command(arguments: tuple[str, ...], output_format: str) -> None:
     if output_format == "json":
         return echo_json({"store": storage.location, **asdict(plan)})
     free = storage.free_bytes()
-    rows = [
-        [
-            "points",
-            f"{plan.points:,}  ({' × '.join(f'{size:,} {name}' for name, size in plan.shape.items()) or 'no axes'})",
-        ]
-    ]
+    axes = " × ".join(f"{size:,} {name}" for name, size in plan.shape.items()) or "no axes"
+    rows = [["points", f"{plan.points:,}  ({axes})"]]
     for name, method in plan.methods.items():
         done = f", {method.done:,} of them done" if method.done else ""
         rows.append(
             [name, f"about {method.cells:,} cells{done}; {duration(method.core_seconds)} on one core"]
         )
+    excess = f", more than the {human_bytes(free)} free" if plan.bytes > free else ""
+    pool = "1 worker" if workers == 1 else f"{workers} workers"
     rows += [
         ["chunks", f"{plan.chunks:,}"],
-        [
-            "bytes",
-            f"about {human_bytes(plan.bytes)}"
-            + (f", more than the {human_bytes(free)} free" if plan.bytes > free else ""),
-        ],
-        [
-            "time",
-            f"about {duration(plan.seconds)} on {workers} worker{'s' * (workers > 1)}, report and queueing aside",
-        ],
+        ["bytes", f"about {human_bytes(plan.bytes)}{excess}"],
+        ["time", f"about {duration(plan.seconds)} on {pool}, report and queueing aside"],
         ["store", storage.location],
     ]
     echo_rows(rows)

@@ -52,8 +52,10 @@ def command(arguments: tuple[str, ...]) -> int:
         click.echo(
             "The pending cells lie outside this study. An earlier run asked for them, and running it again fills them."
         )
+    if summary.count(Status.FAILED) and not summary.has_failed:
+        click.echo("The failed cells lie outside this study. To rule them out, exclude them with `where`.")
     click.echo(f"Cube: {summary.location}")
-    status = int(summary.count(Status.FAILED) > 0)
+    status = int(summary.has_failed)
     if study.report and summary.count(Status.DONE):
         from lampost.cli.report import write_report
 

@@ -53,17 +53,17 @@ def design(study: Study, previous: Layout | None) -> Design:
             old_grid = None
         check_size(grid)
     problem = Problem(study.problem.loaded, grid.labels, study.problem.derive)
-    loaded_files = problem.model.prepare(problem.named, locator(study.folder))
+    loaded_files = problem.prepare(locator(study.folder))
     stored = previous.methods if previous is not None and old_grid is not None else {}
     computations, identities, changes = {}, {}, {}
     for method in problem.model.methods:
         name, old = method.name, stored.get(method.name)
         if old is None and name not in study.variables:
             continue
-        wanted = {variable.name for variable in study.variables.get(name, ())} | set(
-            old.written if old else ()
-        )
         is_asked = name in study.variables
+        wanted = {variable.name for variable in study.variables.get(name, ())}
+        if old is not None:  # a variable that was never shown is dropped once it is no longer asked for
+            wanted |= set(old.variables if is_asked else old.written)
         sampling = (
             study.monte_carlo.sampling(method) if is_asked or old is None else stored_sampling(old.identity)
         )

@@ -85,7 +85,13 @@ class _Grower:
         else:
             chunk = self.cube.read_chunk(method, index)
         newly_asked = asked & (chunk.status == Status.SKIPPED.value)
-        if status is None or newly_asked.any():
+        is_changed = status is None or newly_asked.any()
+        if method in self.request.computations and chunk.status.max() == Status.FAILED:
+            # `where` is the way to rule out a cell that can only fail.
+            ruled_out = (chunk.status == Status.FAILED) & self.request.excluded(array.block(index))
+            chunk.status[ruled_out] = Status.SKIPPED
+            is_changed |= ruled_out.any()
+        if is_changed:
             np.putmask(chunk.status, newly_asked, np.uint8(Status.PENDING))
             if chunk.values:
                 self.writer.check()

@@ -40,9 +40,12 @@ def differences(old: dict[str, str], new: dict[str, str]) -> list[str]:
 def compatible_grid(study: Study, previous: Layout) -> Grid:
     """The stored grid, if the study can extend it. Otherwise raises `InputError` with the difference."""
     problem, grid = study.problem, previous.grid
-    for method, stored in previous.methods.items():
-        if (old := stored.identity["model"]) != (new := problem.loaded.identity(method)["model"]):
-            raise InputError(f"model: {old} in the cube, {new} now")
+    names = [
+        (stored.identity["model"], problem.loaded.identity(name)["model"])
+        for name, stored in previous.methods.items()
+    ]
+    if all(old != new for old, new in names):
+        raise InputError("model: {} in the cube, {} now".format(*names[0]))
     # A parameter that the model has gained since was at its default in every stored cell.
     gained = defaults_for(problem.model, {*grid.labels, *previous.derive, *problem.derive})
     grid = Grid(

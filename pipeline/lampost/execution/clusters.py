@@ -4,11 +4,8 @@ import contextlib
 import logging
 import os
 import signal
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec
-from multiprocessing import resource_tracker
 from typing import Any
 
 import dask.config
@@ -16,6 +13,7 @@ from distributed import Client, LocalCluster, Security, Status
 
 from lampost.errors import InputError, SweepError
 from lampost.execution.cluster_settings import dashboard_options
+from lampost.execution.processes import deaf_to_ctrl_c, script_left_alone, uninterrupted
 
 DASK_SETTINGS = {
     "distributed.scheduler.allowed-failures": 1,  # then the chunk is run in isolation
@@ -56,17 +54,21 @@ class Connection:
 def connect(settings: dict[str, Any], client: Client | None, tasks: int) -> Iterator[Connection]:
     if client is not None:
         yield Connection(client, settings["timeout"], "Scale it up.")
-    elif settings["kind"] == "address":
-        with _quiet(), _reach(settings) as reached:
-            yield Connection(reached, settings["timeout"], "Start some with `dask worker`.")
-    elif settings["kind"] == "local":
-        with _quiet(), dask.config.set(DASK_SETTINGS), _local(settings, tasks) as started:
-            yield Connection(started, settings["timeout"], "They may be running out of memory.", is_ours=True)
-    else:
-        from lampost.execution.queues import queue_connection
+        return
+    with _quiet(), contextlib.ExitStack() as stack:
+        with uninterrupted():
+            if settings["kind"] == "address":
+                reached = stack.enter_context(_reach(settings))
+                connection = Connection(reached, settings["timeout"], "Start some with `dask worker`.")
+            else:
+                from lampost.execution.queues import queue_connection
 
-        with _quiet(), dask.config.set(DASK_SETTINGS), queue_connection(settings) as connection:
-            yield connection
+                stack.enter_context(dask.config.set(DASK_SETTINGS))
+                starting = (
+                    _local(settings, tasks) if settings["kind"] == "local" else queue_connection(settings)
+                )
+                connection = stack.enter_context(starting)
+        yield connection
 
 
 @contextlib.contextmanager
@@ -106,10 +108,10 @@ def _reach(settings: dict[str, Any]) -> Client:
 
 
 @contextlib.contextmanager
-def _local(settings: dict[str, Any], tasks: int) -> Iterator[Client]:
+def _local(settings: dict[str, Any], tasks: int) -> Iterator[Connection]:
     dashboard = dashboard_options(settings)
-    with _as_it_was():
-        with _deaf_to_ctrl_c():
+    with script_left_alone(dask.config.get("distributed.nanny.pre-spawn-environ")):
+        with deaf_to_ctrl_c():
             cluster = LocalCluster(
                 n_workers=0,
                 threads_per_worker=1,
@@ -122,46 +124,18 @@ def _local(settings: dict[str, Any], tasks: int) -> Iterator[Client]:
         try:
             cluster.scale(min(settings["workers"], tasks))
             with Client(cluster, set_as_default=False) as client:
-                yield client
+                yield Connection(client, settings["timeout"], "They may be out of memory.", is_ours=True)
         except BaseException:
             # Every write is atomic, so there is no reason to wait for running cells.
             for nanny in list(cluster.workers.values()):
                 _kill(nanny)
             raise
         finally:
-            with contextlib.suppress(Exception):
+            with uninterrupted(), contextlib.suppress(Exception):
                 cluster.close(timeout=10)
-
-
-@contextlib.contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
-    """Ctrl-C reaches the whole process group, but is the driver's to handle. Threads started here inherit the
-    blocked signal, and so do the workers that those threads spawn."""
-    resource_tracker.ensure_running()  # it unblocks signals when it starts
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
 def _kill(nanny: Any) -> None:
     nanny.status = Status.closing_gracefully  # or it would start the worker again
     with contextlib.suppress(OSError, TypeError):
         os.kill(nanny.pid, signal.SIGKILL)
-
-
-@contextlib.contextmanager
-def _as_it_was() -> Iterator[None]:
-    """Keep spawned workers from running the user's script again, and Dask's variables out of their environment."""
-    main, environment = sys.modules["__main__"], dict(os.environ)
-    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
-    try:
-        yield
-    finally:
-        main.__spec__ = spec
-        for name in dask.config.get("distributed.nanny.pre-spawn-environ"):
-            if name in environment:
-                os.environ[name] = environment[name]
-            else:
-                os.environ.pop(name, None)

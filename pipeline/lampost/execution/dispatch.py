@@ -47,6 +47,8 @@ class Dispatcher:
         self.crashes = 0  # chunks with a crash less those without: above zero, crashing is the rule
         self.given_up: dict[str, str] = {}  # method -> an example of its failures
         self.lost: list[Work] = []
+        self.unadded = ""
+        self.failed = 0
         self.threads, self._looked, self._last_seen = 0, -math.inf, time.monotonic()
         self._serial = itertools.count()
         self.first_submitted = math.inf
@@ -144,6 +146,8 @@ class Dispatcher:
     def _on_receipt(self, task: _Task, receipt: Receipt) -> None:
         method = task.work.method
         self.crashes += 1 if receipt.crashed else -1
+        self.unadded = self.unadded or receipt.unadded
+        self.failed += receipt.failed
         if method in self.given_up:
             return
         if receipt.abandoned:
@@ -177,6 +181,11 @@ class Dispatcher:
             raise SweepError(
                 f"{method} stopped early: all {self.failed_cells[method]} cells that it tried, spread over the grid, "
                 f"failed.\n  {example}\nFix the cause, or add stop_early=false to try every cell."
+            )
+        if self.unadded:
+            raise SweepError(
+                f"the new outputs were not added, since they fail at a cell that is finished.\n  {self.unadded}\n"
+                "Leave them out of `outputs`, or add overwrite=true to flag such cells as failed."
             )
         if self.lost:
             raise SweepError(

@@ -11,6 +11,7 @@ from lampost.cube.chunks import Cube
 from lampost.cube.design import Design
 from lampost.cube.storage import Storage
 from lampost.errors import InputError
+from lampost.execution.progress import announce
 from lampost.execution.task import attempt_here
 from lampost.status import Status
 from lampost.study.blocks import block_shape
@@ -134,7 +135,7 @@ def _seconds_a_cell(design: Design, method: str, budget: float) -> float:
     sample = request.sample(method)
     eligible = random.permutation(request.eligible(method, sample)[0])
     stated = request.survey(method).seconds
-    size, timed = 1, list[tuple[int, float]]()
+    size, timed, has_warned = 1, list[tuple[int, float]](), False
     while len(eligible) and sum(seconds for _, seconds in timed[1:]) < budget and len(timed) < 200:
         began = time.perf_counter()
         if computation.is_vectorised and size > 64:
@@ -154,8 +155,13 @@ def _seconds_a_cell(design: Design, method: str, budget: float) -> float:
         else:
             points, index = sample, np.sort(eligible[:size])
             eligible = np.roll(eligible, -size)
-        if len(index):
-            attempt_here(computation, points, index)
+        outcome = attempt_here(computation, points, index) if len(index) else None
+        if outcome and not has_warned and (isinstance(outcome, str) or outcome.errors):
+            has_warned, reason = (
+                True,
+                outcome if isinstance(outcome, str) else next(iter(outcome.errors.values())),
+            )
+            announce(f"{method} fails in the sample, so its time is a guess: {reason}")
         timed.append((len(index), time.perf_counter() - began))
         if len(timed) == 1 and not computation.is_vectorised and stated is None and timed[0][1] > 2 * budget:
             return timed[0][1]

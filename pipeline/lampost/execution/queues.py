@@ -7,7 +7,6 @@ import shlex
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,9 @@ from distributed import Client
 from lampost.errors import InputError, SweepError, import_extra
 from lampost.execution.cluster_settings import dashboard_options
 from lampost.execution.clusters import Connection
+from lampost.execution.job_keeper import JobKeeper
 
 _SUBMIT_COMMANDS = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}
-_RESTART_SECONDS = 10.0  # a job's nanny needs less to replace a worker; after this, the job itself is gone
 _WORKER_SETTINGS = {
     "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
     "DASK_DISTRIBUTED__WORKER__DAEMON": "False",
@@ -34,6 +33,10 @@ def check_queue(settings: dict[str, Any]) -> None:
         import_extra("cryptography", "hpc", "cluster.tls")
     if shutil.which(command := _SUBMIT_COMMANDS[kind]) is None:
         raise InputError(f"cluster={kind} needs the command {command}. Run this on the cluster's login node.")
+
+
+def _logs(settings: dict[str, Any]) -> Path:
+    return Path(os.path.expanduser(settings["logs"] or "lampost-logs")).resolve()
 
 
 def _walltime(text: str, kind: str) -> str:
@@ -70,7 +73,7 @@ def queue_cluster(settings: dict[str, Any]) -> Iterator[Any]:
     """The cluster, with no job submitted yet."""
     kind, cores = settings["kind"], settings["cores"]
     cluster_class = getattr(import_extra("dask_jobqueue", "hpc", f"cluster={kind}"), f"{kind.upper()}Cluster")
-    logs = Path(settings["logs"] or "lampost-logs").expanduser().resolve()
+    logs = _logs(settings)
     logs.mkdir(parents=True, exist_ok=True)
 
     def site(name: str) -> list[str]:
@@ -121,49 +124,19 @@ def queue_cluster(settings: dict[str, Any]) -> Iterator[Any]:
                     key_file.close()
 
 
-class _Keeper:
-    """Keeps the number of jobs up. dask-jobqueue alone never replaces one that expired or was cancelled."""
-
-    def __init__(self, cluster: Any, jobs: int) -> None:
-        self._cluster, self._jobs = cluster, jobs
-        self._last_seen: dict[str, float] = {}
-
-    def submit(self) -> None:
-        async def scale() -> None:
-            while len(self._cluster.worker_spec) < self._jobs:
-                self._cluster.worker_spec.update(self._cluster.new_worker_spec())
-            await self._cluster
-
-        self._cluster.sync(scale)
-
-    def __call__(self, workers: set[str]) -> None:
-        now = time.monotonic()
-        live = workers | {name.rpartition("-")[0] for name in workers if "group" in self._cluster.new_spec}
-        self._last_seen |= {job: now for job in list(self._cluster.worker_spec) if job in live}
-        gone = [job for job, seen in self._last_seen.items() if now - seen > _RESTART_SECONDS]
-        if gone:
-            self._last_seen = {job: seen for job, seen in self._last_seen.items() if job not in gone}
-            # A queue that refuses now may accept later, and the other jobs work on meanwhile.
-            with contextlib.suppress(RuntimeError, OSError):
-                self._cluster.sync(self._cluster.scale_down, gone)
-                self.submit()
-            refused = [job for job, each in list(self._cluster.workers.items()) if each.job_id is None]
-            self._last_seen |= dict.fromkeys(
-                [*refused, *self._cluster.worker_spec.keys() - self._cluster.workers.keys()], now
-            )
-
-
 @contextlib.contextmanager
 def queue_connection(settings: dict[str, Any]) -> Iterator[Connection]:
     with queue_cluster(settings) as cluster:
-        keeper = _Keeper(cluster, math.ceil(settings["workers"] / settings["cores"]))
+        logs = _logs(settings)
+        keeper = JobKeeper(
+            cluster, settings["kind"], math.ceil(settings["workers"] / settings["cores"]), logs
+        )
         try:
             keeper.submit()
         except (RuntimeError, OSError) as error:
             answer = " ".join(str(error).rpartition("stderr:")[2].split())
             raise SweepError(f"the queue refused the job: {answer}. Check the `cluster` settings.") from None
         with Client(cluster, set_as_default=False) as client:
-            logs = os.path.abspath(settings["logs"] or "lampost-logs")
             yield Connection(
                 client, settings["timeout"], f"See the queue, and the job logs in {logs}.", True, keeper
             )

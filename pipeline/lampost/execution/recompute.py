@@ -9,14 +9,13 @@ from lampost.cube.chunks import Cube
 from lampost.cube.staleness import differences, identity_of, stored_sampling
 from lampost.errors import InputError, NotConverged
 from lampost.execution.task import attempt_here
-from lampost.expression import Expression
 from lampost.models import user_code
 from lampost.models.registry import BUNDLED, load_model
 from lampost.models.variables import variables_of
 from lampost.status import Status
 from lampost.study.compute import Computation
 from lampost.study.points import Points
-from lampost.study.problem import Problem
+from lampost.study.problem import Problem, expression_for
 
 _DIGITS = 25
 
@@ -32,11 +31,17 @@ def stored_computations(cube: Cube) -> dict[str, Computation]:
     """Raises `InputError` if the model that made the cube is not at hand, unchanged."""
     layout = cube.layout
     reference, locate = layout.attrs["model"], user_code.locator(Path(layout.folder))
-    if reference not in BUNDLED:
+    identities = [stored.identity for stored in layout.methods.values()]
+    if all("code" not in identity and identity["model"] in BUNDLED for identity in identities):
+        reference = identities[0]["model"]  # even if they were inherited by a subclass
+    else:
         _check_before_import(cube, reference, locate)
-    derive = {name: Expression(text, f"derive.{name}") for name, text in layout.derive.items()}
-    problem = Problem(load_model(reference, locate), layout.grid.labels, derive)
-    loaded_files = problem.model.prepare(problem.named, locate)
+    loaded = load_model(reference, locate)
+    derive = {
+        name: expression_for(loaded.model, text, f"derive.{name}") for name, text in layout.derive.items()
+    }
+    problem = Problem(loaded, layout.grid.labels, derive)
+    loaded_files = problem.prepare(locate)
     computations = {}
     for name, stored in layout.methods.items():
         method = problem.method(name)

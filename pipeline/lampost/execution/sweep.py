@@ -3,12 +3,13 @@
 import contextlib
 import errno
 import json
+import pickle
 import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lampost.cube.census import Tally, census
 from lampost.cube.chunks import find_layout
@@ -21,6 +22,7 @@ from lampost.execution.cluster_settings import QUEUES, check_cluster
 from lampost.execution.planning import check_disk
 from lampost.execution.progress import Progress, announce
 from lampost.execution.task import Job
+from lampost.models.registry import BUNDLED
 from lampost.status import Status
 from lampost.study.config import DEFAULT_STUDY, StudySource
 from lampost.study.study import Study, load_study
@@ -37,6 +39,7 @@ class Summary:
     location: str
     tallies: dict[str, Tally]
     computed: int
+    has_failed: bool  # in cells that this study asks for
     seconds: float
 
     def count(self, status: Status) -> int:
@@ -57,7 +60,8 @@ def sweep(
     from lampost.cube.reading import open_cube
 
     summary = run_study(load_study(study, overrides), client)
-    if failed := summary.count(Status.FAILED):
+    if summary.has_failed:
+        failed = summary.count(Status.FAILED)
         examples = [
             each
             for tally in summary.tallies.values()
@@ -78,27 +82,20 @@ def run_study(study: Study, client: "Client | None" = None) -> Summary:
 
         check_queue(settings)
     storage = open_storage(study.store)
-    with _locked(study, storage) as (writer, plan), _resumable(storage):
+    with _resumable(storage), _locked(study, storage) as (writer, plan):
         cube, works, begun = grow(writer, plan, announce)
-        totals: Counter[str] = Counter()
-        for work in works:
-            totals[work.method] += work.cells
-        layout = cube.layout
+        layout, cells, failed = cube.layout, sum(work.cells for work in works), 0
         if works:
-            job = Job(plan.request, plan.computations, cube, writer)
-            seconds = _compute(
-                job, works, totals, set(totals) - begun if study.stop_early else set(), settings, client
-            )
-            timings = json.loads(layout.attrs["timings"])
-            timings = {
-                "runs": timings.get("runs", 0) + 1,
-                "cells": timings.get("cells", 0) + totals.total(),
-                "seconds": round(timings.get("seconds", 0) + seconds, 3),
-            }
+            laid_out = time.monotonic() - started
+            job = Job(plan.request, plan.computations, cube, writer, study.overwrite)
+            doubted = set(layout.methods) - begun if study.stop_early else set()
+            seconds, failed = _compute(job, works, doubted, settings, client)
+            timings = Counter(json.loads(layout.attrs["timings"]))
+            timings.update({"runs": 1, "cells": cells, "seconds": round(laid_out + seconds, 3)})
             layout = replace(layout, attrs=layout.attrs | {"timings": json.dumps(timings)})
         cube = replace(cube, layout=layout.with_incoming_shown())
         writer.commit(cube.layout)
-        return Summary(storage.location, census(cube), totals.total(), time.monotonic() - started)
+        return Summary(storage.location, census(cube), cells, failed > 0, time.monotonic() - started)
 
 
 @contextlib.contextmanager
@@ -107,6 +104,8 @@ def _locked(study: Study, storage: Storage) -> Iterator[tuple[Writer, Design]]:
     previous = find_layout(storage)
     plan = design(study, previous)
     check_disk(plan, storage)
+    if study.problem.loaded.reference not in BUNDLED:
+        pickle.dumps(study.problem.loaded)  # raises if the workers could not receive the model
     with writing(storage) as writer:
         current = find_layout(storage)
         if (current and current.root_metadata()) != (previous and previous.root_metadata()):
@@ -129,14 +128,9 @@ def _resumable(storage: Storage) -> Iterator[None]:
 
 
 def _compute(
-    job: Job,
-    works: list[Work],
-    totals: Counter[str],
-    doubted: set[str],
-    settings: dict,
-    client: "Client | None",
-) -> float:
-    """Returns the seconds from the first worker to the last chunk."""
+    job: Job, works: list[Work], doubted: set[str], settings: dict[str, Any], client: "Client | None"
+) -> tuple[float, int]:
+    """Returns the seconds from the first task to the last, and the number of cells that failed."""
     # Dask is imported only now: a run with nothing left to do never needs it.
     from distributed import Client
 
@@ -145,6 +139,9 @@ def _compute(
 
     if client is not None and not isinstance(client, Client):
         raise InputError(f"client must be a distributed.Client, but is {client!r:.80}.")
+    totals: Counter[str] = Counter()
+    for work in works:
+        totals[work.method] += work.cells
     place = "the given client" if client is not None else f"cluster={settings['kind']}"
     announce(f"Computing {totals.total():,} cells in {len(works):,} chunks on {place}")
     with connect(settings, client, len(works)) as connection, Progress(totals) as progress:
@@ -152,4 +149,4 @@ def _compute(
             announce(f"Dashboard: {connection.client.dashboard_link}")
         dispatcher = Dispatcher(connection, job, progress, doubted)
         dispatcher.run(works)
-        return time.monotonic() - dispatcher.first_submitted
+        return time.monotonic() - dispatcher.first_submitted, dispatcher.failed

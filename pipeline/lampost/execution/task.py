@@ -29,6 +29,7 @@ class Job:
     computations: dict[str, Computation]
     cube: Cube
     writer: Writer
+    overwrite: bool
     batch_sizes: dict[str, int] = field(default_factory=dict)  # learnt by each worker as it goes
 
 
@@ -37,6 +38,7 @@ class Receipt:
     done: int = 0
     failed: int = 0
     example: str = ""  # of a failure
+    unadded: str = ""  # a finished cell at which a newly asked variable fails
     abandoned: bool = False  # every cell tried failed, so the rest were left
     crashed: bool = False  # a cell killed its process
 
@@ -71,9 +73,7 @@ class _Filler:
         chunk = self.chunk
         todo = np.flatnonzero(self.job.request.asked(self.method, self.block) & is_unfinished(chunk.status))
         if chunk.lost:
-            # No checkpoint here: until all are back, the stored status promises values that are missing.
-            for batch in self._batches(np.flatnonzero(chunk.status == Status.DONE)):
-                self._compute(batch, chunk.lost)
+            self._restore()
         valid, reasons = self.problem.screen(self.points, todo, self.method)
         if len(valid) < len(todo):
             chunk.status[np.setdiff1d(todo, valid, assume_unique=True)] = Status.INVALID
@@ -92,11 +92,21 @@ class _Filler:
         self._save()
         return self.receipt
 
+    def _restore(self) -> None:
+        """Compute the damaged or newly asked variables of done cells. No checkpoint: the stored status promises all."""
+        chunk, incoming = self.chunk, self.job.cube.layout.methods[self.method].incoming
+        status = chunk.status.copy()
+        for batch in self._batches(np.flatnonzero(status == Status.DONE)):
+            self._compute(batch, chunk.lost)
+        if self.receipt.failed and set(chunk.lost) <= set(incoming) and not self.job.overwrite:
+            # Failing the cell would discard what it has. The new variables stay out of this chunk, and so hidden.
+            chunk.status, self.receipt = status, Receipt(unadded=self.receipt.example)
+            chunk.values = {name: values for name, values in chunk.values.items() if name not in chunk.lost}
+            self.names = [name for name in self.names if name not in chunk.lost]
+
     def _batches(self, index: np.ndarray) -> Iterator[np.ndarray]:
-        start, size = (
-            0,
-            self.job.batch_sizes.get(self.method, _PROBES if self.computation.is_vectorised else 1),
-        )
+        first = _PROBES if self.computation.is_vectorised else 1
+        start, size = 0, self.job.batch_sizes.get(self.method, first)
         while start < len(index):
             batch, began = index[start : start + size], time.monotonic()
             yield batch

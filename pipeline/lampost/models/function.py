@@ -1,11 +1,14 @@
 """A plain function as a model."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, overload
+from dataclasses import replace
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, overload
 
 from lampost.errors import InputError
-from lampost.models.base import Cells, Method, Model, Output
+from lampost.models.base import Cells, Method, Model, Output, Rule
 from lampost.models.parameter import Parameter
 
 _KINDS: dict[str, Any] = {"int": "integer", "str": "text", "bool": "boolean"}
@@ -23,19 +26,29 @@ class FunctionModel(Model):
         name = getattr(function, "__name__", "")
         self.name = self.__name__ = name if name.isidentifier() else "value"
         self.__doc__ = function.__doc__
-        self.parameters = [
-            _parameter(argument) for argument in inspect.signature(function).parameters.values()
-        ]
+        arguments = _arguments(function)
+        self.parameters = [_parameter(argument) for argument in arguments]
+        # A default that no label can hold, such as None or infinity, is left to the function.
+        self._optional = {
+            argument.name
+            for argument, parameter in zip(arguments, self.parameters, strict=True)
+            if argument.default is not argument.empty and parameter.default is None
+        }
         names = [outputs] if isinstance(outputs, str) else outputs or [self.name]
         self.outputs = [Output(name) for name in names]
         self.methods = [Method("exact", vectorised=vectorised)]
-        self._seconds = seconds
+        self._seconds = None if seconds is None else float(Parameter("seconds", positive=True).check(seconds))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
+    def rules(self, given: Mapping[str, Any]) -> Sequence[Rule]:
+        return super().rules(dict.fromkeys(self._optional) | dict(given))
+
     def exact(self, cells: Mapping[str, Any]) -> Mapping[str, Any]:
-        result = self.function(**{parameter.name: cells[parameter.name] for parameter in self.parameters})
+        values = {each.name: cells[each.name] for each in self.parameters if each.name in cells}
+        is_ufunc = hasattr(self.function, "nin")  # those take no keywords
+        result = self.function(*values.values()) if is_ufunc else self.function(**values)
         names = [output.name for output in self.outputs]
         if isinstance(result, Mapping):
             return result
@@ -49,15 +62,36 @@ class FunctionModel(Model):
         return self._seconds
 
 
+def _arguments(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    for evaluated in (
+        True,
+        False,
+    ):  # an annotation may name something that was imported only for type checkers
+        with contextlib.suppress(Exception):
+            return list(inspect.signature(function, eval_str=evaluated).parameters.values())
+    raise InputError(
+        f"the arguments of {function!r:.80} are unknown. Wrap it in a function with named arguments."
+    )
+
+
 def _parameter(argument: inspect.Parameter) -> Parameter:
     if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
         raise InputError(f"a model function needs named arguments, but it has {argument}.")
-    default = None if argument.default is argument.empty else argument.default
-    annotation = argument.annotation
+    annotation, default = argument.annotation, argument.default
     if annotation is argument.empty and isinstance(default, str | bool):
         annotation = type(default)
-    kind = _KINDS.get(getattr(annotation, "__name__", str(annotation)), "real")
-    return Parameter(argument.name, kind=kind, default=default)
+    options = [each for each in get_args(annotation) if each is not type(None)]
+    if get_origin(annotation) in (Union, UnionType) and len(options) == 1:
+        annotation = options[0]
+    choices = get_args(annotation) if get_origin(annotation) is Literal else ()
+    kind = _KINDS.get(
+        getattr(type(choices[0]) if choices else annotation, "__name__", str(annotation)), "real"
+    )
+    parameter = Parameter(argument.name, kind=kind, choices=choices if kind == "text" else ())
+    try:
+        return replace(parameter, default=parameter.check(default))
+    except InputError:
+        return parameter
 
 
 @overload

@@ -1,11 +1,14 @@
 """Finding a model, bundled or the user's, and telling one version of it from another."""
 
+import contextlib
 import copy
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
-from lampost.errors import InputError, unknown
+from lampost.errors import InputError, LampostError, unknown
 from lampost.models import user_code
 from lampost.models.base import Model
 from lampost.models.function import FunctionModel
@@ -21,6 +24,7 @@ BUNDLED = (
     "kernel_descent",
     "kernel_spectrum",
 )
+_DEFAULT_PRECISION = 53
 _DECLARATIONS = {"name", "methods", "outputs"}
 
 
@@ -30,37 +34,64 @@ class LoadedModel:
 
     reference: str
     code: user_code.UserCode
+    precision: int | None = None  # mpmath's, in bits: a global that the user's code depends on unseen
 
     @property
     def model(self) -> Model:
         return self.code.value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.code.sources is not None and isinstance(self.model, FunctionModel):
-            return _from_sources, (self.reference, self.code.sources)  # it has no state but its source
-        return LoadedModel, (self.reference, self.code)
+        # A function from a file has no state but its source.
+        is_source = self.code.sources is not None and isinstance(self.model, FunctionModel)
+        return _arrive, (self.reference, self.code.sources if is_source else self.code, self.precision)
 
     def identity(self, method: str) -> dict[str, str]:
         """What must be unchanged for this method's stored cells to be believed."""
-        identity = {"model": self.code.name, "revision": str(self.model.revision)}
-        if self.reference not in BUNDLED and not _is_inherited_untouched(self.model, method):
-            identity["code"] = self.code.digest
-        return identity
+        revision = {"revision": str(self.model.revision)}
+        if bundled := _bundled_source(self.model, method):
+            return {"model": bundled} | revision
+        identity = {"model": self.code.name} | revision | {"code": self.code.digest}
+        return identity | (
+            {} if self.precision == _DEFAULT_PRECISION else {"mpmath.mp.prec": str(self.precision)}
+        )
 
 
-def _is_inherited_untouched(model: Model, method: str) -> bool:
-    """Whether a subclass of a bundled model only adds to it, so that edits to the subclass spare `method`."""
+def _arrive(reference: str, code: user_code.UserCode | Sources, precision: int | None) -> LoadedModel:
+    if isinstance(code, Sources):
+        code.load(on_worker=True)
+        code = _from_code(reference, user_code.pick(reference, code)).code
+    if precision is not None and precision != _precision():
+        import_module("mpmath").mp.prec = precision
+    return LoadedModel(reference, code, precision)
+
+
+def _precision() -> int:
+    return sys.modules["mpmath"].mp.prec if "mpmath" in sys.modules else _DEFAULT_PRECISION
+
+
+def _bundled_source(model: Model, method: str) -> str | None:
+    """The bundled model that `method` comes from, if a subclass only adds to it: its edits then spare the method."""
     classes = type(model).__mro__
-    bundled = next(
-        (each for each in classes if each.__module__.removeprefix("lampost.models.") in BUNDLED), None
-    )
-    if bundled is None or not hasattr(bundled, method):
-        return False
-    added = {name for each in classes if each not in bundled.__mro__ for name in vars(each)}
-    overridden = {
-        name for name in added if hasattr(bundled, name) and (name[:2] != "__" or name == "__init__")
-    }
-    return overridden <= _DECLARATIONS
+    for bundled in classes:
+        source = bundled.__module__.removeprefix("lampost.models.")
+        if source in BUNDLED and hasattr(bundled, method):
+            added = {name for each in classes if each not in bundled.__mro__ for name in vars(each)}
+            overridden = {
+                name for name in added if hasattr(bundled, name) and (name[:2] != "__" or name == "__init__")
+            }
+            return source if overridden <= _DECLARATIONS else None
+    return None
+
+
+@contextlib.contextmanager
+def blamed_on(model: Model, step: str, kind: type[LampostError] = InputError) -> Iterator[None]:
+    """Turn an exception from a model's own code into one line that names the place."""
+    try:
+        yield
+    except LampostError:
+        raise
+    except Exception as error:
+        raise kind(f"model {model.name}: {step} raised {describe_error(error)}") from error
 
 
 def bundled_model(name: str) -> Any:
@@ -84,16 +115,11 @@ def load_model(reference: Any, locate: user_code.Locate) -> LoadedModel:
     return _from_code(reference, code)
 
 
-def _from_sources(reference: str, sources: Sources) -> LoadedModel:
-    sources.load(on_worker=True)
-    return _from_code(reference, user_code.pick(reference, sources))
-
-
 def _from_code(reference: str, code: user_code.UserCode) -> LoadedModel:
     model = _instantiate(code.value, reference)
     model.name = code.name if not model.name or model.name in BUNDLED else model.name
     check_declaration(model)
-    return LoadedModel(reference, replace(code, value=model))
+    return LoadedModel(reference, replace(code, value=model), _precision())
 
 
 def _instantiate(value: Any, reference: str) -> Model:

@@ -1,11 +1,13 @@
 """A user's source files as text, so that workers can import them without seeing the files."""
 
 import ast
+import contextlib
 import hashlib
 import importlib
 import importlib.abc
 import importlib.util
 import linecache
+import os
 import sys
 import sysconfig
 import threading
@@ -63,7 +65,11 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def __init__(self, entry: Path, root: Path, name: str | None = None) -> None:
         self._root = root
         self._files: dict[str, _File] = {}
-        self._only_package = name.partition(".")[0] if name and is_installed(entry) else None
+        self._roots: dict[str, Path] = {}  # by top-level name
+        self._not_found: set[str] = set()
+        self._installed_package = name.partition(".")[0] if name and is_installed(entry) else None
+        if name:
+            self._roots[name.partition(".")[0]] = root
         self._collect(name or "", entry)
         for parent in _parents(name or ""):
             self._collect_import(parent)
@@ -98,8 +104,17 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         top = name.partition(".")[0]
         if name in self._files or top in sys.stdlib_module_names or top in _OURS:
             return
-        if self._only_package in (None, top) and (path := module_file(self._root, name)):
+        if top not in self._roots and self._installed_package is None:
+            root = self._root if module_file(self._root, name) else _users_root(top)
+            if root is None:
+                self._not_found.add(top)
+            else:
+                self._roots[top] = root
+        if top in self._roots and (path := module_file(self._roots[top], name)):
             self._collect(name, path)
+
+    def has_more_within_reach(self) -> bool:
+        return any(map(_users_root, self._not_found - self._roots.keys()))
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         file = self._files.get(fullname)
@@ -108,7 +123,8 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         spec = ModuleSpec(fullname, self, origin=str(file.path) if file else None)
         spec.has_location = file is not None
         if file is None or file.path.name == "__init__.py":
-            spec.submodule_search_locations = [str(self._root.joinpath(*fullname.split(".")))]
+            parts = fullname.split(".")
+            spec.submodule_search_locations = [str(self._roots.get(parts[0], self._root).joinpath(*parts))]
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
@@ -116,17 +132,23 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if file := self._files.get(module.__name__):
             path = str(file.path)
             linecache.cache[path] = (len(file.text), None, file.text.splitlines(True), path)
-            exec(compile(file.text, path, "exec"), vars(module))
+            with _own_numba_cache(self.digest) if "numba" in file.text else contextlib.nullcontext():
+                exec(compile(file.text, path, "exec"), vars(module))
 
     def load(self, on_worker: bool = False) -> ModuleType:
         """Import the entry module from the text held here."""
         with _IMPORTING:
-            loaded = sys.modules.get(self._entry)
-            if loaded is not None and vars(loaded).get("__lampost_digest__") == self.digest:
-                return loaded
-            for name in self._files:
-                sys.modules.pop(name, None)
-            sys.meta_path.insert(0, self)
+            # An installed package is left as it is: running it twice can break it.
+            for name in () if self._installed_package else self._files:
+                if name in sys.modules and vars(sys.modules[name]).get("__lampost_digest__") != self.digest:
+                    del sys.modules[name]
+            if on_worker:  # a worker may have served other versions of the same modules
+                sys.meta_path[:] = [
+                    each
+                    for each in sys.meta_path
+                    if not isinstance(each, Sources) or each.digest != self.digest
+                ]
+            sys.meta_path.insert(len(sys.meta_path) if self._installed_package else 0, self)
             try:
                 return importlib.import_module(self._entry)
             except (Exception, SystemExit) as error:
@@ -138,6 +160,31 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                     sys.meta_path.remove(self)
                     if len(self._files) > 1 and str(self._root) not in sys.path:
                         sys.path.append(str(self._root))
+
+
+def _users_root(top: str) -> Path | None:
+    """The folder on the import path that holds this top-level module, if it is plain Python of the user's own."""
+    finders = [finder for finder in sys.meta_path if not isinstance(finder, Sources)]
+    spec = next(filter(None, (finder.find_spec(top, None) for finder in finders)), None)
+    if spec is None:
+        return None
+    place = Path(next(iter(spec.submodule_search_locations or []), spec.origin or ""))
+    if not place.exists() or is_installed(place) or place.suffix == ".so" or any(place.glob("**/*.so")):
+        return None
+    return place.parent
+
+
+@contextlib.contextmanager
+def _own_numba_cache(digest: str) -> Iterator[None]:
+    """numba's cache beside the file would record our name for the module, and miss edits to its helpers."""
+    config = importlib.import_module("numba").config
+    previous = config.CACHE_DIR
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    config.CACHE_DIR = os.path.join(previous or home, "lampost", digest)
+    try:
+        yield
+    finally:
+        config.CACHE_DIR = previous
 
 
 def module_file(root: Path, name: str) -> Path | None:

@@ -1,6 +1,7 @@
 """An object of the user's, with a fingerprint of its code, in a form that can travel to workers."""
 
 import importlib.util
+import os
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lampost.errors import InputError, unknown
-from lampost.models import live_code
+from lampost.models import live_digest, pickling
 from lampost.models.sources import Sources, module_file
 
 Locate = Callable[[str], Path]
@@ -22,7 +23,7 @@ class UserCode:
     sources: Sources | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self.name, live_code.dumps(self.value), self.digest, self.sources)
+        return _arrive, (self.name, pickling.dumps(self.value), self.digest, self.sources)
 
 
 def _arrive(name: str, pickled: bytes, digest: str, sources: Sources | None) -> UserCode:
@@ -37,7 +38,7 @@ def locator(*folders: Path) -> Locate:
 
     def locate(name: str) -> Path:
         for folder in places:
-            path = folder / Path(name).expanduser()
+            path = folder / os.path.expanduser(name)
             if path.is_file():
                 return path
         raise InputError(f"there is no file {name!r} in {' or '.join(map(str, places))}. Check its path.")
@@ -75,7 +76,10 @@ def _roots(parts: list[str], locate: Locate) -> list[Path]:
 
 def load(reference: str, locate: Locate) -> UserCode:
     """Import `my_file.py:name` or `my_module:name`."""
-    return pick(reference, read(reference, locate))
+    sources = read(reference, locate)
+    sources.load()
+    # The file may have extended sys.path, and so have more modules of the user's within reach.
+    return pick(reference, read(reference, locate) if sources.has_more_within_reach() else sources)
 
 
 def pick(reference: str, sources: Sources) -> UserCode:
@@ -89,4 +93,4 @@ def pick(reference: str, sources: Sources) -> UserCode:
 
 def wrap(value: Any) -> UserCode:
     """An object that was passed in Python."""
-    return UserCode(getattr(value, "__name__", type(value).__name__), value, live_code.digest(value))
+    return UserCode(getattr(value, "__name__", type(value).__name__), value, live_digest.digest(value))

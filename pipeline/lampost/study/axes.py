@@ -32,6 +32,8 @@ def expand(parameter: Parameter, entry: Any) -> np.ndarray:
         values = entry if isinstance(entry, np.ndarray) else list(entry)
     else:
         values = entry
+    if isinstance(values, np.ndarray | np.generic) and values.dtype == np.float32:
+        values = np.asarray(values).astype(str).astype(float)  # its 0.1 is meant as 0.1
     try:
         labels = parameter.check_array(values)
     except InputError as error:

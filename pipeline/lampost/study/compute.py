@@ -1,7 +1,7 @@
 """Calling one of a model's methods on a batch of valid cells."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +53,7 @@ class Computation:
         errors: dict[int, str] = {}
         with np.errstate(all="ignore"):
             if self.is_vectorised:
-                values = self._collect(function(cells), (cells.size,))
+                values = self._call_vectorised(function, cells)
             else:
                 values = {variable.name: np.full(cells.size, np.nan) for variable in self.variables}
                 for position in range(cells.size):
@@ -64,6 +64,19 @@ class Computation:
                     except flagged as error:
                         errors[position] = explain(error)
         return self._flag_missing(values, errors)
+
+    def _call_vectorised(self, function: Callable[..., Any], cells: CellBatch) -> dict[str, np.ndarray]:
+        values = self._collect(function(cells), (cells.size,))
+        for name in [name for name, array in values.items() if not array.ndim]:
+            # One number for a whole batch is a constant, or else a sum or a norm that lacks its `axis`.
+            for position in {0, cells.size // 2, cells.size - 1} if cells.size > 1 else ():
+                alone = self._collect(function(cells.one(position)), (1,))[name]
+                if not np.array_equal(alone.reshape(()), values[name], equal_nan=True):
+                    raise TypeError(
+                        f"{name} must be one number a cell, but is one number for the whole batch"
+                    )
+            values[name] = np.full(cells.size, values[name])
+        return values
 
     def _draws(self, cell: OneCell) -> tuple[Any, ...]:
         if self.sampling is None:
@@ -87,12 +100,14 @@ class Computation:
                 raise TypeError(
                     f"the model returned {list(result)} but not its declared output {variable.name!r}"
                 )
-            array = np.asarray(result[variable.name])
-            if array.dtype.kind not in "biufO" or array.shape not in (shape, ()):
-                found = f"{array.dtype} of shape {array.shape}"
+            returned = result[variable.name]
+            array = np.asarray(returned)
+            if returned is None or array.dtype.kind not in "biufO" or array.shape not in (shape, ()):
+                found = "None" if returned is None else f"{array.dtype} of shape {array.shape}"
                 raise TypeError(f"{variable.name} must be one real number a cell, but is {found}")
             array = array.astype(np.float64, copy=False)
-            values[variable.name] = array if array.shape == shape else np.full(shape, array)
+            is_masked = isinstance(returned, np.ndarray) and hasattr(returned, "mask")
+            values[variable.name] = np.where(returned.mask, np.nan, array) if is_masked else array
         return values
 
     def _flag_missing(self, values: dict[str, np.ndarray], errors: dict[int, str]) -> Outcome:

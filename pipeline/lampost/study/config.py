@@ -1,12 +1,14 @@
 """Composing one config with Hydra, from the defaults, a study and overrides."""
 
+import contextlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
@@ -19,6 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from lampost.errors import InputError, unknown
 from lampost.study.hydra_source import PRIMARY, SUFFIXES, StrictSource, primary_config, read_file, unpack_axes
 from lampost.study.overrides import Override
+from lampost.study.references import resolve
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
@@ -36,38 +39,47 @@ class Config:
 def group_options(group: str, *folders: Path) -> dict[str, Path]:
     """A config group's files by name: the bundled ones, and those in the user's folders, which win."""
     paths = [path for folder in (CONF, *folders) for path in sorted((folder / group).glob("*"))]
-    return {path.stem: path for path in paths if path.suffix in SUFFIXES}
+    return {path.stem: path for path in paths if path.suffix in SUFFIXES and path.stem[0] != "_"}
 
 
 def compose(study: StudySource, overrides: Sequence[str] = ()) -> Config:
     parsed = [Override.parse(text) for text in overrides]
+    live = {}
     if isinstance(study, Mapping):
-        data, name, folder = dict(study), "study", Path.cwd()
+        # A function or an array cannot pass through Hydra, and needs no composing.
+        live = {key: study[key] for key in ("model", "grid") if key in study}
+        data = _plain({key: value for key, value in study.items() if key not in live})
+        source, name, folder = "the study", "study", Path.cwd()
     else:
-        path = _find(os.fspath(study))
+        path = _find(source := os.fspath(study))
         data, name = read_file(path)[0], path.stem
         folder = Path.cwd() if path.parent == CONF / "study" else path.resolve().parent
-    # Python objects (a function, an array) cannot pass through OmegaConf, and need no composing.
-    live = {key: data.pop(key) for key in ("model", "grid") if isinstance(study, Mapping) and key in data}
-    choices = [
-        override for override in parsed if override.path == ("cluster",) and isinstance(override.value, str)
-    ]
-    values = _compose_with_hydra({"name": name} | data, folder, choices[-1].value if choices else None, study)
-    for key, value in live.items():
-        values[key] = (
-            {**(values[key] or {}), **value} if isinstance(value, Mapping) and key == "grid" else value
-        )
-    for override in parsed:
-        if override not in choices:
-            override.apply(values)
-    return Config(values, folder)
+    choices = [each for each in parsed if each.path == ("cluster",) and isinstance(each.value, str)]
+    with _explained(source):
+        values = _compose_with_hydra({"name": name} | data, folder, choices[-1].value if choices else None)
+        for key, value in live.items():
+            values[key] = {**(values[key] or {}), **value} if isinstance(value, Mapping) else value
+        for override in parsed:
+            if override not in choices:
+                override.apply(values)
+        return Config(resolve(values), folder)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _find(text: str) -> Path:
     bundled = group_options("study")
     if text in bundled:
         return bundled[text]
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))
     for candidate in (path, *(Path(f"{path}{suffix}") for suffix in SUFFIXES)):
         if os.path.isfile(candidate):
             return candidate
@@ -102,13 +114,10 @@ def _choose_cluster(data: dict[str, Any], defaults: list[Any], folder: Path, ask
     return choice
 
 
-def _compose_with_hydra(
-    data: dict[str, Any], folder: Path, cluster: str | None, study: StudySource
-) -> dict[str, Any]:
-    source = "the study" if isinstance(study, Mapping) else os.fspath(study)
+def _compose_with_hydra(data: dict[str, Any], folder: Path, cluster: str | None) -> dict[str, Any]:
     defaults = data.pop("defaults", [])
     if not isinstance(defaults, list) or "hydra" in data:
-        raise InputError(f"{source}: `defaults` must be a list, and `hydra` has no effect in lampost.")
+        raise InputError("`defaults` must be a list, and `hydra` has no effect in lampost.")
     defaults = list(defaults)
     cluster = _choose_cluster(data, defaults, folder, cluster)
     defaults = [
@@ -127,9 +136,15 @@ def _compose_with_hydra(
         composed = ConfigLoaderImpl(search_path).load_configuration(PRIMARY, [], RunMode.RUN)
         OmegaConf.set_struct(composed, False)
         del composed["hydra"]
-        return unpack_axes(
-            cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
-        )
+        return unpack_axes(cast(dict[str, Any], OmegaConf.to_container(composed)))
+    finally:
+        primary_config.reset(token)
+
+
+@contextlib.contextmanager
+def _explained(source: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except RecursionError:
@@ -139,5 +154,3 @@ def _compose_with_hydra(
         key = f" at {cause.full_key}" if isinstance(cause, OmegaConfBaseException) and cause.full_key else ""
         problem = str(cause).strip().partition("\n")[0].replace(f"In '{PRIMARY}': ", "")
         raise InputError(f"{source} cannot be composed{key}: {problem}") from None
-    finally:
-        primary_config.reset(token)

@@ -54,7 +54,7 @@ def evaluate_points(
         digits, methods = int(_DIGITS.check(digits)), methods or "exact"
     chosen = choose_variables(loaded.model, methods, outputs)
     problem = Problem(loaded, given)
-    loaded.model.prepare(problem.named, locator())
+    problem.prepare(locator())
     points = problem.points(given, _common_shape(given))
     result = Evaluation(problem, points, [], {}, {}, [])
     for name, variables in chosen.items():

@@ -56,9 +56,7 @@ def _pack_axes(config: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(grid := config.get("grid"), dict):
         return config
     texts = {name: json.dumps(entry) for name, entry in grid.items() if isinstance(entry, list | dict)}
-    return config | {
-        "grid": grid | {name: _PACKED + text for name, text in texts.items() if "${" not in text}
-    }
+    return config | {"grid": grid | {name: _PACKED + text for name, text in texts.items()}}
 
 
 class StrictSource(FileConfigSource):

@@ -67,6 +67,9 @@ class CellBatch(Mapping[str, np.ndarray]):
             self._arrays[name] = self._spell_out(self._points[name])
         return self._arrays[name]
 
+    def one(self, position: int) -> "CellBatch":
+        return self._points.cells(np.array([position if self._index is None else self._index[position]]))
+
     def _spell_out(self, values: np.ndarray) -> np.ndarray:
         points, index = self._points, self._index
         if index is None:

@@ -12,7 +12,8 @@ from lampost.errors import InputError, unknown
 from lampost.expression import Expression
 from lampost.models.base import Method, Model, Rule
 from lampost.models.parameter import Parameter
-from lampost.models.registry import LoadedModel
+from lampost.models.registry import LoadedModel, blamed_on
+from lampost.models.user_code import Locate
 from lampost.study.points import OneCell, Points
 
 
@@ -32,6 +33,23 @@ def find_parameter(model: Model, name: str) -> Parameter:
         if parameter.name == name:
             return parameter
     raise unknown(f"parameter of {model.name}:", name, (parameter.name for parameter in model.parameters))
+
+
+def expression_for(model: Model, text: str, key: str) -> Expression:
+    """An expression whose quoted words are checked against the model's parameters, and spelt as their labels."""
+    parameters = {parameter.name: parameter for parameter in model.parameters}
+    written = Expression(text, key)
+
+    def label(name: str, word: str) -> str:
+        try:
+            return str(parameters[name].check(word)) if name in parameters else word
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+
+    has_words = any(
+        each.is_numeric and each.choices and each.name in written.names for each in model.parameters
+    )
+    return Expression(written.with_labels(label), key, words_as_nan=has_words)
 
 
 def defaults_for(model: Model, named: Mapping[str, Any] | set[str]) -> dict[str, Any]:
@@ -61,7 +79,9 @@ class Problem:
         self.integers = {name for name, parameter in self.parameters.items() if parameter.kind == "integer"}
         self.chosen = [*given, *self.derive]
         rules = [self._user_rule(name, expression) for name, expression in self.derive.items()]
-        self.rules = self._in_order([*rules, *self.model.rules(self.named)])
+        with blamed_on(self.model, "rules"):
+            rules += self.model.rules(self.named)
+        self.rules = self._in_order(rules)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Problem, (self.loaded, self._given, self.derive)
@@ -71,6 +91,10 @@ class Problem:
         """What the model is told about the study: the values of its parameters, or None where derived."""
         named: dict[str, np.ndarray | None] = {**self._given, **dict.fromkeys(self.derive)}
         return {name: values for name, values in named.items() if name in self.parameters}
+
+    def prepare(self, locate: Locate) -> dict[str, str]:
+        with blamed_on(self.model, "prepare"):
+            return self.model.prepare(self.named, locate) or {}
 
     def _user_rule(self, name: str, expression: Expression) -> Rule:
         inputs = tuple(sorted(expression.names))
@@ -150,7 +174,8 @@ class Problem:
                 reason = f"{name} comes out as {{{name}}}, but must be {parameter.domain}."
                 reasons[int(index[bad][0])] = reason
                 index = index[~bad]
-        faults = list(self.model.invalid(points.cells(index), method)) if len(index) else []
+        with blamed_on(self.model, "invalid"):
+            faults = list(self.model.invalid(points.cells(index), method)) if len(index) else []
         invalid = np.zeros(len(index), dtype=bool)
         for mask, reason in faults:
             if np.any(mask) and (new := np.asarray(mask, dtype=bool) & ~invalid).any():

@@ -1,11 +1,13 @@
 """The cells that one run asks for, within a cube's grid that may be larger."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from lampost.expression import Expression
+from lampost.models.registry import blamed_on
 from lampost.study.blocks import block_indices, block_shape, block_slices
 from lampost.study.compute import Computation
 from lampost.study.grid import Grid
@@ -15,6 +17,7 @@ from lampost.study.settings import MonteCarlo
 
 _DRAWS = 2**12
 _MAX_DRAWS = 2**20
+_SCANNED_BLOCKS = 16
 _SURVEY_CELLS = 2**14
 
 
@@ -57,10 +60,7 @@ class Request:
             return np.zeros(points.size, dtype=bool)
         if method in self.sampled:
             return self._mark(self.sampled[method], block, points)
-        mask = np.ones(points.shape, dtype=bool)
-        for axis, (along, part) in enumerate(zip(self._masks, block, strict=True)):
-            if not along[part].all():
-                mask[(slice(None),) * axis + (~along[part],)] = False
+        mask = self._inside(block, points)
         if self.where is not None:
             mask &= self.where(points)
         mask = mask.reshape(-1)
@@ -68,6 +68,20 @@ class Request:
             valid, seconds = self._costs(method, points, np.flatnonzero(mask))
             if seconds is not None:
                 mask[valid[~(seconds <= self._monte_carlo.max_seconds)]] = False
+        return mask
+
+    def excluded(self, block: Sequence[slice]) -> np.ndarray:
+        """A flat mask of the cells that `where` leaves out of the study's own grid."""
+        points = self.problem.points(*self.grid.block(block))
+        return points.flat(
+            self._inside(block, points) & ~(np.True_ if self.where is None else self.where(points))
+        )
+
+    def _inside(self, block: Sequence[slice], points: Points) -> np.ndarray:
+        mask = np.ones(points.shape, dtype=bool)
+        for axis, (along, part) in enumerate(zip(self._masks, block, strict=True)):
+            if not along[part].all():
+                mask[(slice(None),) * axis + (~along[part],)] = False
         return mask
 
     def _mark(self, flat: np.ndarray, block: Sequence[slice], points: Points) -> np.ndarray:
@@ -83,7 +97,7 @@ class Request:
         sampling = self.computations[method].sampling
         if not len(valid):
             return valid, None
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), blamed_on(self.problem.model, "seconds"):
             seconds = self.problem.model.seconds(
                 points.cells(valid), method, sampling.samples if sampling else 0
             )
@@ -111,11 +125,11 @@ class Request:
         return np.array(list(chosen)[:count], dtype=np.int64)
 
     def _candidates(self) -> Iterator[np.ndarray]:
-        """Cells spread evenly over the request and, for when too few of those are eligible, every cell."""
+        """Cells spread evenly over the request and, for when too few of those are eligible, a bounded scan."""
         for start in range(0, min(4 * self.size, _MAX_DRAWS), _DRAWS):
             yield self.spread(start, start + _DRAWS)
         block = block_shape(self.shape, _MAX_DRAWS // 4)
-        for index in block_indices(self.shape, block):
+        for index in itertools.islice(block_indices(self.shape, block), _SCANNED_BLOCKS):
             parts = block_slices(self.shape, block, index)
             yield self._flat(np.ix_(*(np.arange(part.start, part.stop) for part in parts)), 1).ravel()
 

@@ -1,6 +1,5 @@
 """A composed config, checked from top to bottom."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,14 +12,14 @@ from lampost.errors import InputError, unknown
 from lampost.expression import Expression
 from lampost.models.base import Model
 from lampost.models.parameter import Parameter
-from lampost.models.registry import load_model
+from lampost.models.registry import BUNDLED, bundled_model, load_model
 from lampost.models.user_code import locator
 from lampost.models.variables import NAME, Variable, choose_variables, variables_of
 from lampost.status import status_variable
 from lampost.study.axes import expand
 from lampost.study.config import StudySource, compose
 from lampost.study.grid import Dimension, Grid
-from lampost.study.problem import Problem, defaults_for, find_parameter
+from lampost.study.problem import Problem, defaults_for, expression_for, find_parameter
 from lampost.study.settings import MonteCarlo, as_mapping, check_block
 
 MAX_POINTS = 10**12
@@ -63,18 +62,16 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
     config = compose(source, [overrides] if isinstance(overrides, str) else overrides)
     values = config.values
     _check_keys(values)
-    if isinstance(values.get("store"), os.PathLike):
-        values["store"] = os.fspath(values["store"])
     options = check_block("", {key: value for key, value in values.items() if key not in _BLOCKS}, *_OPTIONS)
     options["store"] = options["store"] or f"results/{options['name']}.zarr"
     loaded = load_model(values["model"], locator(config.folder))
     model = loaded.model
     entries = as_mapping("grid", values["grid"])
     derive = {
-        name: _expression(text, f"derive.{name}")
+        name: _expression(text, f"derive.{name}", model)
         for name, text in as_mapping("derive", values.get("derive")).items()
     }
-    where = None if values.get("where") is None else _expression(values["where"], "where")
+    where = None if values.get("where") is None else _expression(values["where"], "where", model)
     labels = _expand_grid(model, entries, derive, where)
     zips = as_mapping("zip", values.get("zip"))
     generated = {
@@ -107,8 +104,11 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
 def _check_keys(values: dict[str, Any]) -> None:
     for key in values:
         if key not in KEYS:
-            grid = values.get("grid")
-            if isinstance(grid, Mapping) and key in grid:
+            grid, model = values.get("grid"), values.get("model")
+            is_declared = model in BUNDLED and any(
+                key == each.name for each in bundled_model(model).parameters
+            )
+            if is_declared or (isinstance(grid, Mapping) and key in grid):
                 raise InputError(
                     f"unknown key {key!r}. A parameter belongs in the grid: write grid.{key}=..."
                 )
@@ -118,10 +118,10 @@ def _check_keys(values: dict[str, Any]) -> None:
         raise InputError(f"the study has no `{missing}`. It needs a model (see `lampost list`) and a grid.")
 
 
-def _expression(text: Any, key: str) -> Expression:
+def _expression(text: Any, key: str, model: Model) -> Expression:
     if not isinstance(text, str | int | float):
         raise InputError(f"{key} must be one expression, such as `2 * width`, but is {text!r:.80}.")
-    return Expression(str(text), key)
+    return expression_for(model, str(text), key)
 
 
 def _recorded(entry: Any, labels: np.ndarray) -> Any:
@@ -216,6 +216,6 @@ def _try_expressions(problem: Problem, grid: Grid, where: Expression | None) -> 
         ):
             raise InputError(f"derive.{name} must give {parameter.domain}.")
         if parameter is not None and not problem.derive[name].names:
-            replace(parameter, name=f"derive.{name}").check(points[name].item())
+            replace(parameter, name=f"derive.{name}").check(problem.derive[name]({}).item())
     if where is not None and where(points).dtype.kind != "b":
         raise InputError(f"where must be a comparison, such as `n_data < width`, but is {where.text!r}.")

@@ -1,0 +1,59 @@
+"""Pickling users' objects for workers that do not have the users' modules."""
+
+import io
+import sys
+import threading
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from lampost.errors import InputError
+from lampost.models.sources import is_users
+
+_REGISTRY = threading.Lock()
+
+
+class _Pickler(cloudpickle.Pickler):
+    """mpmath builds its module, types and functions at import, so they cannot be found by their own names."""
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream)
+        members = vars(sys.modules["mpmath"]) if "mpmath" in sys.modules else {}
+        self._mpmath_names = {id(value): name for name, value in members.items() if name[0] != "_"}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ModuleType) and not is_users(value) and sys.modules.get(value.__name__) is value:
+            return import_module, (value.__name__,)
+        if id(value) in self._mpmath_names:
+            return getattr, (sys.modules["mpmath"], self._mpmath_names[id(value)])
+        return super().reducer_override(value)
+
+
+def dumps(value: Any) -> bytes:
+    with _REGISTRY:
+        registered = cloudpickle.list_registry_pickle_by_value()
+        modules = {
+            module.__name__: module
+            for module in list(sys.modules.values())
+            if isinstance(module, ModuleType)
+            and is_users(module)
+            and "__lampost_digest__" not in vars(module)  # those travel as source
+            and module.__name__ in sys.modules
+            and module.__name__ not in registered
+        }
+        for module in modules.values():
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            stream = io.BytesIO()
+            _Pickler(stream).dump(value)
+            return stream.getvalue()
+        except Exception as error:
+            raise InputError(
+                f"the model cannot be sent to the workers: {error}. "
+                "Put it in a file of its own and name it as my_file.py:name."
+            ) from error
+        finally:
+            for module in modules.values():
+                cloudpickle.unregister_pickle_by_value(module)
