@@ -58,6 +58,7 @@ def test_noise_alone_supports_no_law():
     assert set(verdicts) == {"undecided"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "noise", "noise_is_given"),
     [(SIZES[:4], 0, False), (SIZES[:8], 0, False), (SIZES[:8], 1e-4, True), (SIZES[:8], 1e-4, False)],

@@ -121,7 +121,8 @@ def variance_at_optimum(cube: xr.Dataset) -> Iterator[Part]:
     strain = ((table["value"] - 1).abs() / table["allowed"]).fillna(np.inf).to_numpy()
     passed = strain.max() <= 1
     shown = table.iloc[int((strain + passed * table["n_data"].to_numpy()).argmax())]
-    rule = f"within $2/(P-2)$ and the interpolation error at all {len(table):,} maxima; shown at {point(shown, ['depth', 'n_data', 'nu'])}"
+    where = point(shown, ["depth", "n_data", "nu"])
+    rule = f"within $2/(P-2)$ and the interpolation error at all {len(table):,} maxima; shown at {where}"
     yield Check(
         r"Model selection: $c$ at the best $\sigma^2$", 1.0, shown["value"], shown["allowed"], passed, rule
     )
