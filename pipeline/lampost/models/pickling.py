@@ -12,7 +12,7 @@ import cloudpickle
 from lampost.errors import InputError
 from lampost.models.sources import is_users
 
-_REGISTRY = threading.Lock()
+_REGISTRY = threading.RLock()  # a model may hold further code of the user's, pickled within it
 
 
 class _Pickler(cloudpickle.Pickler):
