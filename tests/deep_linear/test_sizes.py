@@ -69,6 +69,15 @@ def test_depth_zero_needs_no_width():
         assert (found.lambda_post, found.variance_ratio) == (0, pytest.approx(0.5))
 
 
+@pytest.mark.parametrize("ratio", ["lambda_prior", "lambda_post"])
+def test_an_effective_depth_fixes_no_size_at_depth_zero(ratio):
+    assert evaluate(depth=0, n_data=10, n_input=20, **{ratio: 0}).variance_ratio == pytest.approx(0.5)
+    with pytest.raises(InputError, match=f"Remove .*{ratio}"):
+        evaluate(depth=0, n_data=10, n_input=20, **{ratio: 1})
+    with pytest.raises(InputError, match="n_data"):
+        evaluate(depth=0, width=5, n_input=20, **{ratio: 0})
+
+
 def test_lambda_post_fixes_the_data_size_of_unequal_layers():
     found = evaluate(layers="100x20+4x1", lambda_post=9.0, alpha0=0.5)
     assert (found.depth, found.n_data, found.lambda_prior) == (21, 20, 0.45)

@@ -139,6 +139,8 @@ def _solve(
     rules = list(_FROM_LAYERS) if unequal else []
     known = set(names) - excluded | {rule.name for rule in rules}
     solutions = [rule for rule in _SOLUTIONS if rule.name not in excluded]
+    if shallow:  # a multiple of L = 0 says nothing of the other sizes
+        solutions = [rule for rule in solutions if not {"lambda_prior", "lambda_post"} & set(rule.inputs)]
     while step := next((r for r in solutions if r.name not in known and known.issuperset(r.inputs)), None):
         rules.append(step)
         known.add(step.name)
