@@ -136,6 +136,12 @@ def test_sampled_weights_agree_wherever_they_are_tried(evaluate):
         assert abs((result[f"{name}_mc"] - result[name]) / result[f"{name}_mc_se"]).max() < 4
 
 
+def test_sampled_weights_out_of_reach_are_flagged(evaluate):
+    with pytest.warns(RuntimeWarning, match="error bars would be too small"):
+        result = evaluate(methods="monte_carlo", n_data=3, layers=("4x2", "30x1"), noise_variance=3)
+    assert result.status_monte_carlo.values.tolist() == [Status.FAILED, Status.DONE]
+
+
 def failed_checks(cube):
     checks = [part for part in identities.build(cube) if isinstance(part, Check)]
     assert len(checks) == 5

@@ -7,6 +7,7 @@ import pytest
 
 import lampost
 from lampost.errors import InputError, NotConverged
+from lampost.status import Status
 from lampost.theory.deep_linear import weight_matrices
 from lampost.theory.deep_linear.weight_matrices import SPARE_WIDTH, sample_networks
 from lampost.theory.deep_linear.weight_spread import check_seconds, log_inefficiency
@@ -96,6 +97,15 @@ def test_effective_sample_size_is_foreseen(layers, n_data, nu):
     seen, relative = samples / networks.effective_samples, samples * networks.weights
     error = np.std(relative**2 - 2 * seen * relative) / samples**0.5
     assert abs(seen - np.exp(log_inefficiency(layers, n_data, nu, 1.0))) < 4 * error < 0.3 * seen
+
+
+def test_evaluate_flags_the_cells_that_a_sweep_would_skip():
+    with pytest.warns(RuntimeWarning, match="error bars would be too small"):
+        result = lampost.evaluate(
+            "deep_linear", methods="weight_matrices", depth=2, width=[8, 24], n_data=4, n_input=8, nu=1.0
+        )
+    assert result.status_weight_matrices.values.tolist() == [Status.FAILED, Status.DONE]
+    assert np.isnan(result.variance_ratio_weight_matrices[0])
 
 
 def test_unsound_cells_cost_infinity():

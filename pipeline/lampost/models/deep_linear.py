@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lampost.errors import InputError
+from lampost.errors import InputError, NotConverged
 from lampost.models.base import Cell, Cells, Method, Model, Output, Rule
 from lampost.models.parameter import Parameter
 from lampost.models.sizes import SIGMA2, SIZE_KEYS, SIZES, layers_of, over_architectures, size_rules
@@ -149,10 +149,13 @@ class DeepLinear(Model):
         }
 
     def weight_matrices(self, cell: Cell, samples: int, rng: np.random.Generator) -> dict[str, float]:
-        from lampost.theory.deep_linear.weight_matrices import check_zero_noise
+        from lampost.theory.deep_linear.weight_matrices import UNSOUND, check_zero_noise
+        from lampost.theory.deep_linear.weight_spread import check_seconds
 
-        point = (cell["n_data"], cell["n_input"], cell["nu"], sigma2_of(cell))
-        estimates, effective = check_zero_noise(layers_of(cell), *point, samples, rng)
+        layers, n_data, nu, sigma2 = layers_of(cell), cell["n_data"], cell["nu"], sigma2_of(cell)
+        estimates, effective = check_zero_noise(layers, n_data, cell["n_input"], nu, sigma2, samples, rng)
+        if np.isinf(check_seconds(layers, n_data, nu, sigma2, samples)):
+            raise NotConverged(UNSOUND)
         return {
             **{f"{name}_weight_matrices": float(value) for name, (value, _) in estimates.items()},
             **{f"{name}_weight_matrices_se": float(error) for name, (_, error) in estimates.items()},

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lampost.errors import InputError, unknown
+from lampost.errors import InputError, NotConverged, unknown
 from lampost.models.base import Cell, Cells, Method, Model, Output, Rule
 from lampost.models.parameter import Parameter
 from lampost.models.sizes import ARCHITECTURE, N_DATA, SIGMA2, SIZES, architectures, layers_of, size_rules
@@ -232,11 +232,15 @@ class DeepLinearData(Model):
         return dict(zip(names, values, strict=True))
 
     def monte_carlo(self, cell: Cell, samples: int, rng: np.random.Generator) -> dict[str, Any]:
+        from lampost.theory.deep_linear.weight_matrices import UNSOUND
         from lampost.theory.posterior.checks import sampled_weights
 
         evidence, error, effective = sampled_weights(
             self._plain(cell), layers_of(cell), cell["sigma2"], cell["noise_variance"], samples, rng
         )
+        alone = {name: np.array([value]) for name, value in cell.items()}
+        if cell["depth"] and np.isinf(self._sampling_seconds(alone, samples)).any():
+            raise NotConverged(UNSOUND)
         return {
             "log_marginal_likelihood_mc": evidence.value,
             "log_marginal_likelihood_mc_se": evidence.standard_error,

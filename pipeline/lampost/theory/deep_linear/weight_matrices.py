@@ -20,6 +20,8 @@ Layers = Sequence[tuple[Any, Any]]
 
 MINIMUM_EFFECTIVE_SAMPLES = 50  # with fewer, the standard errors mean little
 SPARE_WIDTH = 3  # at zero noise the weights have a fourth moment only if every width is P + 3 or more
+_ADVICE = "Use more samples, fewer data, wider layers or a prior nearer to the data's scale."
+UNSOUND = f"networks too rare to be drawn carry weight here, so the error bars would be too small. {_ADVICE}"
 _BATCH_ENTRIES = 2**20
 _MAX_ENTRIES, _MAX_DEPTH = 10**8, 10**6
 
@@ -71,8 +73,7 @@ class WeightedNetworks:
         if self.effective_samples < MINIMUM_EFFECTIVE_SAMPLES:
             raise NotConverged(
                 f"the weights of {self.log_weights.size} sampled networks collapsed to "
-                f"{self.effective_samples:.1f} effective samples, below {MINIMUM_EFFECTIVE_SAMPLES}. "
-                "Use more samples, fewer data, wider layers or a prior nearer to the data's scale."
+                f"{self.effective_samples:.1f} effective samples, below {MINIMUM_EFFECTIVE_SAMPLES}. {_ADVICE}"
             )
 
 
