@@ -70,7 +70,7 @@ def z_scores(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     for index, (name, rows) in enumerate(_scores(cube).groupby("variable", sort=False)):
         rows = rows.sort_values("z_score")
         rows["normal_quantile"] = special.ndtri((np.arange(len(rows)) + 0.5) / len(rows))
-        even = np.linspace(*rows["normal_quantile"].iloc[[0, -1]], _MOST_DRAWN)
+        even = np.linspace(rows["normal_quantile"].min(), rows["normal_quantile"].max(), _MOST_DRAWN)
         rows = rows.iloc[np.unique(np.searchsorted(rows["normal_quantile"], even).clip(max=len(rows) - 1))]
         ax.plot(
             rows["normal_quantile"],

@@ -93,7 +93,7 @@ def slice_curves(
     variable = check_variable(cube, variable)
     along, title, lines = family(cube, variable, along, by)
     names = next((names for names in estimates(cube).values() if names[0] == variable), [variable])
-    drawn = []
+    drawn: list[pd.DataFrame] = []
     for order, name in enumerate(names):
         errors = [f"{name}_se"] if is_sampled(cube, name) else []
         dashes = _DASHES[order % len(_DASHES)]
@@ -103,7 +103,7 @@ def slice_curves(
             if rows.empty:
                 continue
             drawn.append(rows.assign(method=cube[name].attrs.get("method", "")))
-            style = series(index) | {"label": text if order == 0 else None}
+            style: dict[str, Any] = series(index) | {"label": text if order == 0 else None}
             if errors:
                 style |= {"linestyle": "none", "markerfacecolor": "none"}
                 bars = drawable(rows[errors[0]].abs())
