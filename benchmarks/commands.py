@@ -18,7 +18,10 @@ def measure() -> list[Result]:
         finally:
             del os.environ["NUMBA_CACHE_DIR"]
         helping = best_of(lambda: lampost_command("--help"))
-    main = f"`lampost run`: a million points by three methods, and the report, compiling the kernels first. With them cached: {warm:.1f} s"
+    main = (
+        f"`lampost run`: a million points by three methods, and the report, "
+        f"compiling the kernels first. With them cached: {warm:.1f} s"
+    )
     return [
         Result("The main job, first time", cold, "s", main, at_most=60),
         Result("`lampost eval`, second time", evaluation, "s", "One `deep_linear` point", at_most=1.5),

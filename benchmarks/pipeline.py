@@ -19,6 +19,7 @@ import xarray as xr
 from harness import Result, best_of, show
 
 import lampost
+import lampost.execution.dispatch  # not part of any timing
 
 TRIVIAL = """
 import lampost
@@ -32,7 +33,8 @@ import hydra
 
 @hydra.main(version_base=None)
 def main(config):
-    print(config.a * config.b + config.c / (config.d + 1), file=open(f"{config.a}-{config.b}-{config.c}-{config.d}", "w"))
+    a, b, c, d = config.values()
+    print(a * b + c / (d + 1), file=open(f"{a}-{b}-{c}-{d}", "w"))
 
 main()
 """
@@ -162,8 +164,10 @@ def _trivial() -> list[Result]:
         ours.append(sweep_seconds())
     rerun = best_of(lambda: lampost_command("run", "study.yaml"))
     method = (
-        f"`a*b + c/(d+1)` on 100⁴ points, best of 3, start-up excluded. lampost, which syncs every chunk: {min(ours):.2f} s. Threaded "
-        f"`apply_ufunc` and `to_zarr` with the same codec and chunk size: {min(theirs):.2f} s, or {min(synced):.2f} s with a final sync"
+        f"`a*b + c/(d+1)` on 100⁴ points, best of 3, start-up excluded. "
+        f"lampost, which syncs every chunk: {min(ours):.2f} s. Threaded "
+        f"`apply_ufunc` and `to_zarr` with the same codec and chunk size: "
+        f"{min(theirs):.2f} s, or {min(synced):.2f} s with a final sync"
     )
     plan = f"That sweep: {estimate:.1f} s planned, {whole:.1f} s for the whole command"
     return [
@@ -245,12 +249,14 @@ def _planning() -> Result:
 
 def _task_cost() -> Result:
     """The workers' share is left out: only the driver's does not shrink with more workers."""
-    write_trivial(10, 10, 10, 4, chunk_size=1)
+    Path("slow.py").write_text(
+        "import time\ndef slow(a): time.sleep(0.13); return a"
+    )  # too slow to be bundled
+    write_study("slow.py:slow", {"a": {"range": [1, 1000, 1]}}, chunk_size=1, cluster={"workers": 8})
     start = time.process_time()
-    with contextlib.redirect_stderr(open(os.devnull, "w")):
-        lampost.sweep("study.yaml")
-    method = "CPU time of the driver and its scheduler, over 4,000 chunks of one cell, laying out the cube included"
-    return Result("Driver's cost of a task", (time.process_time() - start) / 4, "ms", method)
+    lampost.sweep("study.yaml")
+    method = "CPU time of the driver and its scheduler, over 1,000 tasks on 8 workers, start-up included"
+    return Result("Driver's cost of a task", (time.process_time() - start), "ms", method)
 
 
 def measure() -> list[Result]:

@@ -29,8 +29,10 @@ def _hardware() -> str:
     model = re.search(r"model name\s*: (.*)", processors)
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "numba", "dask", "zarr"))
     return (
-        f"{model[1] if model else platform.processor()}{' with AVX-512' * ('avx512f' in processors)}, {os.cpu_count()} cores, "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GiB; {platform.system()}, Python {platform.python_version()}; {libraries}."
+        f"{model[1] if model else platform.processor()}{' with AVX-512' * ('avx512f' in processors)}, "
+        f"{os.cpu_count()} cores, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB; "
+        f"{platform.system()}, Python {platform.python_version()}; {libraries}."
     )
 
 

@@ -20,7 +20,7 @@ from lampost.cube.chunks import load_cube
 from lampost.cube.storage import LocalStorage
 from lampost.cube.writer import writing
 from lampost.execution.sweep import run_study
-from lampost.execution.task import fill_chunk
+from lampost.execution.task import fill_chunks
 from lampost.study.study import load_study
 
 BOTH = "methods=[exact,monte_carlo]"
@@ -32,7 +32,7 @@ def serial(monkeypatch):
 
     def compute(job, works, *_):
         for work in works:
-            fill_chunk(job, work.method, work.index, may_abandon=False)
+            fill_chunks(job, work.method, [work.index], may_abandon=False)
         return 0.0, 0
 
     monkeypatch.setattr("lampost.execution.sweep._compute", compute)
@@ -260,7 +260,7 @@ def test_a_worker_of_an_earlier_run_cannot_write(project, client, monkeypatch):
     project.sweep(client, "grid.n=[7]")
     before = array_files(project.store)
     with pytest.raises(lampost.SweepError, match="taken over"):
-        fill_chunk(jobs[0], "exact", (0, 0), may_abandon=False)
+        fill_chunks(jobs[0], "exact", [(0, 0)], may_abandon=False)
     assert array_files(project.store) == before
     assert (lampost.open_cube(project.store).status_exact.sel(n=10) == 0).all()  # still owed to the first run
 

@@ -18,6 +18,8 @@ BACKUP = f"{PRIVATE}/root.json"
 STATE = f"{PRIVATE}/state.json"
 REASONS = f"{PRIVATE}/reasons"
 
+Writes = list[tuple[str, bytes | None]]  # keys in order, each with its bytes, or None to delete it
+
 
 @dataclass
 class Chunk:
@@ -81,22 +83,34 @@ class Cube:
         return Chunk(status.astype(np.uint8), kept)
 
     def write_chunk(self, method: str, index: Index, chunk: Chunk) -> None:
+        self.apply(self.writes_for(method, index, chunk))
+
+    def writes_for(self, method: str, index: Index, chunk: Chunk) -> Writes:
         """The status goes last. Until it lands the older one stands, and the new values hold all that it promised."""
-        if (chunk.status == Status.DONE.value).any():
-            for name, values in chunk.values.items():
-                self.write(self.layout.arrays[name], index, values)
+
+        def encoded(array: Array, values: np.ndarray) -> tuple[str, bytes]:
+            return array.key(index), array.encode(values.reshape(array.extent(index)))
+
+        writes: Writes = []
+        if chunk.values and (chunk.status == Status.DONE.value).any():
+            writes += [encoded(self.layout.arrays[name], values) for name, values in chunk.values.items()]
         grouped: dict[str, list[int]] = {}
         for position, reason in sorted(chunk.reasons.items()):
             if chunk.status[position] >= Status.INVALID:
                 grouped.setdefault(reason, []).append(position)
         if grouped:
-            self.storage.put(self.reasons_key(method, index), json.dumps(grouped).encode())
-        self.write(self.layout.status_array(method), index, chunk.status)
+            writes.append((self.reasons_key(method, index), json.dumps(grouped).encode()))
+        writes.append(encoded(self.layout.status_array(method), chunk.status))
         if chunk.reasons and not grouped:
-            self.storage.delete(self.reasons_key(method, index))
+            writes.append((self.reasons_key(method, index), None))
+        return writes
 
-    def state(self) -> dict[str, str | int]:
-        return read_state(self.storage)
+    def apply(self, writes: Writes) -> None:
+        for key, data in writes:
+            if data is None:
+                self.storage.delete(key)
+            else:
+                self.storage.put(key, data)
 
 
 def is_unfinished(status: np.ndarray) -> np.ndarray:

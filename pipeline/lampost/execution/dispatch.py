@@ -20,6 +20,7 @@ from lampost.execution.worker import Delivery, run_task
 from lampost.models.sources import describe_error
 
 _TASKS_A_THREAD = 3
+_BUNDLE_SECONDS, _BUNDLE_CHUNKS = 0.25, 16  # quick chunks share one Dask task, which costs milliseconds
 _LOOK_SECONDS = 1.0
 _MAX_LOSSES = 5  # of one chunk's workers, even in isolation
 # A method that has produced nothing is given up after this many failed chunks and cells, spread over the grid.
@@ -39,7 +40,7 @@ class Dispatcher:
         self.doubted = set(doubted)
         self.name = "lampost-" + hashlib.sha256(job.cube.storage.location.encode()).hexdigest()[:12]
         self.waiting: deque[_Task] = deque()
-        self.running: dict[Future, _Task] = {}
+        self.running: dict[Future, list[_Task]] = {}
         self.finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
         self.set_aside: list[_Task] = []  # abandoned while their method was in doubt
         self.failed_cells: Counter[str] = Counter()
@@ -47,6 +48,7 @@ class Dispatcher:
         self.crashes = 0  # chunks with a crash less those without: above zero, crashing is the rule
         self.given_up: dict[str, str] = {}  # method -> an example of its failures
         self.lost: list[Work] = []
+        self.chunk_seconds: dict[str, float] = {}  # a running mean, by method
         self.unadded = ""
         self.failed = 0
         self.threads, self._looked, self._last_seen = 0, -math.inf, time.monotonic()
@@ -95,19 +97,27 @@ class Dispatcher:
             self.doubted.clear()
             self._take_up_set_aside()
         while self.waiting and len(self.running) < _TASKS_A_THREAD * self.threads:
-            task = self.waiting.popleft()
-            work, token = task.work, self.job.writer.token
-            arguments = (
-                work.method,
-                work.index,
-                work.method in self.doubted,
-                task.losses > 0 or self.crashes > 1,
-            )
-            key = f"{work.method}-{token}-{next(self._serial)}"
+            first = self.waiting.popleft()
+            method, token = first.work.method, self.job.writer.token
+            isolated = first.losses > 0 or self.crashes > 1
+            bundle = [first] if isolated or method in self.doubted else self._bundle(first)
+            arguments = (method, [task.work.index for task in bundle], method in self.doubted, isolated)
+            key = f"{method}-{token}-{next(self._serial)}"
             future = self.client.submit(run_task, self.name, token, *arguments, key=key)
-            self.running[future] = task
+            self.running[future] = bundle
             self.first_submitted = min(self.first_submitted, time.monotonic())
             future.add_done_callback(self.finished.put)
+
+    def _bundle(self, first: _Task) -> list[_Task]:
+        """Bundles shrink towards the end, so that the workers finish together."""
+        bundle, method = [first], first.work.method
+        fitting = _BUNDLE_SECONDS / self.chunk_seconds.get(method, math.inf)
+        size = min(fitting, _BUNDLE_CHUNKS, len(self.waiting) / (_TASKS_A_THREAD * self.threads))
+        while (
+            len(bundle) + 1 <= size and self.waiting[0].work.method == method and not self.waiting[0].losses
+        ):
+            bundle.append(self.waiting.popleft())
+        return bundle
 
     def _take_up_set_aside(self) -> None:
         self.waiting.extend(task for task in self.set_aside if task.work.method not in self.doubted)
@@ -119,15 +129,17 @@ class Dispatcher:
         except queue.Empty:
             return
         try:
-            result = future.result(timeout=_LOOK_SECONDS)
+            receipts = future.result(timeout=_LOOK_SECONDS)
         except Exception as error:
             if future.status in ("pending", "lost", "finished"):
                 # Its worker died holding the receipt, or is slow to hand it over. Dask sees to either.
                 future.add_done_callback(self.finished.put)
             else:
-                self._on_error(self.running.pop(future), error)
+                for task in self.running.pop(future):
+                    self._on_error(task, error)
             return
-        self._on_receipt(self.running.pop(future), result)
+        for task, receipt in zip(self.running.pop(future), receipts, strict=True):
+            self._on_receipt(task, receipt)
 
     def _on_error(self, task: _Task, error: Exception) -> None:
         if isinstance(error, KilledWorker | ChildProcessError):
@@ -148,6 +160,7 @@ class Dispatcher:
         self.crashes += 1 if receipt.crashed else -1
         self.unadded = self.unadded or receipt.unadded
         self.failed += receipt.failed
+        self.chunk_seconds[method] = (self.chunk_seconds.get(method, receipt.seconds) + receipt.seconds) / 2
         if method in self.given_up:
             return
         if receipt.abandoned:
@@ -166,10 +179,8 @@ class Dispatcher:
         self._take_up_set_aside()
 
     def _is_hopeless(self, method: str) -> bool:
-        left = any(
-            task.work.method == method
-            for task in (*self.running.values(), *itertools.islice(self.waiting, 99))
-        )
+        tasks = itertools.chain(*self.running.values(), self.waiting)
+        left = any(task.work.method == method for task in tasks)
         has_more = left or any(task.work.method == method for task in self.set_aside)
         is_enough = (
             self.failed_chunks[method] >= _HOPELESS_CHUNKS and self.failed_cells[method] >= _HOPELESS_CELLS

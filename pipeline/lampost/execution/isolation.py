@@ -9,20 +9,23 @@ import pickle
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 
 from lampost.errors import LampostError, SweepError
-from lampost.execution.task import Receipt, attempt_here, fill_chunk
+from lampost.execution.task import Receipt, attempt_here, fill_chunks
 from lampost.study.blocks import Index
 from lampost.study.compute import Computation, Outcome
 from lampost.study.points import Points
 
 
-def fill_in_isolation(pickled_job: bytes, method: str, index: Index, may_abandon: bool) -> Receipt:
+def fill_in_isolation(
+    pickled_job: bytes, method: str, indices: list[Index], may_abandon: bool
+) -> list[Receipt]:
     finished = subprocess.run(
         [sys.executable, "-P", "-m", __name__],
-        input=pickle.dumps((pickled_job, method, index, may_abandon)),
+        input=pickle.dumps((pickled_job, method, indices, may_abandon)),
         stdout=subprocess.PIPE,
         env=os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
         check=False,
@@ -69,12 +72,11 @@ def _serve() -> None:
     os.dup2(2, 1)  # whatever the model prints must not mix with the answer
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     attempt = _Forked()
-    pickled_job, method, index, may_abandon = pickle.load(sys.stdin.buffer)
+    pickled_job, method, indices, may_abandon = pickle.load(sys.stdin.buffer)
     with answers:
         try:
-            receipt = fill_chunk(pickle.loads(pickled_job), method, index, may_abandon, attempt)
-            receipt.crashed = attempt.has_crashed
-            pickle.dump(receipt, answers)
+            receipts = fill_chunks(pickle.loads(pickled_job), method, indices, may_abandon, attempt)
+            pickle.dump([replace(each, crashed=attempt.has_crashed) for each in receipts], answers)
         except (LampostError, OSError) as error:
             pickle.dump(error, answers)
 

@@ -15,8 +15,12 @@ from lampost.execution.progress import announce
 from lampost.execution.task import attempt_here
 from lampost.status import Status
 from lampost.study.blocks import block_shape
+from lampost.study.compute import Outcome
+from lampost.study.request import Request
 
 _SAMPLE_SECONDS = 1.0  # for all methods together
+_SEARCH_SIZES = (2**14, 2**17, 2**19)
+_DEAREST_SECONDS = 2.0  # of a cell that is timed, unless all cost more
 _TASK_SECONDS = 0.006  # Dask's share of a task, and the status chunk
 _FILE_SECONDS = 0.001
 _WRITTEN_BYTES_A_SECOND = 5e8
@@ -41,6 +45,15 @@ class Plan:
     bytes: int
     workers: int
     seconds: float
+
+
+@dataclass(frozen=True)
+class _Found:
+    """Some of the cells that a method will compute."""
+
+    flat: np.ndarray
+    stated: np.ndarray | None  # their seconds, by the model
+    count: float  # of all such cells
 
 
 def human_bytes(count: float) -> str:
@@ -79,7 +92,8 @@ def make_plan(design: Design, storage: Storage, workers: int, cores: int) -> Pla
     layout, request = design.layout, design.request
     methods = {}
     for name in request.computations:
-        cells = round(request.survey(name).cells)
+        found = _find_cells(request, name)
+        cells = round(found.count)
         done = min(cells, _count_done(design, storage, name))
         array, files = layout.status_array(name), len(layout.methods[name].written)
         share = 1 - done / max(cells, 1)
@@ -89,9 +103,8 @@ def make_plan(design: Design, storage: Storage, workers: int, cores: int) -> Pla
         writing = (
             tasks * (_TASK_SECONDS + files * _FILE_SECONDS) + 8 * files * cells / _WRITTEN_BYTES_A_SECOND
         )
-        computing = (
-            cells * _seconds_a_cell(design, name, _SAMPLE_SECONDS / len(request.computations)) if share else 0
-        )
+        budget = _SAMPLE_SECONDS / len(request.computations)
+        computing = cells * _seconds_a_cell(design, name, found, budget) if share else 0
         methods[name] = MethodPlan(cells, done, array.chunk_count, share * (computing + writing))
     chunks = sum(plan.chunks for plan in methods.values())
     work = sum(plan.core_seconds for plan in methods.values())
@@ -126,7 +139,77 @@ def _done_inside(cube: Cube, array: Array, index: tuple[int, ...], inside: list[
     return int(np.count_nonzero(status == Status.DONE))
 
 
-def _seconds_a_cell(design: Design, method: str, budget: float) -> float:
+def _find_cells(request: Request, method: str) -> _Found:
+    """Looks at more of the grid while it has found too few cells to count by, as under a narrow `where`."""
+    for size in _SEARCH_SIZES:
+        is_whole = method in request.sampled or request.size <= size
+        if method in request.sampled:
+            flat = request.sampled[method]
+        elif is_whole:
+            flat = np.zeros(1, np.int64)
+            for along, length in zip(request.positions, request.grid.shape, strict=True):
+                flat = (flat[:, None] * length + along).ravel()
+        else:
+            flat = request.spread(0, size)
+        index, stated = request.eligible(method, request.problem.points(*request.grid.at(flat)))
+        if is_whole or len(index) >= 200:
+            break
+    return _Found(flat[index], stated, len(index) * (1 if is_whole else request.size / size))
+
+
+def _seconds_a_cell(design: Design, method: str, found: _Found, budget: float) -> float:
+    if design.request.computations[method].sampling and found.stated is not None and found.stated.any():
+        priced = found.stated > 0
+        pace = _pace(design.request, method, found.flat[priced], found.stated[priced], budget)
+        return pace * float(found.stated.mean())
+    return _seconds_in_batches(design, method, budget)
+
+
+def _pace(request: Request, method: str, flat: np.ndarray, stated: np.ndarray, budget: float) -> float:
+    """Real time over stated time. Few sampled cells fit the budget, and they differ too widely to average."""
+    # The cheapest cell loads and compiles. The others come with odds in proportion to their cost.
+    order = np.argsort(np.random.default_rng(0).exponential(size=len(flat)) / stated)
+    order = order[stated[order] <= max(_DEAREST_SECONDS, stated.min())]
+    shared = [] if method in request.sampled else request.grid.axes_of(request.problem.model.keep_together)
+    ratios, seen, began, has_warned = list[float](), set(), math.inf, False
+    for cell in [stated.argmin(), *order]:
+        position = np.unravel_index(flat[cell], request.grid.shape) if request.grid.shape else ()
+        if (line := tuple(at for axis, at in enumerate(position) if axis not in shared)) in seen:
+            continue
+        seen.add(line)
+        rows = [
+            request.positions[axis] if axis in shared else np.array([at]) for axis, at in enumerate(position)
+        ]
+        seconds, outcome = _time_line(request, method, rows)
+        has_warned = has_warned or _warn_of_failure(method, outcome)
+        ratios.append(seconds / stated[cell])
+        began = min(began, time.perf_counter())
+        if time.perf_counter() - began > budget:
+            break
+    return float(np.mean(ratios[1:] or ratios))
+
+
+def _time_line(request: Request, method: str, rows: list[np.ndarray]) -> tuple[float, Outcome | str]:
+    """The mean time of cells that may share their work: the first pays for it, and the next stands for the rest."""
+    points = request.problem.points(*request.grid.block(rows))
+    index = request.eligible(method, points)[0]
+    times, middle = [], (len(index) - 1) // 2
+    for cell in index[middle : middle + 2]:
+        began = time.perf_counter()
+        outcome = attempt_here(request.computations[method], points, np.array([cell]))
+        times.append(time.perf_counter() - began)
+    return (times[0] + (len(index) - 1) * times[-1]) / len(index), outcome
+
+
+def _warn_of_failure(method: str, outcome: Outcome | str | None) -> bool:
+    if not outcome or not (isinstance(outcome, str) or outcome.errors):
+        return False
+    reason = outcome if isinstance(outcome, str) else next(iter(outcome.errors.values()))
+    announce(f"{method} fails in the sample, so its time is a guess: {reason}")
+    return True
+
+
+def _seconds_in_batches(design: Design, method: str, budget: float) -> float:
     """Times ever larger batches until the budget is spent. The first one, which compiles and loads, is not counted."""
     request = design.request
     computation, problem = request.computations[method], request.problem
@@ -156,12 +239,7 @@ def _seconds_a_cell(design: Design, method: str, budget: float) -> float:
             points, index = sample, np.sort(eligible[:size])
             eligible = np.roll(eligible, -size)
         outcome = attempt_here(computation, points, index) if len(index) else None
-        if outcome and not has_warned and (isinstance(outcome, str) or outcome.errors):
-            has_warned, reason = (
-                True,
-                outcome if isinstance(outcome, str) else next(iter(outcome.errors.values())),
-            )
-            announce(f"{method} fails in the sample, so its time is a guess: {reason}")
+        has_warned = has_warned or _warn_of_failure(method, outcome)
         timed.append((len(index), time.perf_counter() - began))
         if len(timed) == 1 and not computation.is_vectorised and stated is None and timed[0][1] > 2 * budget:
             return timed[0][1]

@@ -1,12 +1,14 @@
-"""One task: compute what is left of one chunk of one method, and write it straight to the cube."""
+"""One task: compute what is left of some chunks of one method, and write each straight to the cube."""
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
-from lampost.cube.chunks import Chunk, Cube, is_unfinished
+from lampost.cube.chunks import Chunk, Cube, Writes, is_unfinished
 from lampost.cube.writer import Writer
 from lampost.status import Status
 from lampost.study.blocks import Index
@@ -37,6 +39,7 @@ class Job:
 class Receipt:
     done: int = 0
     failed: int = 0
+    seconds: float = 0
     example: str = ""  # of a failure
     unadded: str = ""  # a finished cell at which a newly asked variable fails
     abandoned: bool = False  # every cell tried failed, so the rest were left
@@ -51,15 +54,44 @@ def attempt_here(computation: Computation, points: Points, index: np.ndarray) ->
         return explain(error)
 
 
-def fill_chunk(
-    job: Job, method: str, index: Index, may_abandon: bool, attempt: Attempt = attempt_here
-) -> Receipt:
-    return _Filler(job, method, index, attempt).run(may_abandon)
+def fill_chunks(
+    job: Job, method: str, indices: list[Index], may_abandon: bool, attempt: Attempt = attempt_here
+) -> list[Receipt]:
+    with _Saver(job) as save:
+        return [_Filler(job, method, index, attempt, save).run(may_abandon) for index in indices]
+
+
+class _Saver:
+    """Writes one chunk while the next is computed: syncing to a disk or to S3 is mostly waiting."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._pool = job, ThreadPoolExecutor(1)
+        self._last: Future[None] | None = None
+
+    def __call__(self, writes: Writes) -> None:
+        self._wait()
+        self._last = self._pool.submit(self._write, writes)
+
+    def _write(self, writes: Writes) -> None:
+        self._job.writer.check()
+        self._job.cube.apply(writes)
+
+    def _wait(self) -> None:
+        if self._last is not None:
+            self._last.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._pool:
+            self._wait()
 
 
 class _Filler:
-    def __init__(self, job: Job, method: str, index: Index, attempt: Attempt) -> None:
-        self.job, self.method, self.index, self.attempt = job, method, index, attempt
+    def __init__(self, job: Job, method: str, index: Index, attempt: Attempt, saver: _Saver) -> None:
+        self.job, self.method, self.index, self.attempt, self.saver = job, method, index, attempt, saver
+        self.began = time.monotonic()
         self.computation = job.computations[method]
         self.problem = self.computation.problem
         self.block = job.cube.layout.status_array(method).block(index)
@@ -90,6 +122,7 @@ class _Filler:
                 saved = time.monotonic()
             self._compute(batch, self.names)
         self._save()
+        self.receipt.seconds = time.monotonic() - self.began
         return self.receipt
 
     def _restore(self) -> None:
@@ -157,5 +190,4 @@ class _Filler:
         self.receipt.failed += len(outcome.errors)
 
     def _save(self) -> None:
-        self.job.writer.check()
-        self.job.cube.write_chunk(self.method, self.index, self.chunk)
+        self.saver(self.job.cube.writes_for(self.method, self.index, self.chunk))

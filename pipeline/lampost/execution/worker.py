@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from lampost import __version__
 from lampost.errors import SweepError
 from lampost.execution.isolation import fill_in_isolation
-from lampost.execution.task import Job, Receipt, fill_chunk
+from lampost.execution.task import Job, Receipt, fill_chunks
 from lampost.study.blocks import Index
 
 _OPENING = threading.Lock()
@@ -53,10 +53,12 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL("libc.so.6").mallopt(option, size)
 
 
-def run_task(name: str, token: str, method: str, index: Index, may_abandon: bool, isolated: bool) -> Receipt:
+def run_task(
+    name: str, token: str, method: str, indices: list[Index], may_abandon: bool, isolated: bool
+) -> list[Receipt]:
     delivery = get_worker().plugins.get(name)
     if not isinstance(delivery, Delivery) or delivery.token != token:
         raise SweepError("this task's run has ended.")
     if isolated:
-        return fill_in_isolation(delivery.pickled, method, index, may_abandon)
-    return fill_chunk(delivery.job(), method, index, may_abandon)
+        return fill_in_isolation(delivery.pickled, method, indices, may_abandon)
+    return fill_chunks(delivery.job(), method, indices, may_abandon)

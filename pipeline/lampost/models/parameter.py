@@ -122,7 +122,8 @@ class Parameter:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 1e308
+    is_real: bool = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return is_real and abs(value) < 1e308
 
 
 def label_array(values: Sequence[Any], floats: bool = False) -> np.ndarray:

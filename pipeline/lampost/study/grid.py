@@ -72,7 +72,8 @@ class Grid:
 
     def block(self, selection: Selection) -> tuple[dict[str, np.ndarray], tuple[int, ...]]:
         """The parameters over a product of positions, as arrays that broadcast, and its shape."""
-        given, shape = {}, []
+        given: dict[str, np.ndarray] = {}
+        shape = []
         for axis, (dimension, positions) in enumerate(zip(self.dimensions, selection, strict=True)):
             along = [-1 if each == axis else 1 for each in range(len(selection))]
             columns = {name: column[positions].reshape(along) for name, column in dimension.columns.items()}
