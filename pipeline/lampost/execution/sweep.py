@@ -91,8 +91,9 @@ def run_study(study: Study, client: "Client | None" = None) -> Summary:
             doubted = set(layout.methods) - begun if study.stop_early else set()
             seconds, failed = _compute(job, works, doubted, settings, client)
             timings = Counter(json.loads(layout.attrs["timings"]))
-            timings.update({"runs": 1, "cells": cells, "seconds": round(laid_out + seconds, 3)})
-            layout = replace(layout, attrs=layout.attrs | {"timings": json.dumps(timings)})
+            timings.update({"runs": 1, "cells": cells, "seconds": laid_out + seconds})
+            totals = {name: round(total, 3) for name, total in timings.items()}
+            layout = replace(layout, attrs=layout.attrs | {"timings": json.dumps(totals)})
         cube = replace(cube, layout=layout.with_incoming_shown())
         writer.commit(cube.layout)
         return Summary(storage.location, census(cube), cells, failed > 0, time.monotonic() - started)
