@@ -195,3 +195,15 @@ def test_refusals(call, message):
 def test_a_point_that_rounding_cannot_resolve_is_flagged():
     with pytest.raises(NotConverged, match="too near an atom"):
         (marchenko_pastur(0.5) + 1).cauchy(1 + 1e-15j)
+
+
+@pytest.mark.parametrize("bulk", [semicircle(1), marchenko_pastur(0.5)], ids=repr)
+@pytest.mark.parametrize("width", [2.0**-39, 2.0**-43])
+def test_a_bulk_too_narrow_to_resolve_is_flagged(bulk, width):
+    with pytest.raises(NotConverged, match="too narrow"):
+        (bulk * width + 1).density(1 + width / 4)
+
+
+def test_atoms_and_hard_edges_are_not_taken_for_narrow_bulks():
+    assert (marchenko_pastur(0.5) + 1).density([1, 1 + 1e-12]).tolist() == [0, 0]
+    assert (fuss_catalan(3) + 1).density(1) == np.inf

@@ -29,14 +29,14 @@ class Boundary:
         return cls(root.values[:, -1], root.slopes[:, -1], root.errors[:, -1])
 
     @property
-    def _growth(self) -> np.ndarray:
+    def growth(self) -> np.ndarray:
         with np.errstate(all="ignore"):
             return -self.slope / self.value
 
     @property
     def diverges(self) -> np.ndarray:
         """G still grows as y falls: x is an atom, or the density is infinite there."""
-        return self._growth.real > 1e-3
+        return self.growth.real > 1e-3
 
     @property
     def blurred(self) -> np.ndarray:
@@ -51,7 +51,7 @@ class Boundary:
         """Of the continuous part, taken as 0 on an atom."""
         with np.errstate(all="ignore"):
             # Where G goes as (z - a)^-order, this gives the order even if x misses a by a rounding error.
-            order = 1 / (1 / self._growth).real
+            order = 1 / (1 / self.growth).real
         regular = np.where(self.in_spectrum, -self.value.imag / np.pi, 0.0)
         return np.where(self.diverges, np.where(order > 0.995, 0.0, np.inf), regular)
 

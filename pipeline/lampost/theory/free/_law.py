@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from lampost.errors import InputError, NotConverged
 from lampost.theory._arguments import finite_array, number_text, shaped, whole_number
 from lampost.theory._boundary import Boundary
+from lampost.theory._continuation import ROUNDING
 from lampost.theory.free import _subordination
 from lampost.theory.free._cumulants import (
     Series,
@@ -25,6 +26,7 @@ from lampost.theory.free._dual import Dual
 from lampost.theory.free._subordination import Descent, Node, Pass
 
 Masses = dict[Fraction, Fraction]
+_CLEAR_HEIGHT = 1e-8  # relative to x: well above the blur of rounding
 
 
 class Law(Node):
@@ -122,18 +124,29 @@ class Law(Node):
     def _density(self, x: np.ndarray) -> np.ndarray:
         found = self._solved(x)
         density = found.density
-        positions = np.array(list(self.point_masses()))
         for point in np.flatnonzero(found.diverges):
-            if np.isclose(positions, x[point], rtol=1e-9, atol=0).any():
-                density[point] = 0
-            elif x[point] == 0:
-                density[point] = np.inf
-            elif density[point] == 0:
-                raise NotConverged(
-                    f"the spectrum of {self!r} near {number_text(x[point])} is too narrow for double "
-                    "precision. Build the law without its shift, and subtract that from x."
-                )
+            density[point] = self._singular_density(x[point], found.growth[point])
         return density
+
+    def _singular_density(self, x: float, growth: complex) -> float:
+        """0 on an atom and inf on a hard edge. A bulk too narrow to resolve also makes G grow, and is refused."""
+        masses = self.point_masses()
+        if any(abs(x - position) <= ROUNDING * abs(x) for position in masses):
+            return 0.0
+        if x == 0:  # where rounding hides nothing
+            return np.inf
+        height = _CLEAR_HEIGHT * abs(x)
+        above = self._solved(np.array([x + 1j * height]))
+        explained = sum(weight / (x + 1j * height - position) for position, weight in masses.items())
+        if abs(above.value[0] - explained) < 1e-5 * abs(explained):
+            return 0.0
+        # At a hard edge G follows one power of the height, whereas a narrow bulk looks like an atom from above.
+        if abs(above.growth[0] - growth) < 0.01 and growth.real < 0.98:
+            return np.inf
+        raise NotConverged(
+            f"the spectrum of {self!r} near {number_text(x)} is too narrow for double precision. "
+            "Build the law without its shift, and subtract that from x."
+        )
 
     def _solved(self, z: np.ndarray) -> Boundary:
         found = _subordination.cauchy(self, z)
