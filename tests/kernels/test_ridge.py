@@ -97,7 +97,7 @@ def test_sizes_stand_in_for_ratios(sizes):
         ({"activation": None}, "activation, which kernel ntk"),
         ({"readout_std": None}, "readout_std, which kernel ntk"),
         ({"readout_std": None, "kernel": "second_layer", "centred": False}, "uncentred"),
-        ({"teacher": None}, "none for random labels"),
+        ({"teacher": None}, "'none' for random labels"),
         ({"activation": "rellu"}, "Did you mean 'relu'"),
         ({"activation": 3}, "unknown activation 3"),
         ({"activation": "none"}, "unknown activation"),

@@ -53,7 +53,7 @@ class ErrorModel(KernelModel):
         rules = super().rules(given)
         if "teacher" not in given:
             raise InputError(
-                f"{self.name} needs a value for teacher: an activation, or none for random labels."
+                f"{self.name} needs a value for teacher: an activation, or the word 'none' for random labels."
             )
         is_network = given["kernel"] is None or np.any(given["kernel"] != "linear")
         if "readout_std" not in given and is_network and may_be(given["centred"], False):
