@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from lampost.cube.arrays import Array
 from lampost.cube.chunks import Cube
@@ -104,7 +105,8 @@ def make_plan(design: Design, storage: Storage, workers: int, cores: int) -> Pla
             tasks * (_TASK_SECONDS + files * _FILE_SECONDS) + 8 * files * cells / _WRITTEN_BYTES_A_SECOND
         )
         budget = _SAMPLE_SECONDS / len(request.computations)
-        computing = cells * _seconds_a_cell(design, name, found, budget) if share else 0
+        with threadpool_limits(1):  # as on a worker
+            computing = cells * _seconds_a_cell(design, name, found, budget) if share else 0
         methods[name] = MethodPlan(cells, done, array.chunk_count, share * (computing + writing))
     chunks = sum(plan.chunks for plan in methods.values())
     work = sum(plan.core_seconds for plan in methods.values())
