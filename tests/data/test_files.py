@@ -253,3 +253,19 @@ def test_inputs_are_matched_by_name_or_else_by_position(write):
         inputs("Größe,height\n1,2\n")
     with pytest.raises(InputError, match=r"3 columns.*2 features"):
         inputs("1,2,3\n")
+
+
+def test_several_summary_rows_are_never_samples(write):
+    path = write(FRAME.to_csv() + "Mean,1.2,32,412\nStd. dev,1,12,712\nn,3,3,3\n")
+    with pytest.raises(InputError, match="row 5 looks like a total"):
+        read(path)
+    assert_clean(read(path, drop="rows"))
+    assert_clean(read(write(FRAME.set_axis(["S", "N", "SE"]).to_csv())))
+
+
+def test_a_counter_in_any_column_and_a_header_of_numbers_are_pointed_out(write):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(6, 4)), columns=[1, 2, 3, 4])
+    assert "equal steps" in read(write(frame.to_csv(index=False)), "-1").notes[0]
+    assert not read(write(frame.to_csv(index=False, header=False)), "-1").notes
+    counted = frame.assign(price=0.5, id=range(6)).to_csv(index=False)
+    assert "kept 'id'" in read(write(counted)).notes[0]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lampost.data import Dataset
+from lampost.data.table import counted
 from lampost.models.sizes import layers_label
 from lampost.theory.posterior.search import MAX_DEPTH, MAX_WIDTH, RIDGE, Fixed, Optimum, maximise
 from lampost.theory.posterior.spectrum import Spectrum
@@ -118,7 +119,8 @@ def as_text(summary: dict[str, Any]) -> str:
     )
     nu = "beyond float64" if summary["nu"] is None else f"{summary['nu']:.6g}"
     lines = [
-        f"Read {summary['file']}: {summary['rows']:,} rows, {summary['columns']:,} columns of features, "
+        f"Read {summary['file']}: {counted(summary['rows'], 'row')}, "
+        f"{counted(summary['columns'], 'column')} of features, "
         f"target {summary['target']!r}",
         *(f"  {note}" for note in summary["notes"]),
         f"  rank {summary['rank']:,}, ν = {nu}, α0 = {summary['alpha0']:.6g}",
@@ -131,7 +133,7 @@ def as_text(summary: dict[str, Any]) -> str:
     lines += ["", *(textwrap.fill(remark, 100, subsequent_indent="  ") for remark in summary["remarks"])]
     if predictions := summary.get("predictions"):
         lines.append(
-            f"Wrote {predictions['rows']:,} predictions of the preferred model, with "
+            f"Wrote {counted(predictions['rows'], 'prediction')} of the preferred model, with "
             f"{100 * predictions['level']:g}% intervals, to {predictions['file']}"
         )
         lines += [f"  {note}" for note in predictions["notes"]]

@@ -60,7 +60,8 @@ def read_inputs(source: Path | str, training: Dataset, options: ReadOptions) -> 
         columns = _Columns(table)
         if table.names is not None and training.has_names:
             features = [columns.find(name, "a feature") for name in training.features]
-            if spare := sorted(set(range(len(columns.names))) - set(features)):
+            named = {place for place, name in enumerate(columns.names) if not _NO_NAME.fullmatch(name)}
+            if spare := sorted(named - set(features)):
                 table.notes.append(f"did not use {columns.describe(spare)}")
         else:
             features = columns.usable(options, [])
@@ -154,7 +155,7 @@ class _Columns:
 
 def _drop_columns(columns: _Columns, features: list[int], options: ReadOptions) -> list[int]:
     """With rows to be dropped as well, only the columns that are mostly not numbers go."""
-    bad = columns.bad[: len(columns.bad) - columns.table.ends_in_summary].mean(axis=0)
+    bad = columns.bad[: max(1, len(columns.bad) - columns.table.summary_rows)].mean(axis=0)
     unusable = bad > (0.5 if options.drop == "both" else 0)
     if dropped := [place for place in features if unusable[place]]:
         columns.table.notes.append(f"dropped {columns.describe(dropped)}, for cells that are not numbers")
@@ -168,19 +169,18 @@ def _keep_rows(columns: _Columns, used: list[int], label: int | None, options: R
     if options.drop not in ("rows", "both") or unusable.all():
         if unusable.any():
             raise InputError(_describe_bad_cells(columns, used, bad, label, options))
-        if table.ends_in_summary:
+        if table.summary_rows:
             raise InputError(
-                f"row {table.row_numbers[-1]} looks like a total or a mean, not a sample. Remove it, or leave it "
-                f"out with {options.spell('drop', 'both' if options.drop == 'columns' else 'rows')}."
+                f"row {table.row_numbers[-table.summary_rows]} looks like a total or a mean, not a sample. "
+                f"Remove the summary, or leave it out with {options.spell('drop', 'both' if options.drop == 'columns' else 'rows')}."
             )
-    unusable[-1] |= table.ends_in_summary
+    unusable[len(unusable) - table.summary_rows :] = True
     if unusable.all():
         raise InputError("it has no rows of data.")
     if unusable.any():
         numbers = table.row_numbers[unusable].tolist()
-        table.notes.append(
-            f"dropped {counted(len(numbers), 'row')} with cells that are not numbers: {listing(numbers)}"
-        )
+        cause = "with cells that are not numbers" + ", or of summary" * bool(table.summary_rows)
+        table.notes.append(f"dropped {counted(len(numbers), 'row')} {cause}: {listing(numbers)}")
     return np.flatnonzero(~unusable)
 
 
@@ -222,8 +222,8 @@ def _describe_bad_cells(
 
 def _note_counters(columns: _Columns, features: list[int], options: ReadOptions) -> None:
     values = columns.table.values
-    for place in features[:2] if len(values) > 4 else ():
-        if (np.diff(values[:, place]) == 1).all():
+    for place in features if len(values) > 4 else ():
+        if values[1, place] == values[0, place] + 1 and (np.diff(values[:, place]) == 1).all():
             name = columns.names[place]
             columns.table.notes.append(
                 f"kept {name!r} as a feature, though it only counts the rows: {options.spell('ignore', name)} omits it"

@@ -19,6 +19,11 @@ Bulk = Callable[[int, int, str], np.ndarray | None]
 
 HEAD_ROWS = 60  # the header must be among them
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average|mittelwert|moyenne)\b.{0,12}", re.I)
+_STATISTIC = re.compile(  # these count as a summary only beside a total or a mean
+    r"(avg|median|min(imum)?|max(imum)?|s\.?d|s\.?e|sem|std|st\.? ?dev|standard \w+|var(iance)?|count|n|\d\d%)"
+    r"(\.? dev)?[.:]?",
+    re.I,
+)
 
 
 def table_of(
@@ -38,6 +43,11 @@ def table_of(
         notes.append(f"skipped {counted(start, 'row')} above the table, which starts at row {head[start][0]}")
     if names and all(map(is_number, names)):
         notes.append(f"took row {head[start][0]}, which numbers the columns, as the header")
+    if not names and _counts_evenly(head[start][1]):
+        notes.append(
+            f"took row {head[start][0]} as a sample, though it rises in equal steps: if it is the header, "
+            "name a column with a word"
+        )
     width = len(names or head[start][1])
 
     def body() -> Iterator[Row]:
@@ -53,6 +63,12 @@ def table_of(
     else:
         _read_body(body(), decimal, table)
     return table
+
+
+def _counts_evenly(row: list[Cell]) -> bool:
+    """As a header of years, wavelengths or positions from 1 does."""
+    steps = np.diff([parse(cell, "point")[0] for cell in row if not is_blank(cell)])
+    return len(steps) > 2 and steps[0] > 0 and bool(np.allclose(steps, steps[0], atol=0))
 
 
 def filled(rows: Iterator[Row]) -> Iterator[Row]:
@@ -111,9 +127,10 @@ def _find_header(
 def _read_body(rows: Iterator[Row], decimal: str, table: Table) -> None:
     width = table.values.shape[1]
     values, numbers, comments = array("d"), array("q"), 0
-    row: list[Any] = []
+    statistics: list[bool] = []  # of the latest run of such rows, whether each is a total or a mean
     for number, row in rows:
         parsed = _plain_numbers(row, decimal) if len(row) == width else None
+        labels = []
         if parsed is None:
             if isinstance(row[0], str) and row[0][:1] == "#" and (row[0][1:2] in " #" or len(row) == 1):
                 comments += 1
@@ -124,15 +141,19 @@ def _read_body(rows: Iterator[Row], decimal: str, table: Table) -> None:
                     "cells that hold the separator, such as numbers with a decimal comma, or name every column."
                 )
             parsed = _any_cells([*row[:width], *[""] * (width - len(row))], decimal, len(numbers), table)
+            labels = [cell.strip() for cell in row if isinstance(cell, str) and cell.strip()][:2]
+        if (is_total := any(map(_SUMMARY.fullmatch, labels))) or any(map(_STATISTIC.fullmatch, labels[:1])):
+            statistics.append(is_total)
+        else:
+            statistics.clear()
         values.fromlist(parsed)
         numbers.append(number)
         check_size(len(values))
     if comments:
         table.notes.append(f"skipped {counted(comments, 'comment row')}")
     table.values, table.row_numbers = np.frombuffer(values).reshape(-1, width), np.array(numbers)
-    table.ends_in_summary = any(
-        isinstance(cell, str) and _SUMMARY.fullmatch(cell.strip()) for cell in row[:2]
-    )
+    # Rows that all bear such labels are samples, and only the last is in doubt.
+    table.summary_rows = (len(statistics) if len(statistics) < len(numbers) else 1) if any(statistics) else 0
 
 
 def _plain_numbers(row: list[Any], decimal: str) -> list[float] | None:

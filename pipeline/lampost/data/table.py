@@ -35,7 +35,7 @@ class Table:
     first_text: dict[int, tuple[int, str]] = field(
         default_factory=dict
     )  # column -> (row, cell), if not a number
-    ends_in_summary: bool = False  # the last row calls itself a total or a mean
+    summary_rows: int = 0  # at the end, that call themselves a total, a mean or another statistic
     notes: list[str] = field(default_factory=list)
     retyped: dict[int, str] = field(default_factory=dict)  # column -> what was reinterpreted in it
 
