@@ -58,6 +58,7 @@ def label(cube: xr.Dataset, name: str) -> str:
         return plain(words)
     # A name that only spells its symbol, such as lambda_post or sigma2, would say it twice.
     spelt = "\\" + words.partition("_")[0].rstrip("0123456789") in short or short == f"${words}$"
+    words = f"{words.removeprefix('n_')} size" if words.startswith("n_") else words
     return short if spelt else f"{plain(words.replace('_', ' '))}  {short}"
 
 

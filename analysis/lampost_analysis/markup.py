@@ -95,6 +95,7 @@ def _spell(formula: str) -> str:
     formula = re.sub(r"\\(?:mathrm|text|operatorname)\{([^{}]*)\}", r"\1", formula)
     formula = re.sub(r"\\t?frac\{([^{}]*)\}\{([^{}]*)\}", r"(\1)/(\2)", formula)
     formula = re.sub(r"\\[,;! ]|\\(?:left|right|rm)\b", " ", formula)
+    formula = formula.replace(r"\|", "‖")
     return re.sub(r"\{(\w*)\}", r"\1", re.sub(r"\\([A-Za-z]+)", command, formula))
 
 

@@ -217,6 +217,15 @@ def test_a_figure_takes_its_axes_by_name_and_finds_the_filled_slice():
     np.testing.assert_allclose(ax.lines[0].get_xydata(), [[10, 0.14], [100, 0.05], [1000, 0.041]])
 
 
+@pytest.mark.parametrize("name", ["slice_curves", "method_difference"])
+def test_no_line_joins_zip_rows_that_share_a_value(name):
+    rows = {"width": [10, 100, 10, 100], "x": [0.1, 0.1, 0.9, 0.9]}
+    cube = grid(**{name: xr.DataArray(values, dims="row") for name, values in rows.items()})
+    getattr(figures, name)(cube, ax := new_axes(), along="width")
+    drawn = [line for line in ax.lines if len(line.get_xdata())]
+    assert drawn and all(line.get_linestyle() == "None" and line.get_marker() != "None" for line in drawn)
+
+
 def test_figures_avoid_an_axis_that_the_variable_ignores():
     ax = new_axes()
     figures.heat_map(bowl(kind=list("abcdefgh"), x=[0.1, 0.2]), ax)

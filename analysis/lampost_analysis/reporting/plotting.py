@@ -27,20 +27,23 @@ def figure(draw: Callable[..., pd.DataFrame]) -> Callable[..., pd.DataFrame]:
 
             ax = pyplot.gca()
         data = draw(as_cube(cube), ax, **options)
-        _label_short_log_axes(ax)
+        bars = [each.colorbar.ax for each in ax.collections if each.colorbar]
+        for each in (ax, *bars):
+            _label_short_log_axes(each)
         return data
 
     return wrapper
 
 
 def _label_short_log_axes(ax: Axes) -> None:
-    """Over a decade or two, matplotlib's labels either collide or are too few. Use 1, 2 and 5."""
+    """Over a decade or two, matplotlib's labels either collide or are too few. Use round numbers."""
     for axis, limits in ((ax.xaxis, ax.get_xlim()), (ax.yaxis, ax.get_ylim())):
         low, high = sorted(limits)
         is_default = isinstance(axis.get_major_formatter(), ticker.LogFormatter)
-        if axis.get_scale() == "log" and is_default and 6 * low < high < 100 * low:
-            axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-            axis.set_major_formatter(lambda value, _: f"${number(value)}$")
+        if axis.get_scale() == "log" and is_default and high < 100 * low:
+            is_narrow = high <= 6 * low
+            axis.set_major_locator(ticker.MaxNLocator(5) if is_narrow else ticker.LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter(lambda value, _: f"${number(value, 10)}$")
             axis.set_minor_formatter(ticker.NullFormatter())
 
 

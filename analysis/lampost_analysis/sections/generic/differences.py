@@ -28,7 +28,7 @@ from lampost_analysis.reporting import (
     symbol,
 )
 from lampost_analysis.sections.generic.planes import estimates, is_sampled
-from lampost_analysis.sections.generic.slices import family, finish, positions, with_gaps
+from lampost_analysis.sections.generic.slices import family, finish, has_repeats, positions, with_gaps
 
 
 def _references(cube: xr.Dataset) -> dict[str, str]:
@@ -67,6 +67,7 @@ def method_difference(
         raise unknown("variable to compare", variable, references)
     reference = references[variable]
     along, title, lines = family(cube, reference, along, by)
+    is_scattered = has_repeats(cube, along)
     drawn = []
     for index, (text, line) in enumerate(lines):
         rows = cells(line, [reference, variable])
@@ -78,7 +79,8 @@ def method_difference(
                 positions(line, rows, along),
                 distance,
                 label=text,
-                markevery=1 + len(rows) // 30,
+                linestyle="none" if is_scattered else "-",
+                markevery=1 if is_scattered else 1 + len(rows) // 30,
                 **series(index),
             )
     if not drawn:

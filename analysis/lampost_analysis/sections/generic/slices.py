@@ -42,6 +42,7 @@ _MOST_CURVES = 6
 _MOST_POINTS = 1000  # a curve
 _MOST_LISTED = 12
 _DASHES = ("-", "--", ":", "-.")
+_SAMPLED_MARKERS = "ox+"
 
 
 def family(
@@ -72,6 +73,11 @@ def positions(line: xr.Dataset, table: pd.DataFrame, along: str) -> Any:
     return table[along] if line[along].dtype.kind in "iuf" else table[along].map(plain)
 
 
+def has_repeats(cube: xr.Dataset, along: str) -> bool:
+    """A zip member may take one value in several rows, and a line through them would zigzag."""
+    return len(set(cube[along].values.tolist())) < cube[along].size
+
+
 def finish(ax: Axes, cube: xr.Dataset, along: str, title: str) -> None:
     ax.set(xlabel=label(cube, along), title=title)
     if cube[along].dtype.kind in "iuf":
@@ -93,10 +99,16 @@ def slice_curves(
     variable = check_variable(cube, variable)
     along, title, lines = family(cube, variable, along, by)
     names = next((names for names in estimates(cube).values() if names[0] == variable), [variable])
+    sampled = [name for name in names if is_sampled(cube, name)]
     drawn: list[pd.DataFrame] = []
     for order, name in enumerate(names):
-        errors = [f"{name}_se"] if is_sampled(cube, name) else []
-        dashes = _DASHES[order % len(_DASHES)]
+        errors = [f"{name}_se"] if name in sampled else []
+        key: dict[str, Any] = {"linestyle": _DASHES[order % len(_DASHES)]}
+        if errors:
+            marker = _SAMPLED_MARKERS[sampled.index(name) % len(_SAMPLED_MARKERS)]
+            key = {"linestyle": "none", "marker": marker, "markerfacecolor": "none"}
+        elif has_repeats(cube, along):
+            key = {"linestyle": "none", "marker": "_" if order else "o"}
         count = len(drawn)
         for index, (text, line) in enumerate(lines):
             rows = cells(line, [name, *errors])
@@ -105,18 +117,17 @@ def slice_curves(
             drawn.append(rows.assign(method=cube[name].attrs.get("method", "")))
             style: dict[str, Any] = series(index) | {"label": text if order == 0 else None}
             if errors:
-                style |= {"linestyle": "none", "markerfacecolor": "none"}
+                style |= key if len(sampled) > 1 else {"linestyle": "none", "markerfacecolor": "none"}
                 bars = drawable(rows[errors[0]].abs())
                 ax.errorbar(positions(line, rows, along), drawable(rows[name]), bars, **style)
                 continue
             rows = with_gaps(line, rows, along)
             if order or (len(rows) > 30 and rows[name].notna().all()):
                 style["marker"] = None
-            ax.plot(positions(line, rows, along), drawable(rows[name]), linestyle=dashes, **style)
+            ax.plot(positions(line, rows, along), drawable(rows[name]), **style | key)
         if len(names) > 1 and len(drawn) > count:
-            key: dict[str, Any] = {"linestyle": "none", "marker": "o", "markerfacecolor": "none"}
             method = plain(cube[name].attrs.get("method", name))
-            ax.plot([], [], color="0.3", label=method, **(key if errors else {"linestyle": dashes}))
+            ax.plot([], [], color="0.3", label=method, **key)
     if not drawn:
         raise Needs(f"finished cells of `{variable}`")
     table = pd.concat(drawn, ignore_index=True)
