@@ -170,9 +170,10 @@ def _keep_rows(columns: _Columns, used: list[int], label: int | None, options: R
         if unusable.any():
             raise InputError(_describe_bad_cells(columns, used, bad, label, options))
         if table.summary_rows:
+            fix = options.spell("drop", "both" if options.drop == "columns" else "rows")
             raise InputError(
                 f"row {table.row_numbers[-table.summary_rows]} looks like a total or a mean, not a sample. "
-                f"Remove the summary, or leave it out with {options.spell('drop', 'both' if options.drop == 'columns' else 'rows')}."
+                f"Remove the summary, or leave it out with {fix}."
             )
     unusable[len(unusable) - table.summary_rows :] = True
     if unusable.all():
