@@ -97,6 +97,12 @@ def test_cells_along_eigenvalue_share_their_matrices():
     np.testing.assert_allclose(found.upper_edge_mc, found.upper_edge_limit, rtol=0.1)
 
 
+def test_the_simulated_density_resolves_a_narrow_lower_bulk():
+    given = {"kernel": "second_layer", "activation": "tanh", "phi": 0.5, "psi": 0.25, "n_data": 300}
+    found = lampost.evaluate("kernel_spectrum", methods=BOTH, eigenvalue=[0.001, 0.01, 0.02], **given)
+    np.testing.assert_allclose(found.density_mc, found.density_limit, rtol=0.1)
+
+
 def test_the_error_of_a_median_is_its_scatter():
     samples = np.random.default_rng(0).standard_cauchy((1000, 101))
     found = np.array([list(mean_and_median("x", each).values())[2:] for each in samples])

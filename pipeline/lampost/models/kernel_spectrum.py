@@ -65,8 +65,10 @@ class KernelSpectrum(KernelModel):
         values = self._eigenvalues(cell, samples, rng)
         in_bulk = values > self._end_of_atom(cell)
         lowest = values[np.arange(samples), in_bulk.argmax(axis=1)]
-        # The window narrows as the matrices grow, so that the estimate converges.
-        window = float(np.mean(values[:, -1] - lowest)) / (2 * np.sqrt(values.shape[1])) or 1.0
+        # The window narrows as the matrices grow, so that the estimate converges, and towards 0, where a
+        # second bulk can be a thousand times narrower than the first.
+        span = min(float(np.mean(values[:, -1] - lowest)) / 2, 3 * abs(cell["eigenvalue"]) or np.inf)
+        window = span / np.sqrt(values.shape[1]) or 1.0
         near = in_bulk & (np.abs(values - cell["eigenvalue"]) <= window / 2)
         return (
             mean("density", near.mean(axis=1) / window)

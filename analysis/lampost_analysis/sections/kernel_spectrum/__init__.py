@@ -3,3 +3,4 @@
 from lampost_analysis.sections.kernel_spectrum import approach, densities, second_solver
 
 SECTIONS = [densities.densities, approach.approach, second_solver.second_solver]
+REPLACES = {"heat_maps"}
