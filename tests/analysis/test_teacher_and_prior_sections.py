@@ -41,6 +41,8 @@ CHECKS = {
         r"Test error on the $\lambda_\mathrm{post}$ curve, badly": "test_error_mc",
         "Test error at finite size": "test_error_mc",
         "Exponent of the approach": "test_error_mc",
+        "Bias at finite size": "bias_mc",
+        "Test error is bias plus variance": "variance_mc",
     },
     "descent": {
         "Test error below": "test_error_mc",
@@ -49,6 +51,7 @@ CHECKS = {
         "Bias at finite size": "bias_mc",
         "Test error is bias plus variance": "variance_mc",
         "Test error on real input matrices": "test_error_data_matrices",
+        "Variance on real input matrices": "variance_data_matrices",
         "Test error at finite size": "test_error_first_order",
     },
     "prior": {
@@ -57,6 +60,7 @@ CHECKS = {
         "Standardised quantiles": "log_norm2_quantile_mc",
         "Gain per layer follows": "singular_gain_mc",
         "Gain per layer of a deep": "singular_gain_mc",
+        "Singular values give": "singular_value_mc",
     },
 }
 OWN_GRIDS = [
@@ -127,6 +131,16 @@ def test_a_finite_peak_fails(named_cube):
     _, cube = named_cube
     altered = cube.assign(bias_mc=cube.bias_mc.copy(data=np.minimum(cube.bias_mc.values, 1e6)))
     assert not next(check for check in checks_of(altered) if check.name.startswith("Bias")).passed
+
+
+@pytest.mark.parametrize("named_cube", ["prior"], indirect=True)
+def test_singular_values_alone_get_the_same_verdicts(named_cube):
+    _, cube = named_cube
+    whole, alone = (
+        [(check.measured, check.uncertainty) for check in checks_of(each) if check.name.startswith("Gain")]
+        for each in (cube, cube.drop_vars(["singular_gain_mc", "singular_gain_mc_se"]))
+    )
+    np.testing.assert_allclose(alone, whole, rtol=1e-10)
 
 
 @pytest.mark.slow

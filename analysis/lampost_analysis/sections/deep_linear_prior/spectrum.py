@@ -28,11 +28,25 @@ def _limit(rows: pd.DataFrame, quantile: np.ndarray) -> np.ndarray:
     return np.exp(2 * logs / rows.depth.to_numpy())
 
 
+def _gains_of_values(cube: xr.Dataset) -> pd.DataFrame:
+    """The gains that the singular values imply, for a cube that stores only those."""
+    table = finished(cube, "singular_value_mc", "singular_value_mc_se")
+    values, power = table.singular_value_mc.abs(), 2 / table.depth.clip(lower=1)
+    gain = values**power
+    table = table.assign(
+        singular_gain_mc=gain, singular_gain_mc_se=gain * power * table.singular_value_mc_se / values
+    )
+    return table[values.between(1e-300, 1e300)]
+
+
 @cached
 def _gains(cube: xr.Dataset) -> pd.DataFrame:
-    if "singular_gain_mc" not in cube:
-        raise Needs("the output `singular_gain` by the method `monte_carlo`")
-    table = finished(cube, "singular_gain_mc", "singular_gain_mc_se")
+    if "singular_gain_mc" in cube:
+        table = finished(cube, "singular_gain_mc", "singular_gain_mc_se")
+    elif "singular_value_mc" in cube:
+        table = _gains_of_values(cube)
+    else:
+        raise Needs("the output `singular_value` or `singular_gain` by the method `monte_carlo`")
     table = table[table.depth > 0]
     if table.empty:
         raise Needs("a depth of 1 or more")
@@ -111,6 +125,13 @@ def spectrum(cube: xr.Dataset) -> Iterator[Part]:
         level,
         "one level",
     )
+
+    if "singular_gain_mc" in cube and "singular_value_mc" in cube:
+        both = finished(cube, "singular_gain_mc", "singular_value_mc")
+        both = both[both.singular_value_mc.abs().between(1e-300, 1e300) & (both.depth > 0)]
+        if not both.empty:
+            implied = both.singular_value_mc ** (2 / both.depth)
+            yield every_cell(cube, "Singular values give the same gains", both.singular_gain_mc, implied, 0.0)
 
     square = (rows.n_input == rows.narrowest) & np.isclose(
         rows.true_lambda_prior * rows.narrowest, rows.depth

@@ -22,7 +22,7 @@ from lampost_analysis.reporting import (
     series,
     spread,
 )
-from lampost_analysis.sections._margins import every_cell, finished
+from lampost_analysis.sections._margins import every_cell
 from lampost_analysis.sections.deep_linear_teacher.drawn import large, with_limits
 
 _NEAR = 0.05  # the largest predicted correction of a cell that is held to a limit
@@ -111,7 +111,6 @@ def double_descent(cube: xr.Dataset) -> Iterator[Part]:
         r"infinite when $P$ is within 1 of $N_0$."
     )
     yield from _limit_checks(cube)
-    yield from _finite_size_checks(cube)
     yield Figure(
         double_descent_curve,
         f"Means over drawn data sets; infinite ones are left out. Dashed: {_PRINTED}, which assumes $c = 1$.",
@@ -160,24 +159,4 @@ def _limit_checks(cube: xr.Dataset) -> Iterator[Part]:
             row.test_error_mc_se + row.margin,
             (wrong - row.best) / 2,
             "nearer to the corrected formula than to the printed one",
-        )
-
-
-def _finite_size_checks(cube: xr.Dataset) -> Iterator[Part]:
-    rows = with_limits(cube)
-    exact = expected_bias(rows.n_data, rows.n_input, rows.label_noise)
-    yield every_cell(cube, "Bias at finite size, on both sides", exact, rows.bias_mc, rows.bias_mc_se)
-    total = rows.bias_mc + rows.variance_mc
-    yield every_cell(cube, "Test error is bias plus variance", total, rows.test_error_mc, 0.0)
-    if "test_error_data_matrices" not in cube:
-        yield Needs("the method `data_matrices`, to compare with least squares on real input matrices")
-        return
-    names = ("test_error_data_matrices", "test_error_data_matrices_se", "test_error_mc", "test_error_mc_se")
-    try:
-        real, real_error, drawn, drawn_error = (finished(cube, *names)[name] for name in names)
-    except Needs as needs:
-        yield needs
-    else:
-        yield every_cell(
-            cube, "Test error on real input matrices", drawn, real, np.hypot(real_error, drawn_error)
         )
