@@ -283,7 +283,7 @@ class Killed(BaseException):
     ("before", "overrides"),
     [
         (None, []),
-        ([], ["grid.n=[15]", "grid.c=[1,2]"]),
+        pytest.param([], ["grid.n=[15]", "grid.c=[1,2]"], marks=pytest.mark.slow),
         (["outputs=[y]"], []),
         ([BOTH], [BOTH, "monte_carlo.seed=1", "overwrite=true"]),
     ],

@@ -12,8 +12,8 @@ _COMMANDS = ("run", "plan", "list", "eval", "status", "verify", "query", "report
 
 
 class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+    def list_commands(self, ctx: click.Context) -> "list[str]":
+        return [*_COMMANDS]  # `list` is one of this package's modules
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"lampost.cli.{cmd_name}").command if cmd_name in _COMMANDS else None

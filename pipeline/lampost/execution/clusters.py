@@ -21,8 +21,6 @@ DASK_SETTINGS = {
     "distributed.worker.profile.enabled": False,
     "distributed.worker.memory.pause": False,  # nothing can be spilled, so a paused worker would never resume
     "distributed.worker.daemon": False,  # a model may start processes of its own
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
 }
 _ANSWER_SECONDS = 60
 
