@@ -162,7 +162,7 @@ def readable(table: pd.DataFrame, hoist: bool = True) -> pd.DataFrame:
     constants = [
         name
         for name in table.attrs.get("parameters", ())
-        if hoist and name in table and table[name].nunique() == 1
+        if hoist and name in table and table[name].nunique(dropna=False) == 1
     ]
     if len(constants) == len(table.columns):
         constants = []

@@ -213,3 +213,8 @@ def test_a_tidy_table_is_bounded_and_stays_a_grid(monkeypatch):
     cube["status_exact"][:] = np.where(np.eye(60, 100)[:, ::-1], Status.DONE, Status.SKIPPED)
     assert len(cells(cube, ["loss"])) == 60
     assert 15 <= len(cells(cube, ["loss"], limit=20)) <= 30
+
+
+def test_a_value_that_another_selection_excludes_says_so():
+    with pytest.raises(InputError, match="given the selection on width, product = 100 is not"):
+        query(bowl(), {"width": 10, "product": 100})

@@ -98,3 +98,10 @@ def test_prose_in_each_form():
 def test_a_formula_never_becomes_markup(formula):
     for element in ElementTree.fromstring(f"<p>{to_html(f'${formula}$')}</p>").iter():
         assert element.tag != "script" and "href" not in element.attrib
+
+
+def test_a_parameter_that_is_sometimes_undefined_is_no_constant(capsys):
+    table = pd.DataFrame({"alpha0": [0.5, 2], "nu": [1.5, float("nan")], "loss": [1, 2]})
+    table.attrs["parameters"] = ["alpha0", "nu"]
+    write_table(table)
+    assert capsys.readouterr().out.splitlines()[0].split() == ["alpha0", "nu", "loss"]

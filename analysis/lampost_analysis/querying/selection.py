@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,11 +45,18 @@ def select(
         if name not in cube.coords and name not in cube.dims:
             raise unknown("coordinate", name, map(str, {*cube.coords, *cube.dims}))
     left = []
+    cuts: dict[str, Hashable] = {}
     for name in sorted(wanted, key=lambda name: cube[name].ndim):
         coordinate = xr.Dataset({"values": cube[name].variable.to_base_variable()})
-        selection = _resolve(coordinate, name, wanted[name], nearest, notes)
+        try:
+            selection = _resolve(coordinate, name, wanted[name], nearest, notes)
+        except InputError as error:
+            if earlier := [other for other, dimension in cuts.items() if dimension in cube[name].dims]:
+                raise InputError(f"given the selection on {' and '.join(earlier)}, {error}") from None
+            raise
         if cube[name].ndim == 1:
             rows = np.flatnonzero(selection.matches(cube[name].values))
+            cuts[name] = cube[name].dims[0]
             is_run = rows[-1] - rows[0] + 1 == rows.size
             cube = cube.isel({cube[name].dims[0]: slice(rows[0], rows[-1] + 1) if is_run else rows})
         elif cube[name].ndim > 1:
