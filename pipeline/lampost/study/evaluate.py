@@ -42,7 +42,7 @@ def evaluate(
     for name, array in labelled.items():
         sizes = [array.sizes.get(dim, 1) for dim in dims] if array.ndim else []
         parameters[name] = array.transpose(*dims, missing_dims="ignore").values.reshape(sizes)
-    given = check_given(loaded, {name: value for name, value in parameters.items() if value is not None})
+    given = check_given(loaded, parameters)
     result = evaluate_points(loaded, given, methods, outputs, monte_carlo, digits, invalid)
     for failure in result.failures:
         warnings.warn(failure, RuntimeWarning, stacklevel=2)
