@@ -11,6 +11,7 @@ from typing import Protocol
 from lampost.errors import InputError
 
 PARTIAL = ".partial"
+_CACHED_BYTES = 2**20
 Release = Callable[[], None]
 
 
@@ -77,6 +78,9 @@ class LocalStorage:
                 stream.write(data)
                 stream.flush()
                 os.fsync(stream.fileno())
+                if len(data) > _CACHED_BYTES and hasattr(os, "posix_fadvise"):
+                    # The next chunk then reuses these pages, and a large sweep evicts nothing from the cache.
+                    os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             os.replace(partial, path)
         except BaseException:
             partial.unlink(missing_ok=True)
