@@ -79,7 +79,7 @@ def test_the_coefficient_at_fixed_lambda_prior_is_not_the_printed_one():
     assert abs(exponent.measured - 1) <= exponent.uncertainty < 0.01
     assert limit.measured == pytest.approx(1, abs=1e-9)
     assert abs(coefficient.measured - (1 - np.log(2))) <= coefficient.uncertainty < 1e-6
-    (table,) = (part.data for part in found if isinstance(part, Table))
+    _, table = (part.data for part in found if isinstance(part, Table))
     assert table["$C$ printed"].item() == pytest.approx(1.239, abs=1e-3)
 
 
@@ -271,6 +271,10 @@ GRIDS = {
     ),
     "a coarse axis of sigma2": (
         {"sigma2": np.geomspace(0.217, 1.32, 11), "width": 7442, "depth": 12, "n_data": 461, "nu": 0.756},
+        [],
+    ),
+    "deep and narrow, with almost no penalty": (
+        {"width": [7, 9, 11, 15, 19, 25, 33, 43, 56], "alpha": 1, "depth": 100, "nu": 0.9},
         [],
     ),
     "little data": (

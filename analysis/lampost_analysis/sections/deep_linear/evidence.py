@@ -1,6 +1,7 @@
 """How the evidence rewards depth: its slope in λ_post, and the exponential penalty on shallow networks."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -172,6 +173,8 @@ def _penalty(rows: pd.DataFrame) -> tuple[pd.DataFrame, Trial]:
         return {"rate": fit_finite_size(loss, width, precision=1e-11 * rates[-1]).limit}
 
     trial = Rehearsed(rows, measure, point(rows.iloc[-1], FIXED["depth"][:4])).trial("rate", rates[-1])
+    # The fit absorbs the rehearsal's push, which is one power of N, so the next order is allowed for apart.
+    trial = replace(trial, reach=np.maximum(trial.reach, rows["doubt"].iloc[-1] ** 2 / width[-1]))
     return rows.assign(loss=best.log_density - rows["value"], predicted=rates * width), trial
 
 
@@ -208,4 +211,4 @@ def shallow_penalty(cube: xr.Dataset) -> Iterator[Part]:
         {"curve": trial.where, r"$\kappa$ fitted": as_formula(trial.measured), r"$\kappa$": trial.predicted}
         for trial in trials
     )
-    yield Table("penalty_rates", "Extrapolated rates and their predictions.", frame, prose=list(frame))
+    yield Table("penalty_rates", "Extrapolated rates and their predictions.", frame, list(frame), digits=10)

@@ -228,8 +228,10 @@ def _findings(cube: xr.Dataset, fixed: str) -> Iterator[Part]:
         }
         for curve in curves
     )
-    caption = "Fits and predictions. Uncertainties include the truncation of the series in $1/N$."
-    yield Table(f"{stem}_fits", caption, frame, prose=list(frame), digits=8)
+    # One table would be wider than a printed page.
+    for name, columns in (("limits", frame.columns[1:4]), ("coefficients", frame.columns[4:])):
+        caption = f"Fitted and predicted {name}. Uncertainties include the truncation of the series in $1/N$."
+        yield Table(f"{stem}_{name}", caption, frame[["curve", *columns]], prose=list(frame), digits=10)
 
 
 @section(r"The $1/N$ law at fixed $\lambda_\mathrm{prior}$")

@@ -150,7 +150,7 @@ def _findings(cube: xr.Dataset, parameter: str) -> Iterator[Part]:
     caption = "Maxima of the exact evidence (markers) and the large-size law (lines)."
     yield Figure(best_parameter, caption, {"parameter": parameter}, f"best_{parameter}")
     caption = "Maxima, refined between grid points. Uncertainties include the shift at finite size."
-    yield Table(f"best_{parameter}", caption, frame, prose=list(frame), digits=5)
+    yield Table(f"best_{parameter}", caption, frame, prose=list(frame), digits=7)
 
 
 @section("The best prior variance")
