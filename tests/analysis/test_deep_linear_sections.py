@@ -47,6 +47,8 @@ def parts(cube, sections=laws.SECTIONS):
             try:
                 for part in section.build(cube):
                     found.append(part)
+                    if isinstance(part, Table):
+                        assert set(part.prose) <= set(part.data)
                     if isinstance(part, Figure):
                         assert not part.draw(cube, ax=Canvas().subplots(), **part.options).empty
             except Needs as lacking:

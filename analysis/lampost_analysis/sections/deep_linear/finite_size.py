@@ -231,7 +231,8 @@ def _findings(cube: xr.Dataset, fixed: str) -> Iterator[Part]:
     # One table would be wider than a printed page.
     for name, columns in (("limits", frame.columns[1:4]), ("coefficients", frame.columns[4:])):
         caption = f"Fitted and predicted {name}. Uncertainties include the truncation of the series in $1/N$."
-        yield Table(f"{stem}_{name}", caption, frame[["curve", *columns]], prose=list(frame), digits=10)
+        shown = frame[["curve", *columns]]
+        yield Table(f"{stem}_{name}", caption, shown, prose=list(shown), digits=10)
 
 
 @section(r"The $1/N$ law at fixed $\lambda_\mathrm{prior}$")
