@@ -41,8 +41,8 @@ def _label_short_log_axes(ax: Axes) -> None:
         low, high = sorted(limits)
         is_default = isinstance(axis.get_major_formatter(), ticker.LogFormatter)
         if axis.get_scale() == "log" and is_default and high < 100 * low:
-            is_narrow = high <= 6 * low
-            axis.set_major_locator(ticker.MaxNLocator(5) if is_narrow else ticker.LogLocator(subs=(1, 2, 5)))
+            even = ticker.MaxNLocator(6, steps=(1, 2, 5, 10))
+            axis.set_major_locator(even if high <= 6 * low else ticker.LogLocator(subs=(1, 2, 5)))
             axis.set_major_formatter(lambda value, _: f"${number(value, 10)}$")
             axis.set_minor_formatter(ticker.NullFormatter())
 

@@ -86,6 +86,15 @@ def finish(ax: Axes, cube: xr.Dataset, along: str, title: str) -> None:
         ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.6, borderaxespad=0.2)
 
 
+def _method_style(order: int, among_sampled: int | None, is_scattered: bool) -> dict[str, Any]:
+    if among_sampled is not None:
+        marker = _SAMPLED_MARKERS[among_sampled % len(_SAMPLED_MARKERS)]
+        return {"linestyle": "none", "marker": marker, "markerfacecolor": "none"}
+    if is_scattered:
+        return {"linestyle": "none", "marker": "_" if order else "o"}
+    return {"linestyle": _DASHES[order % len(_DASHES)], "marker": None}
+
+
 @figure
 def slice_curves(
     cube: xr.Dataset,
@@ -103,28 +112,26 @@ def slice_curves(
     drawn: list[pd.DataFrame] = []
     for order, name in enumerate(names):
         errors = [f"{name}_se"] if name in sampled else []
-        key: dict[str, Any] = {"linestyle": _DASHES[order % len(_DASHES)]}
-        if errors:
-            marker = _SAMPLED_MARKERS[sampled.index(name) % len(_SAMPLED_MARKERS)]
-            key = {"linestyle": "none", "marker": marker, "markerfacecolor": "none"}
-        elif has_repeats(cube, along):
-            key = {"linestyle": "none", "marker": "_" if order else "o"}
+        key = _method_style(order, sampled.index(name) if errors else None, has_repeats(cube, along))
         count = len(drawn)
         for index, (text, line) in enumerate(lines):
             rows = cells(line, [name, *errors])
             if rows.empty:
                 continue
             drawn.append(rows.assign(method=cube[name].attrs.get("method", "")))
-            style: dict[str, Any] = series(index) | {"label": text if order == 0 else None}
+            style = series(index) | key | {"label": text if order == 0 else None}
+            if (
+                key["marker"] == "o" and len(sampled) < 2
+            ):  # the method needs no shape, so the curve keeps its own
+                style["marker"] = series(index)["marker"]
             if errors:
-                style |= key if len(sampled) > 1 else {"linestyle": "none", "markerfacecolor": "none"}
                 bars = drawable(rows[errors[0]].abs())
                 ax.errorbar(positions(line, rows, along), drawable(rows[name]), bars, **style)
                 continue
             rows = with_gaps(line, rows, along)
-            if order or (len(rows) > 30 and rows[name].notna().all()):
-                style["marker"] = None
-            ax.plot(positions(line, rows, along), drawable(rows[name]), **style | key)
+            if not order and key["marker"] is None and (len(rows) <= 30 or rows[name].isna().any()):
+                style["marker"] = series(index)["marker"]
+            ax.plot(positions(line, rows, along), drawable(rows[name]), **style)
         if len(names) > 1 and len(drawn) > count:
             method = plain(cube[name].attrs.get("method", name))
             ax.plot([], [], color="0.3", label=method, **key)
