@@ -119,7 +119,7 @@ def slice_curves(
             if rows.empty:
                 continue
             drawn.append(rows.assign(method=cube[name].attrs.get("method", "")))
-            style = series(index) | key | {"label": text if order == 0 else None}
+            style: dict[str, Any] = series(index) | key | {"label": text if order == 0 else None}
             if (
                 key["marker"] == "o" and len(sampled) < 2
             ):  # the method needs no shape, so the curve keeps its own
