@@ -2,8 +2,8 @@
 
 import os
 
-from harness import Result, best_of, show
-from pipeline import lampost_command, scratch
+from harness import Result, best_of, lampost_command, show
+from pipeline import scratch
 
 POINT = ("depth=100", "width=100", "n_data=200", "alpha0=0.5", "nu=2")
 

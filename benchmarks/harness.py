@@ -1,8 +1,13 @@
-"""What every benchmark shares: a result, and timing."""
+"""What every benchmark shares: a result, timing, and running a command."""
 
+import contextlib
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+
+import psutil
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,34 @@ def best_of(
         function()
         times.append(clock() - start)
     return min(times)
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_gb: float
+    output: str
+
+
+def lampost_command(*arguments: object, watch_memory: bool = False) -> Run:
+    """Memory is the sum of the resident sets of the command and all its children."""
+    peak, start = 0, time.perf_counter()
+    command = [sys.executable, "-m", "lampost", *map(str, arguments)]
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        process = psutil.Popen(command, stdout=output, stderr=errors)
+        while watch_memory and process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(
+                    peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+                )
+            time.sleep(0.05)
+        process.wait()
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            raise RuntimeError(f"{' '.join(command)} failed:\n{output.read()}{errors.read()}")
+        return Run(seconds, peak / 1e9, output.read())
 
 
 def show(results: Iterable[Result]) -> None:

@@ -10,17 +10,18 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import psutil
 import xarray as xr
-from harness import Result, best_of, show
+from distributed import Client
+from harness import Result, Run, best_of, lampost_command, show
 
 import lampost
-import lampost.execution.dispatch  # not part of any timing
+from lampost.execution.cluster_settings import check_cluster
+from lampost.execution.clusters import connect
 
+REPEATS = 5
 TRIVIAL = """
 import lampost
 
@@ -47,29 +48,6 @@ EXACT_GRID = {
 }
 
 
-@dataclass(frozen=True)
-class Run:
-    seconds: float
-    peak_gb: float
-    output: str
-
-
-def lampost_command(*arguments: str, watch_memory: bool = False) -> Run:
-    """Memory is the sum of the resident sets of the command and all its children."""
-    peak, start = 0, time.perf_counter()
-    command = [sys.executable, "-m", "lampost", *arguments]
-    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
-        while watch_memory and process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                peak = max(
-                    peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
-                )
-            time.sleep(0.05)
-        output = process.communicate()[0]
-    assert process.returncode == 0, output
-    return Run(time.perf_counter() - start, peak / 1e9, output)
-
-
 @contextlib.contextmanager
 def scratch() -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
@@ -92,9 +70,11 @@ def write_trivial(*sizes: int, **more: object) -> None:
     )
 
 
-def sweep_seconds() -> float:
-    """Of the last run, as the cube records it: all but the start and stop of processes."""
-    return json.loads(lampost.open_cube("cube.zarr").timings)["seconds"]
+def warm_sweep(client: Client) -> float:
+    """The seconds of a whole `lampost.sweep` into an empty store, on workers that are running already."""
+    shutil.rmtree("cube.zarr", ignore_errors=True)
+    os.sync()
+    return best_of(lambda: lampost.sweep("study.yaml", client=client), 1)
 
 
 def planned() -> tuple[Run, float]:
@@ -102,36 +82,36 @@ def planned() -> tuple[Run, float]:
     return run, json.loads(run.output)["seconds"]
 
 
-def _exact() -> list[Result]:
+def _plan_error(name: str) -> Result:
+    shutil.rmtree("cube.zarr", ignore_errors=True)
+    estimate, whole = planned()[1], lampost_command("run", "study.yaml").seconds
+    method = f"{estimate:.1f} s planned, {whole:.1f} s for the whole command"
+    return Result(
+        f"Error of `plan`, {name} sweep", max(estimate / whole, whole / estimate), "×", method, at_most=2
+    )
+
+
+def _exact(client: Client) -> list[Result]:
     write_study("deep_linear", EXACT_GRID)
-    estimate = planned()[1]
-    run = lampost_command("run", "study.yaml")
-    cube = lampost.open_cube("cube.zarr").isel(nu=slice(0, None, 20), width=slice(0, None, 2))
-    points = {name: cube[name].reset_coords(drop=True) for name in EXACT_GRID}
-    kernel = (
-        best_of(lambda: lampost.evaluate("deep_linear", methods="exact", **points), 4)
-        / cube.status_exact.size
-    )
-    size = lampost.open_cube("cube.zarr").status_exact.size
-    rate = size / sweep_seconds()
+    warm_sweep(client)
+    cube = lampost.open_cube("cube.zarr")
+    axes = {name: cube[name].reset_coords(drop=True) for name in EXACT_GRID}
+
+    def on_one_core() -> None:
+        for depth in axes["depth"].values:
+            lampost.evaluate("deep_linear", methods="exact", **axes | {"depth": depth})
+
+    times = [(best_of(on_one_core, 1), warm_sweep(client)) for _ in range(REPEATS)]
+    alone, swept = map(min, zip(*times, strict=True))
     method = (
-        f"{size:,} points, four outputs, synced to disk: {rate / 1e6:.2f} million a second, against "
-        f"{1e-6 / kernel:.2f} million for `lampost.evaluate` on one core over the same ranges"
+        f"{cube.status_exact.size:,} points and four outputs, synced to disk, in {swept:.2f} s. "
+        f"`lampost.evaluate` takes {alone:.2f} s for the same points on one core"
     )
-    plan = f"That sweep: {estimate:.1f} s planned, {run.seconds:.1f} s for the whole command"
-    return [
-        Result("Exact sweep over twice the one-core rate", rate * kernel / 2, "×", method, at_least=0.7),
-        Result(
-            "Error of `plan`, exact sweep",
-            max(estimate / run.seconds, run.seconds / estimate),
-            "×",
-            plan,
-            at_most=2,
-        ),
-    ]
+    ratio = Result("Exact sweep over twice the one-core rate", alone / swept / 2, "×", method, at_least=0.7)
+    return [ratio, _plan_error("exact")]
 
 
-def _hand_tuned(synced: bool) -> float:
+def _hand_tuned() -> float:
     from zarr.codecs import BloscCodec, Crc32cCodec
 
     shutil.rmtree("rival.zarr", ignore_errors=True)
@@ -148,35 +128,22 @@ def _hand_tuned(synced: bool) -> float:
             "rival.zarr", encoding={"y": {"compressors": codecs}}, compute=False
         )
         written.compute(scheduler="threads", num_workers=2)
-    if synced:
-        os.sync()
     return time.perf_counter() - start
 
 
-def _trivial() -> list[Result]:
-    ours, theirs, synced = [], [], []
-    for _ in range(3):
-        theirs.append(_hand_tuned(synced=False))
-        synced.append(_hand_tuned(synced=True))
-        write_trivial(100, 100, 100, 100)
-        estimate = planned()[1]
-        whole = lampost_command("run", "study.yaml").seconds
-        ours.append(sweep_seconds())
+def _trivial(client: Client) -> list[Result]:
+    write_trivial(100, 100, 100, 100)
+    theirs, ours = map(min, zip(*((_hand_tuned(), warm_sweep(client)) for _ in range(REPEATS)), strict=True))
     rerun = best_of(lambda: lampost_command("run", "study.yaml"))
     method = (
-        f"`a*b + c/(d+1)` on 100⁴ points, best of 3, start-up excluded. "
-        f"lampost, which syncs every chunk: {min(ours):.2f} s. Threaded "
-        f"`apply_ufunc` and `to_zarr` with the same codec and chunk size: "
-        f"{min(theirs):.2f} s, or {min(synced):.2f} s with a final sync"
+        f"`a*b + c/(d+1)` on 100⁴ points. lampost, which syncs every chunk and its status, takes {ours:.2f} s. "
+        f"Threaded `apply_ufunc` and `to_zarr` with the same codec, which sync nothing, take {theirs:.2f} s"
     )
-    plan = f"That sweep: {estimate:.1f} s planned, {whole:.1f} s for the whole command"
     return [
-        Result("Trivial sweep against hand-tuned xarray", min(theirs) / min(ours), "×", method, at_least=1),
-        Result("Trivial sweep, lampost", 1e8 / min(ours), "/s", "Points a second in that sweep"),
+        Result("Trivial sweep against hand-tuned xarray", theirs / ours, "×", method, at_least=1),
+        Result("Trivial sweep, lampost", 1e8 / ours, "/s", "Points a second in that sweep"),
         *_other_tools(),
-        Result(
-            "Error of `plan`, trivial sweep", max(estimate / whole, whole / estimate), "×", plan, at_most=2
-        ),
+        _plan_error("trivial"),
         Result(
             "Rerun of a finished cube",
             rerun,
@@ -261,7 +228,9 @@ def _task_cost() -> Result:
 
 def measure() -> list[Result]:
     with scratch():
-        return [*_exact(), *_trivial(), *_memory(), _planning(), _task_cost()]
+        with connect(check_cluster({"workers": 2}), None, tasks=2) as cluster:
+            throughput = [*_exact(cluster.client), *_trivial(cluster.client)]
+        return [*throughput, *_memory(), _planning(), _task_cost()]
 
 
 if __name__ == "__main__":

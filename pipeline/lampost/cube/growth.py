@@ -7,7 +7,7 @@ leaves either the old cube or the new.
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -63,6 +63,7 @@ class _Grower:
     def __init__(self, cube: Cube, design: Design, inspector: Inspector, writer: Writer) -> None:
         self.cube, self.design, self.inspector, self.writer = cube, design, inspector, writer
         self.layout, self.request = cube.layout, design.request
+        self._all_pending = cache(self._encode_pending)
         self.mover = None
         if design.previous is not None and design.previous_grid is not None and design.rewritten:
             self.mover = _Mover(Cube(cube.storage, replace(design.previous, grid=design.previous_grid)), cube)
@@ -77,6 +78,10 @@ class _Grower:
     def prepare(self, method: str, index: Index) -> Work:
         array = self.layout.status_array(method)
         asked = self.request.asked(method, array.block(index))
+        if array.name in self.design.rewritten and self.mover is None and asked.all():
+            # The usual chunk of a new cube needs no look at its cells.
+            self.cube.storage.put(array.key(index), self._all_pending(method, array.extent(index)))
+            return Work(method, index, len(asked), has_results=False)
         status = None if array.name in self.design.rewritten else self.cube.read(array, index)
         if status is not None:
             chunk = Chunk(status.reshape(-1))
@@ -92,7 +97,7 @@ class _Grower:
             chunk.status[ruled_out] = Status.SKIPPED
             is_changed |= ruled_out.any()
         if is_changed:
-            np.putmask(chunk.status, newly_asked, np.uint8(Status.PENDING))
+            chunk.status[newly_asked] = Status.PENDING
             if chunk.values:
                 self.writer.check()
             self.cube.write_chunk(method, index, chunk)
@@ -101,6 +106,9 @@ class _Grower:
         if done and any(self._lacks(name, index, chunk) for name in self.layout.methods[method].written):
             cells += done
         return Work(method, index, int(cells), bool(done))
+
+    def _encode_pending(self, method: str, extent: tuple[int, ...]) -> bytes:
+        return self.layout.status_array(method).encode(np.full(extent, Status.PENDING, dtype=np.uint8))
 
     def _lacks(self, name: str, index: Index, chunk: Chunk) -> bool:
         if name in chunk.values:

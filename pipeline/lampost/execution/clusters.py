@@ -18,7 +18,12 @@ from lampost.execution.processes import deaf_to_ctrl_c, script_left_alone, unint
 DASK_SETTINGS = {
     "distributed.scheduler.allowed-failures": 1,  # then the chunk is run in isolation
     "distributed.scheduler.worker-ttl": "30 minutes",  # a cell may hold the GIL for long
+    # Dask's watch on itself takes a tenth of a core, which the workers can use.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.worker.memory.monitor-interval": "500ms",
+    "distributed.scheduler.active-memory-manager.start": False,
     "distributed.worker.memory.pause": False,  # nothing can be spilled, so a paused worker would never resume
     "distributed.worker.daemon": False,  # a model may start processes of its own
 }

@@ -20,7 +20,7 @@ from lampost.execution.worker import Delivery, run_task
 from lampost.models.sources import describe_error
 
 _TASKS_A_THREAD = 3
-_BUNDLE_SECONDS, _BUNDLE_CHUNKS = 0.25, 16  # quick chunks share one Dask task, which costs milliseconds
+_BUNDLE_SECONDS, _BUNDLE_CHUNKS = 0.5, 32  # quick chunks share one Dask task, which costs milliseconds
 _LOOK_SECONDS = 1.0
 _MAX_LOSSES = 5  # of one chunk's workers, even in isolation
 # A method that has produced nothing is given up after this many failed chunks and cells, spread over the grid.
