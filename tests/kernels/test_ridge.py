@@ -97,7 +97,6 @@ def test_sizes_stand_in_for_ratios(sizes):
         ({"activation": None}, "activation, which kernel ntk"),
         ({"readout_std": None}, "readout_std, which kernel ntk"),
         ({"readout_std": None, "kernel": "second_layer", "centred": False}, "uncentred"),
-        ({"teacher": None}, "'none' for random labels"),
         ({"activation": "rellu"}, "Did you mean 'relu'"),
         ({"activation": 3}, "unknown activation 3"),
         ({"activation": "none"}, "unknown activation"),
@@ -114,3 +113,10 @@ def test_sizes_stand_in_for_ratios(sizes):
 def test_bad_input_is_explained(changes, message):
     with pytest.raises(InputError, match=message):
         errors(**{"kernel": "ntk", "phi": 0.5, "psi": 0.5, "readout_std": 1, **NETWORK} | changes)
+
+
+def test_the_teacher_must_be_named_and_none_means_random_labels():
+    point = {"kernel": "linear", "phi": 0.5, "gamma": 0.3, "label_noise": 1}
+    with pytest.raises(InputError, match="'none' for random labels"):
+        errors(**point)
+    assert errors(**point, teacher=None) == errors(**point, teacher="none")

@@ -36,8 +36,24 @@ class Evaluation:
 
 def check_given(loaded: LoadedModel, parameters: Mapping[str, Any]) -> dict[str, np.ndarray]:
     model = loaded.model
-    values = {**parameters, **defaults_for(model, parameters)}
+    given = {
+        name: value
+        for name, value in parameters.items()
+        if not _is_left_out(find_parameter(model, name), value)
+    }
+    values = given | defaults_for(model, given)
     return {name: find_parameter(model, name).check_array(value) for name, value in values.items()}
+
+
+def _is_left_out(parameter: Parameter, value: Any) -> bool:
+    """None leaves a parameter out, unless it is one of that parameter's values."""
+    if value is not None:
+        return False
+    try:
+        parameter.check(None)
+    except InputError:
+        return True
+    return False
 
 
 def evaluate_points(
