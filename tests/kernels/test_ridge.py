@@ -119,4 +119,4 @@ def test_the_teacher_must_be_named_and_none_means_random_labels():
     point = {"kernel": "linear", "phi": 0.5, "gamma": 0.3, "label_noise": 1}
     with pytest.raises(InputError, match="'none' for random labels"):
         errors(**point)
-    assert errors(**point, teacher=None) == errors(**point, teacher="none")
+    np.testing.assert_array_equal(errors(**point, teacher=None), errors(**point, teacher="none"))

@@ -88,9 +88,9 @@ def test_a_missing_extra_gives_its_install_command(project, cli, monkeypatch):
 
 
 def jobs(*options):
-    return subprocess.run(
-        ["squeue", "-h", "-o", "%i", *options], capture_output=True, text=True
-    ).stdout.split()
+    """The jobs submitted from this test's folder: other tests share the queue."""
+    listing = subprocess.run(["squeue", "-h", "-o", "%i %Z", *options], capture_output=True, text=True).stdout
+    return [line.split()[0] for line in listing.splitlines() if line.endswith(os.getcwd())]
 
 
 def gated(project):
@@ -108,16 +108,16 @@ def gated(project):
 def test_a_slurm_sweep_replaces_a_cancelled_job_and_finishes(project):
     gate = gated(project)
     with project.started("cluster=slurm", "cluster.workers=2", "cluster.interface=lo") as run:
-        wait_for(lambda: project.has_calls(10) and len(jobs("-n", "lampost", "-t", "R")) == 2)
-        first = jobs("-n", "lampost")
+        wait_for(lambda: project.has_calls(10) and len(jobs("-t", "R")) == 2)
+        first = jobs()
         subprocess.run(["scancel", first[0]], check=True)
-        wait_for(lambda: set(jobs("-n", "lampost")) - set(first))
+        wait_for(lambda: set(jobs()) - set(first))
         gate.touch()
         output = run.communicate(timeout=300)[0]
     assert run.returncode == 0 and "Traceback" not in output, output
     assert_right(lampost.open_cube(project.store).load())
     assert "tls://" in "".join(path.read_text() for path in project.folder.glob("lampost-logs/*.err"))
-    wait_for(lambda: not jobs("-n", "lampost"))
+    wait_for(lambda: not jobs())
     refused = project.run("cluster=slurm", "cluster.interface=lo", "cluster.queue=absent", "grid.a=[0]")
     assert refused.returncode == 1 and "invalid partition" in refused.stderr.lower()
     assert "Traceback" not in refused.stderr
@@ -197,7 +197,7 @@ def bucket(monkeypatch):
 @pytest.mark.slow
 def test_every_command_works_on_s3_through_a_kill(project, bucket, client):
     url, gate = f"{bucket}/my sweeps/toy.zarr", gated(project)
-    overrides = [f"store={url}", "grid.a=[1,2,3,4]"]
+    overrides = [f"store={url}", "grid.a={range:[1,8,1]}"]
     with project.started(*overrides) as run:
         wait_for(lambda: project.has_calls(10))
         second = project.run(*overrides)

@@ -137,7 +137,7 @@ def test_a_lost_worker_costs_only_its_running_chunk(project):
         output = run.communicate(timeout=300)[0]
     assert run.returncode == 0 and "Traceback" not in output, output
     assert_right(lampost.open_cube(project.store).load())
-    assert len(project.calls()) <= 300 + 5
+    assert len(project.calls()) <= 300 + 2 * 5  # the chunk before may still have been on its way to the disk
 
 
 @pytest.mark.slow
