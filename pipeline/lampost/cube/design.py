@@ -169,12 +169,18 @@ class _Builder:
         elif name in self.request.computations:
             survey = self.request.survey(name)
             work = survey.cells if computation.sampling else max(survey.cells, 1) * size / self.request.size
-            if survey.seconds is None:
-                count = 32 if computation.is_vectorised else max(128, work / 4096)
-            else:
+            largest = CHUNK_CELLS
+            if survey.seconds is not None:
                 seconds = work * survey.seconds
                 count = seconds / np.clip(seconds / 64, 0.1, 10)
-            cells = min(CHUNK_CELLS, size / max(1, min(count, 2 * work)))
+            elif not computation.is_vectorised:
+                count = max(128, work / 4096)
+            elif work < 8 * CHUNK_CELLS or len(computation.variables) > 1:
+                count = 32
+            else:
+                # A formula swept this widely is cheap, and its one variable needs more cells to outweigh two syncs.
+                count, largest = 1, 2 * CHUNK_CELLS
+            cells = min(largest, size / max(1, min(count, 2 * work)))
         return block_shape(self.grid.shape, cells, self.grid.axes_of(self.problem.model.keep_together))
 
     def layout(self, methods: dict[str, StoredMethod]) -> Layout:

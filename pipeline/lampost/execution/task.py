@@ -55,17 +55,10 @@ def attempt_here(computation: Computation, points: Points, index: np.ndarray) ->
 
 
 def fill_chunks(
-    job: Job,
-    method: str,
-    indices: list[Index],
-    may_abandon: bool,
-    attempt: Attempt = attempt_here,
-    once_computed: Callable[[], None] = lambda: None,
+    job: Job, method: str, indices: list[Index], may_abandon: bool, attempt: Attempt = attempt_here
 ) -> list[Receipt]:
     with _Saver(job) as save:
-        receipts = [_Filler(job, method, index, attempt, save).run(may_abandon) for index in indices]
-        once_computed()
-    return receipts
+        return [_Filler(job, method, index, attempt, save).run(may_abandon) for index in indices]
 
 
 class _Saver:

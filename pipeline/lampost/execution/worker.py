@@ -6,7 +6,7 @@ import pickle
 import threading
 from typing import Any
 
-from distributed import WorkerPlugin, get_worker, secede
+from distributed import WorkerPlugin, get_worker
 from threadpoolctl import threadpool_limits
 
 from lampost import __version__
@@ -61,5 +61,4 @@ def run_task(
         raise SweepError("this task's run has ended.")
     if isolated:
         return fill_in_isolation(delivery.pickled, method, indices, may_abandon)
-    # Seceding frees the worker for its next task while this one waits for its last write.
-    return fill_chunks(delivery.job(), method, indices, may_abandon, once_computed=secede)
+    return fill_chunks(delivery.job(), method, indices, may_abandon)
