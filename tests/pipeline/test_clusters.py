@@ -87,6 +87,13 @@ def test_a_missing_extra_gives_its_install_command(project, cli, monkeypatch):
     assert status == 2 and "pip install '.[hpc]'" in err and not project.store.exists()
 
 
+def test_a_log_folder_that_cannot_be_made_is_named(project):
+    overrides = ["cluster=slurm", "cluster.interface=lo", "cluster.logs=study.yaml/logs"]
+    settings = check_cluster(load_study(project.write().study, overrides).cluster)
+    with pytest.raises(lampost.InputError, match=r"cluster\.logs: cannot write"), queue_cluster(settings):
+        pass
+
+
 def jobs(*options):
     """The jobs submitted from this test's folder: other tests share the queue."""
     listing = subprocess.run(["squeue", "-h", "-o", "%i %Z", *options], capture_output=True, text=True).stdout

@@ -13,6 +13,7 @@ from lampost.errors import SweepError
 _RESTART_SECONDS = 10.0  # a job's nanny needs less to replace a worker; after this, the job itself is gone
 _POLL_SECONDS = (3.0, 60.0)  # between questions to the queue, at first and at most
 _FALSE_STARTS = 3  # a job, with no worker alive, before the run stops
+_LOG_NAMES = r".*-{0}\.(err|out)|.*\.[eo]{0}|{0}\.(.*\.)?(ER|OU)"  # Slurm and LSF; Grid Engine; PBS
 
 
 class JobKeeper:
@@ -60,19 +61,27 @@ class JobKeeper:
             if number is None:
                 gone.append(job)
             elif number not in queued:
-                logs = [
-                    path for path in sorted(self._logs.iterdir()) if number in re.findall(r"\d+", path.name)
-                ]
+                logs = self._logs_of(number)
                 # A job that was never listed and left no log may be waiting where this listing does not look.
                 if logs or number in self._listed:
                     gone.append(job)
                     self._count_false_start(logs)
         return gone
 
+    def _logs_of(self, number: str) -> list[Path]:
+        """The folder also holds other jobs' logs and the TLS keys, and the user may have emptied it."""
+        name = re.compile(_LOG_NAMES.format(number))
+        with contextlib.suppress(OSError):
+            return sorted(path for path in self._logs.iterdir() if name.fullmatch(path.name))
+        return []
+
     def _count_false_start(self, logs: list[Path]) -> None:
         self._false_starts += 1
         if self._false_starts >= _FALSE_STARTS * self._jobs:
-            lines = [line for path in logs for line in path.read_text(errors="replace").splitlines()[-5:]]
+            lines = []
+            for path in logs:
+                with contextlib.suppress(OSError):
+                    lines += path.read_text(errors="replace").splitlines()[-5:]
             raise SweepError(
                 f"{self._false_starts} jobs ended before their workers could connect. Check that the nodes can run "
                 f"this Python and reach this machine (cluster.interface). The logs are in {self._logs}."

@@ -39,6 +39,16 @@ def _logs(settings: dict[str, Any]) -> Path:
     return Path(os.path.expanduser(settings["logs"] or "lampost-logs")).resolve()
 
 
+def _keys_folder(logs: Path) -> "tempfile.TemporaryDirectory[str]":
+    try:
+        logs.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(prefix=".keys-", dir=logs, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise InputError(
+            f"cluster.logs: cannot write to {logs}: {error.strerror}. Name a folder that the nodes share."
+        ) from None
+
+
 def _walltime(text: str, kind: str) -> str:
     days, _, clock = text.rpartition("-")
     hours, minutes, seconds = map(int, clock.split(":"))
@@ -74,7 +84,6 @@ def queue_cluster(settings: dict[str, Any]) -> Iterator[Any]:
     kind, cores = settings["kind"], settings["cores"]
     cluster_class = getattr(import_extra("dask_jobqueue", "hpc", f"cluster={kind}"), f"{kind.upper()}Cluster")
     logs = _logs(settings)
-    logs.mkdir(parents=True, exist_ok=True)
 
     def site(name: str) -> list[str]:
         return list(dask.config.get(f"jobqueue.{kind}.{name}", None) or [])
@@ -106,7 +115,7 @@ def queue_cluster(settings: dict[str, Any]) -> Iterator[Any]:
             "127.0.0.1:0",
         ],
     }
-    with tempfile.TemporaryDirectory(prefix=".keys-", dir=logs, ignore_cleanup_errors=True) as keys:
+    with _keys_folder(logs) as keys:
         try:
             cluster = cluster_class(
                 job_cls=_job_class(cluster_class.job_cls), shared_temp_directory=keys, **options
