@@ -1,15 +1,13 @@
-"""Computing a chunk that has killed workers.
-
-Each batch runs in a forked child, where a crash costs milliseconds and not a worker. The forking is done by
-a fresh interpreter, since forking a worker's threads could deadlock.
-"""
+"""Running a model that may kill its process."""
 
 import os
 import pickle
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,13 +17,14 @@ from lampost.study.blocks import Index
 from lampost.study.compute import Computation, Outcome
 from lampost.study.points import Points
 
+Result = TypeVar("Result")
 
-def fill_in_isolation(
-    pickled_job: bytes, method: str, indices: list[Index], may_abandon: bool
-) -> list[Receipt]:
+
+def in_fresh_process(function: Callable[..., Result], *arguments: object) -> Result:
+    """Raises `ChildProcessError`, with the cause as its text, if the process dies."""
     finished = subprocess.run(
         [sys.executable, "-P", "-m", __name__],
-        input=pickle.dumps((pickled_job, method, indices, may_abandon)),
+        input=pickle.dumps((function, arguments)),
         stdout=subprocess.PIPE,
         env=os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
         check=False,
@@ -36,6 +35,18 @@ def fill_in_isolation(
     if isinstance(result, Exception):
         raise result
     return result
+
+
+def fill_with_forks(
+    pickled_job: bytes, method: str, indices: list[Index], may_abandon: bool
+) -> list[Receipt]:
+    """Each batch runs in a forked child, where a crash costs milliseconds and not a worker.
+
+    Call it in a fresh process, since forking a worker's threads could deadlock.
+    """
+    attempt = _Forked()
+    receipts = fill_chunks(pickle.loads(pickled_job), method, indices, may_abandon, attempt)
+    return [replace(each, crashed=attempt.has_crashed) for each in receipts]
 
 
 def _cause(code: int) -> str:
@@ -71,12 +82,10 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the model prints must not mix with the answer
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    attempt = _Forked()
-    pickled_job, method, indices, may_abandon = pickle.load(sys.stdin.buffer)
     with answers:
         try:
-            receipts = fill_chunks(pickle.loads(pickled_job), method, indices, may_abandon, attempt)
-            pickle.dump([replace(each, crashed=attempt.has_crashed) for each in receipts], answers)
+            function, arguments = pickle.load(sys.stdin.buffer)
+            pickle.dump(function(*arguments), answers)
         except (LampostError, OSError) as error:
             pickle.dump(error, answers)
 

@@ -1,4 +1,4 @@
-"""What a study will cost, from a short sample computed and compressed in this process."""
+"""What a study will cost, from a short sample computed on this machine."""
 
 import math
 import time
@@ -11,9 +11,11 @@ from lampost.cube.arrays import Array
 from lampost.cube.chunks import Cube
 from lampost.cube.design import Design
 from lampost.cube.storage import Storage
-from lampost.errors import InputError
+from lampost.errors import InputError, LampostError
+from lampost.execution.isolation import in_fresh_process
 from lampost.execution.progress import announce
 from lampost.execution.task import attempt_here
+from lampost.models.registry import BUNDLED
 from lampost.status import Status
 from lampost.study.blocks import block_shape
 from lampost.study.compute import Outcome
@@ -91,11 +93,13 @@ def check_disk(design: Design, storage: Storage) -> None:
 def make_plan(design: Design, storage: Storage, workers: int, cores: int) -> Plan:
     """`workers` share `cores`."""
     layout, request = design.layout, design.request
+    found = {name: _find_cells(request, name) for name in request.computations}
+    asked = {name: round(each.count) for name, each in found.items()}
+    stored = {name: min(cells, _count_done(design, storage, name)) for name, cells in asked.items()}
+    paces = _time_safely(design, {name: each for name, each in found.items() if stored[name] < asked[name]})
     methods = {}
-    for name in request.computations:
-        found = _find_cells(request, name)
-        cells = round(found.count)
-        done = min(cells, _count_done(design, storage, name))
+    for name, cells in asked.items():
+        done = stored[name]
         array, files = layout.status_array(name), len(layout.methods[name].written)
         share = 1 - done / max(cells, 1)
         tasks = min(
@@ -104,9 +108,7 @@ def make_plan(design: Design, storage: Storage, workers: int, cores: int) -> Pla
         writing = (
             tasks * (_TASK_SECONDS + files * _FILE_SECONDS) + 8 * files * cells / _WRITTEN_BYTES_A_SECOND
         )
-        budget = _SAMPLE_SECONDS / len(request.computations)
-        with threadpool_limits(1):  # as on a worker
-            computing = cells * _seconds_a_cell(design, name, found, budget) if share else 0
+        computing = cells * paces.get(name, 0)
         methods[name] = MethodPlan(cells, done, array.chunk_count, share * (computing + writing))
     chunks = sum(plan.chunks for plan in methods.values())
     work = sum(plan.core_seconds for plan in methods.values())
@@ -157,6 +159,27 @@ def _find_cells(request: Request, method: str) -> _Found:
         if is_whole or len(index) >= 200:
             break
     return _Found(flat[index], stated, len(index) * (1 if is_whole else request.size / size))
+
+
+def _time_safely(design: Design, found: dict[str, _Found]) -> dict[str, float]:
+    if not found or design.request.problem.loaded.reference in BUNDLED:
+        return _time_methods(design, found)
+    try:
+        return in_fresh_process(_time_methods, design, found)
+    except ChildProcessError as cause:
+        raise LampostError(
+            f"the model killed its process ({cause}) while it was being timed, so there is no plan. "
+            "`lampost run` finishes the other cells and names those at fault, which `where` can then leave out."
+        ) from None
+
+
+def _time_methods(design: Design, found: dict[str, _Found]) -> dict[str, float]:
+    """The seconds of one cell, by method."""
+    with threadpool_limits(1):  # as on a worker
+        return {
+            name: _seconds_a_cell(design, name, each, _SAMPLE_SECONDS / len(found))
+            for name, each in found.items()
+        }
 
 
 def _seconds_a_cell(design: Design, method: str, found: _Found, budget: float) -> float:

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from lampost import __version__
 from lampost.errors import SweepError
-from lampost.execution.isolation import fill_in_isolation
+from lampost.execution.isolation import fill_with_forks, in_fresh_process
 from lampost.execution.task import Job, Receipt, fill_chunks
 from lampost.study.blocks import Index
 
@@ -60,5 +60,5 @@ def run_task(
     if not isinstance(delivery, Delivery) or delivery.token != token:
         raise SweepError("this task's run has ended.")
     if isolated:
-        return fill_in_isolation(delivery.pickled, method, indices, may_abandon)
+        return in_fresh_process(fill_with_forks, delivery.pickled, method, indices, may_abandon)
     return fill_chunks(delivery.job(), method, indices, may_abandon)
