@@ -59,6 +59,11 @@ def test_selects_by_value_list_and_range(cube, wanted, found):
         ({"where": "los > 1"}, "Did you mean 'loss'"),
         ({"where": "width"}, "not a condition"),
         ({"where": "status_exact == 'finished'"}, "unknown state"),
+        ({"where": "status_exact in ['done', 'faild']"}, "Did you mean 'failed'"),
+        ({"where": "kind != 'b'"}, "unknown kind 'b'"),
+        ({"where": "kind > 1"}, "kind is text"),
+        ({"where": "status_exact == 1"}, "status_exact is text"),
+        ({"where": "width == 'wide'"}, "not a number"),
         ({"where": "__import__('os')"}, "not allowed"),
         ({"reduce": "median:x"}, "unknown reduction"),
         ({"reduce": "max:product"}, "not an axis"),
@@ -95,6 +100,50 @@ def test_numbers_on_an_axis_with_a_word_are_selected_as_numbers():
     cube = bowl(kind=["0.5", "2.0", "optimal"])
     for wanted, found in [("2", {"2.0"}), (2, {"2.0"}), ("0:1", {"0.5"}), ("optimal,2", {"2.0", "optimal"})]:
         assert set(query(cube, {"kind": wanted})["kind"]) == found
+
+
+@pytest.fixture(scope="module")
+def networks():
+    axes = {"layers": ["100x2+3x1", "10x1", "none"], "sigma2": [0.5, 2, "optimal"], "nu": [0.1, 10]}
+    return grid("deep_linear", ["exact"], n_data=5, alpha0=0.5, **axes)
+
+
+@pytest.mark.parametrize("sel", [{}, {"sigma2": "optimal"}])
+@pytest.mark.parametrize("where", ["sigma2 > 1", "not sigma2 <= 1", "0 < log(sigma2) < inf"])
+def test_a_word_is_compared_by_its_realised_value(networks, sel, where):
+    table = query(networks, sel, where=where, variables="log_evidence")
+    every = query(networks, sel)
+    assert table["log_evidence"].tolist() == every.query("sigma2_realised > 1")["log_evidence"].tolist()
+    assert set(table.query("sigma2 == 'optimal'")["nu"]) == {10}
+    assert table.attrs["notes"] == ["where sigma2 is optimal, --where takes its value from sigma2_realised."]
+
+
+def test_a_word_is_never_dropped_in_silence(networks):
+    both = query(networks, where="sigma2 == 'optimal' or sigma2 < 1")
+    assert set(both["sigma2"]) == {"0.5", "optimal"} and len(both) == 12
+    assert len(query(networks, where="sigma2 in [0.5, 'optimal']")) == 12
+    assert len(query(networks, where="('optimal' == sigma2) + (nu > 1) == 2")) == 3
+    assert "optimal are left out" in query(networks, {"sigma2": "0:1"}).attrs["notes"][0]
+    assert not query(networks, {"sigma2": "0.5,2"}, where="sigma2 > 1").attrs["notes"]
+    table = query(bowl(kind=["0.5", "2.0", "auto"]), where="kind > 1")
+    assert set(table["kind"]) == {"2.0"} and "auto it has no number" in table.attrs["notes"][0]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["3x1+100x2", "100X1 + 3x1 + 1e2×1", "[[3, 1], [100, 2]]", [(3, 1), (100, 2)], [[(100, 2), (3, 1)]]],
+)
+def test_any_spelling_selects_an_architecture(networks, spelling):
+    assert set(query(networks, {"layers": spelling})["layers"]) == {"100x2+3x1"}
+
+
+def test_architectures_in_lists_and_conditions(networks):
+    wanted = {"100x2+3x1", "none"}
+    assert set(query(networks, {"layers": "3x1+100x2, None"})["layers"]) == wanted
+    assert set(query(networks, where="layers in ['3x1+100x2', '5x0']")["layers"]) == wanted
+    for refused, message in [("3x2+100x2", "unknown layers"), ("", "empty"), ([(3, 2)], "unknown layers")]:
+        with pytest.raises(InputError, match=message):
+            query(networks, {"layers": refused})
 
 
 def test_unfinished_cells_are_never_results(cube):

@@ -1,35 +1,26 @@
 """Which cells of a block a query is about."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
-from lampost.errors import InputError, unknown
+from lampost.errors import InputError
 from lampost.expression import Expression
 from lampost.status import Status
 from lampost_analysis.blocks import Block, block_shape, is_status, read, status_of
+from lampost_analysis.querying.condition import STATES
 from lampost_analysis.querying.selection import Selection
 
-STATES = np.array([status.name.lower() for status in Status])
 UNFINISHED = (Status.PENDING, Status.FAILED)
 
 
 class Filter:
     """Selections by cell, and an expression in which `status_<method>` is a word such as "done"."""
 
-    def __init__(self, cube: xr.Dataset, selections: Sequence[Selection], where: str | None) -> None:
-        self._cube = cube
-        self._selections = selections
-        self._expression = None if where is None else Expression(where, "--where")
-        self._inputs = sorted(self._expression.names) if self._expression else []
-        for name in self._inputs:
-            if name not in cube.variables:
-                raise unknown("name in --where", name, map(str, cube.variables))
-        for word in re.findall(r"status_\w+\s*[=!]=\s*['\"](\w*)", where or ""):
-            if word not in STATES:
-                raise unknown("state", word, STATES.tolist())
+    def __init__(self, cube: xr.Dataset, selections: Sequence[Selection], where: Expression | None) -> None:
+        self._cube, self._selections, self._expression = cube, selections, where
+        self._inputs = sorted(where.names) if where else []
         self._statuses = sorted({status for name in self._inputs if (status := status_of(cube, name))})
         self.names = [*(selection.name for selection in selections), *self._inputs]
 

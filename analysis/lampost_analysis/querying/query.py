@@ -23,7 +23,8 @@ from lampost_analysis.blocks import (
     results,
     status_of,
 )
-from lampost_analysis.querying.filtering import STATES, UNFINISHED, Filter
+from lampost_analysis.querying.condition import STATES, condition
+from lampost_analysis.querying.filtering import UNFINISHED, Filter
 from lampost_analysis.querying.reduction import Accumulator, Reduction
 from lampost_analysis.querying.selection import select
 
@@ -75,8 +76,10 @@ class Query:
     ) -> None:
         self._notes: list[str] = []
         self._counts: Counter[str] = Counter()
-        self._cube, selections = select(as_cube(cube), sel, nearest, self._notes)
-        self._filter = Filter(self._cube, selections, where)
+        whole = as_cube(cube)
+        self._cube, selections = select(whole, sel, nearest, self._notes)
+        expression = None if where is None else condition(where, whole, self._cube, self._notes)
+        self._filter = Filter(self._cube, selections, expression)
         self._reduction = None if reduce is None else Reduction.parse(self._cube, reduce)
         reduced = self._reduction.sizes if self._reduction else {}
         self._kept = {name: size for name, size in dimensions(self._cube).items() if name not in reduced}

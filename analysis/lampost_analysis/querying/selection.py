@@ -1,5 +1,6 @@
 """Selecting by value, list or range, on axes, zip members and derived coordinates."""
 
+import contextlib
 import math
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -10,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from lampost.errors import InputError, unknown
+from lampost.models.layers import LAYERS
 from lampost.scalars import parse_value
 from lampost_analysis.blocks import as_numbers, blocks, read
 
@@ -47,9 +49,8 @@ def select(
     left = []
     cuts: dict[str, Hashable] = {}
     for name in sorted(wanted, key=lambda name: cube[name].ndim):
-        coordinate = xr.Dataset({"values": cube[name].variable.to_base_variable()})
         try:
-            selection = _resolve(coordinate, name, wanted[name], nearest, notes)
+            selection = _resolve(cube, name, wanted[name], nearest, notes)
         except InputError as error:
             if earlier := [other for other, dimension in cuts.items() if dimension in cube[name].dims]:
                 raise InputError(f"given the selection on {' and '.join(earlier)}, {error}") from None
@@ -62,6 +63,33 @@ def select(
         elif cube[name].ndim > 1:
             left.append(selection)
     return cube, left
+
+
+def text_labels(cube: xr.Dataset, name: str) -> set[str]:
+    """The distinct labels of a text coordinate; none for one of numbers."""
+    if cube[name].dtype.kind in "biuf":
+        return set()
+    return {label for piece in _pieces(_alone(cube, name)) for label in piece.tolist()}
+
+
+def words_in(cube: xr.Dataset, name: str) -> str:
+    """The labels of a coordinate that are not numbers, joined for a message."""
+    labels = np.array(sorted(text_labels(cube, name)), dtype=str)
+    return " or ".join(labels[np.isnan(as_numbers(labels))])
+
+
+def label_for(name: str, value: Any, labels: set[str]) -> str | None:
+    """The text label that a value spells, if there is one."""
+    if isinstance(value, str) and value in labels:
+        return value
+    if name == LAYERS.name:
+        with contextlib.suppress(InputError):
+            return label if (label := str(LAYERS.check(value))) in labels else None
+    return None
+
+
+def _alone(cube: xr.Dataset, name: str) -> xr.Dataset:
+    return xr.Dataset({"values": cube[name].variable.to_base_variable()})
 
 
 def _pieces(coordinate: xr.Dataset) -> Iterator[np.ndarray]:
@@ -82,14 +110,16 @@ def _same(numbers: np.ndarray, value: float) -> np.ndarray:
     return close & ((numbers == value) | (numbers != np.rint(numbers))) if is_exact else close
 
 
-def _resolve(coordinate: xr.Dataset, name: str, wanted: Any, nearest: bool, notes: list[str]) -> Selection:
-    words = set()
-    if coordinate["values"].dtype.kind not in "biuf":
-        words = {word for piece in _pieces(coordinate) for word in piece.tolist()}
+def _resolve(cube: xr.Dataset, name: str, wanted: Any, nearest: bool, notes: list[str]) -> Selection:
+    coordinate, words = _alone(cube, name), text_labels(cube, name)
     if isinstance(wanted, str) and wanted not in words:
         wanted = _parse(name, wanted, words)
     if isinstance(wanted, slice):
+        if left_out := words_in(cube, name):
+            notes.append(f"a range takes numbers only, so rows where {name} is {left_out} are left out.")
         return _resolve_range(coordinate, name, wanted)
+    if isinstance(wanted, list | tuple) and wanted and (label := label_for(name, wanted, words)):
+        return Selection(name, (label,))  # the pairs of one architecture
     if isinstance(wanted, np.ndarray | xr.DataArray):
         wanted = np.ravel(wanted).tolist()
     values = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
@@ -97,8 +127,8 @@ def _resolve(coordinate: xr.Dataset, name: str, wanted: Any, nearest: bool, note
         raise InputError(f"the selection on {name} is empty. Give a value, a list or a range.")
     labels = []
     for value in values:
-        if isinstance(value, str) and value in words:
-            labels.append(value)
+        if (label := label_for(name, value, words)) is not None:
+            labels.append(label)
         elif words and (isinstance(value, str) or np.isnan(as_numbers(np.array(list(words)))).all()):
             raise unknown(name, value, words)
         else:
@@ -116,6 +146,8 @@ def _parse(name: str, text: str, words: set[str]) -> Any:
     text = text.strip()
     if bounds := _RANGE.fullmatch(text):
         return slice(*(parse_value(bound, name) if bound else None for bound in bounds.groups()))
+    if re.match(r"\[\s*\[", text):  # one architecture as pairs, or a list of them
+        return parse_value(text, name)
     items = text[1:-1] if text.startswith("[") and text.endswith("]") else text
     return [value(item) for item in items.split(",") if item.strip()]
 
