@@ -61,6 +61,8 @@ def test_plan_outlives_a_model_that_kills_its_process(project, cli):
     assert status == 1 and "killed its process (signal 11" in err and not project.store.exists()
 
 
-def test_what_a_model_prints_stays_out_of_the_plan(project):
-    project.write("def f(a, n):\n    print('noise')\n    return a", "f")
+def test_what_a_model_prints_stays_out_of_json(project, cli):
+    project.write("print('loading')\ndef f(a, n):\n    print('noise')\n    return a", "f")
     assert json.loads(command("plan", project.study, "--format", "json").stdout)["points"] == 6
+    _, out, err = cli("eval", "toy.py:f", "a=3", "n=1", "--format", "json")
+    assert json.loads(out)["f"] == 3 and "noise" in err

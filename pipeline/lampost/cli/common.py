@@ -1,7 +1,9 @@
 """What several commands share."""
 
+import contextlib
 import json
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +32,11 @@ def study_from(arguments: Sequence[str]) -> "Study":
     first = arguments[0] if arguments else "="
     is_override = ("=" in first or (first.startswith("~") and "/" not in first)) and not os.path.isfile(first)
     return load_study(DEFAULT_STUDY, arguments) if is_override else load_study(first, arguments[1:])
+
+
+def prints_to_stderr() -> contextlib.AbstractContextManager[object]:
+    """For running a user's model, whose prints would spoil a result that a program reads."""
+    return contextlib.redirect_stdout(sys.stderr)
 
 
 def echo_json(value: Any) -> None:

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from lampost.cli.common import echo_json, echo_rows, format_option
+from lampost.cli.common import echo_json, echo_rows, format_option, prints_to_stderr
 
 
 @click.command("eval")
@@ -28,14 +28,15 @@ def command(model: str, assignments: tuple[str, ...], output_format: str) -> int
     options = {key: values.pop(key, None) for key in ("methods", "outputs", "digits", "monte_carlo")}
     if dotted := [key for key in values if key.startswith("monte_carlo.")]:
         options["monte_carlo"] = {key.partition(".")[2]: values.pop(key) for key in dotted}
-    loaded = load_model(model, locator())
+    with prints_to_stderr():
+        loaded = load_model(model, locator())
     given = check_given(loaded, values)
     for name, array in given.items():
         if array.ndim:
             raise InputError(
                 f"{name} must be one value: eval takes one point. For a grid, use `lampost run`."
             )
-    with blamed_on(loaded.model, "evaluating it", LampostError):
+    with prints_to_stderr(), blamed_on(loaded.model, "evaluating it", LampostError):
         result = evaluate_points(loaded, given, **options)
     point = dict(result.problem.cell(result.points, 0))
     found = {name: _plain(array.item(), options["digits"]) for name, array in result.values.items()}

@@ -2,7 +2,14 @@ from dataclasses import asdict
 
 import click
 
-from lampost.cli.common import echo_json, echo_rows, format_option, study_arguments, study_from
+from lampost.cli.common import (
+    echo_json,
+    echo_rows,
+    format_option,
+    prints_to_stderr,
+    study_arguments,
+    study_from,
+)
 
 
 @click.command("plan")
@@ -22,11 +29,12 @@ def command(arguments: tuple[str, ...], output_format: str) -> None:
     from lampost.execution.planning import human_bytes, make_plan
     from lampost.execution.progress import duration
 
-    study = study_from(arguments)
-    cluster, storage = check_cluster(study.cluster), open_storage(study.store)
-    workers = cluster.get("workers", 1)
-    cores = CPU_COUNT if cluster["kind"] == "local" else workers
-    plan = make_plan(design(study, find_layout(storage)), storage, workers, cores)
+    with prints_to_stderr():
+        study = study_from(arguments)
+        cluster, storage = check_cluster(study.cluster), open_storage(study.store)
+        workers = cluster.get("workers", 1)
+        cores = CPU_COUNT if cluster["kind"] == "local" else workers
+        plan = make_plan(design(study, find_layout(storage)), storage, workers, cores)
     if output_format == "json":
         return echo_json({"store": storage.location, **asdict(plan)})
     free = storage.free_bytes()
