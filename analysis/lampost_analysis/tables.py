@@ -20,6 +20,7 @@ import pandas as pd
 from lampost.errors import InputError, import_extra, unknown
 from lampost_analysis.labels import formula_or_name, number
 from lampost_analysis.markup import escape_latex, to_latex
+from lampost_analysis.tabular import tabular
 
 _FORMATS = {".txt": "table", ".csv": "csv", ".json": "json", ".parquet": "parquet", ".tex": "latex"}
 _MOST_READABLE_ROWS = 2000
@@ -218,16 +219,7 @@ def latex(table: pd.DataFrame, digits: int, prose: Collection[str] = ()) -> str:
     headers = table.attrs.get("headers") or {name: formula_or_name(symbols.get(name), name) for name in table}
     alignment = "".join("r" if any(map(is_number, column)) else "l" for _, column in table.items())
     rows = [list(map(cell, table.columns, row)) for row in table.itertuples(index=False, name=None)]
-    constants = _constants(table, digits)
-    lines = [
-        r"% Needs \usepackage{amsmath, booktabs}.",
-        *([f"% {constants}"] if constants else []),
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        " & ".join(to_latex(headers[name]) for name in table.columns) + r" \\",
-        r"\midrule",
-        *(" & ".join(row) + r" \\" for row in rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
+    lines = tabular([to_latex(headers[name]) for name in table.columns], rows, alignment)
+    if constants := _constants(table, digits):
+        lines.insert(1, f"% {constants}")
     return "\n".join(lines) + "\n"

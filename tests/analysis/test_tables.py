@@ -1,5 +1,8 @@
 import io
 import json
+import re
+import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
@@ -46,6 +49,35 @@ def test_latex_has_symbols_states_and_escaped_text(capsys):
     assert r"$N$ & kind & $\mathcal{L}$ \\" in lines
     assert r"$10$ & 50\% & pending \\" in lines
     assert r"$10^{6}$ & \textbackslash{}input\{x\}\_$\lambda$ & $10^{-6}$ \\" in lines
+
+
+def wide_table():
+    claim = "a claim with many words, of which x = 1 is one, " * 3
+    return pd.DataFrame({"the claim": [claim] * 2, "a long header over numbers": 1 / 3, "costs $5 a_b": 2})
+
+
+def test_a_wide_latex_table_wraps_its_text_and_headers(capsys):
+    write_table(wide_table(), format="latex")
+    text = capsys.readouterr().out
+    assert "array, booktabs, graphicx" in text and r"\arraybackslash}p{" in text
+    assert r"a long header\\over numbers" in text and "x~=~1" in text
+
+
+def test_latex_tables_fit_an_article(tmp_path):
+    has_latex = shutil.which("pdflatex") and shutil.which("kpsewhich")
+    if not has_latex or subprocess.run(["kpsewhich", "booktabs.sty"], capture_output=True).returncode:
+        pytest.skip("needs pdflatex and booktabs")
+    numbers = pd.DataFrame(np.full((2, 12), -1e-7 / 3))
+    tables = [wide_table(), numbers.add_prefix("n"), wide_table()[:0], query(bowl(), variables="loss")]
+    body = ""
+    for index, table in enumerate(tables):
+        write_table(table, tmp_path / f"t{index}.tex")
+        body += rf"\sbox0{{\input{{t{index}}}\unskip}}\typeout{{measured \the\wd0}}"
+    preamble = r"\documentclass{article}\usepackage{amsmath, array, booktabs, graphicx}"
+    (tmp_path / "paper.tex").write_text(rf"{preamble}\begin{{document}}{body}.\end{{document}}")
+    log = subprocess.check_output(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, text=True)
+    widths = list(map(float, re.findall(r"measured ([\d.]+)pt", log)))
+    assert len(widths) == len(tables) and max(widths) < 345.1 and "Overfull" not in log
 
 
 def test_an_error_leaves_the_old_file_alone(tmp_path):
