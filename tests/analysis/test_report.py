@@ -10,6 +10,7 @@ import xarray as xr
 from matplotlib.image import imread
 from toy_cubes import bowl, grid
 
+import lampost
 from lampost import InputError
 from lampost.status import Status
 from lampost_analysis import Check, figures, index, report
@@ -17,6 +18,7 @@ from lampost_analysis.reporting import Needs, section
 from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.reporting.provenance import default_folder
 from lampost_analysis.sections import generic
+from lampost_analysis.sections.generic import coverage
 
 HOSTILE = r"<script>alert(1)</script> $\bad{ `x`"
 
@@ -68,6 +70,7 @@ def test_pages_render_offline_in_chromium(written, tmp_path):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_context(offline=True).new_page()
+        page.set_default_timeout(0)  # a busy machine is no fault, and the suite has a limit of its own
         page.on("request", lambda request: requests.append(request.url))
         for event in ("console", "pageerror", "requestfailed", "dialog"):
             page.on(event, lambda problem: problems.append(problem))
@@ -130,7 +133,7 @@ def bundled():
     [("log_evidence", 1.001), ("variance_ratio_limit", 0.999), ("excess_kurtosis", np.nan)],
 )
 def test_one_altered_number_is_found_among_many(bundled, monkeypatch, name, factor):
-    monkeypatch.setattr(generic.recomputation, "_SECONDS", 0)  # so it is not found by luck
+    monkeypatch.setattr(coverage, "_SECONDS", 0)  # so it is not found by luck
     cube = bundled.copy(deep=True)
     cube[name][137, 1, 2] *= factor
     assert verdicts("recomputation", cube) == [False]
@@ -143,6 +146,47 @@ def test_altered_variables_and_coordinates_are_found(bundled):
         cube = bundled.copy(deep=True)
         cube[name].values[...] *= 1 + 1e-6
         assert verdicts("recomputation", cube) == [False]
+
+
+def recomputed(cube):
+    *_, table = generic.SECTIONS["recomputation"].build(cube)
+    return table.data.set_index("method")["recomputed"].to_dict()
+
+
+def test_cheap_cells_are_all_recomputed_and_dear_ones_by_their_cost(bundled, monkeypatch):
+    assert recomputed(bundled) == {"exact": 1800, "asymptotic": 1800}
+    monkeypatch.setattr(coverage, "_SECONDS", 1000)
+    monkeypatch.setattr(coverage, "_HANDLING_SECONDS", 0.999)
+    monkeypatch.setattr(coverage, "_BATCH", 400)
+    monkeypatch.setattr(coverage, "_suspects", lambda values, done: ~done)
+    assert recomputed(bundled) == {"exact": 1001, "asymptotic": 1001}
+
+
+def sampled(seed):
+    """A cube that records the seed 0."""
+    point = {"nu": [0.5, 2], "width": 20, "depth": 2, "n_data": 10, "alpha0": 0.5}
+    settings = {"samples": 200, "seed": seed}
+    cube = lampost.evaluate("deep_linear", methods=["exact", "monte_carlo"], monte_carlo=settings, **point)
+    identity = {"model": "deep_linear", "monte_carlo.samples": "200", "monte_carlo.seed": "0"}
+    return cube.copy(deep=True).assign_attrs(fingerprint=json.dumps({"monte_carlo": identity}))
+
+
+@pytest.mark.parametrize("name", ["variance_ratio_mc", "log_evidence_mc_se", "effective_samples"])
+def test_an_altered_sampled_number_is_found_even_within_its_error(name):
+    cube = sampled(0)
+    assert recomputed(cube) == {"exact": 2, "monte_carlo": 2}
+    cube[name][1] *= 1.001
+    assert verdicts("agreement", cube) == [True, True] and verdicts("recomputation", cube) == [False]
+
+
+def test_other_random_draws_are_no_alteration():
+    assert recomputed(sampled(1)) == {"exact": 2, "monte_carlo": 0}
+
+
+def test_the_methods_that_a_subclass_inherits_are_recomputed(bundled):
+    identities = {"exact": {"model": "deep_linear"}, "asymptotic": {"model": "mine.py:Mine", "code": "1"}}
+    cube = bundled.assign_attrs(model="mine.py:Mine", fingerprint=json.dumps(identities))
+    assert recomputed(cube) == {"exact": 1800, "asymptotic": 0}
 
 
 def test_code_that_a_cube_names_is_never_run(tmp_path, monkeypatch, point):
@@ -226,6 +270,15 @@ def test_no_line_joins_zip_rows_that_share_a_value(name):
     assert drawn and all(line.get_linestyle() == "None" and line.get_marker() != "None" for line in drawn)
 
 
+def test_a_heat_map_tells_the_rows_of_a_zip_apart():
+    rows = {"x": [0.9, 0.1, 0.9], "kind": ["a", "a", "b"]}
+    cube = grid(width=[10, 100], **{name: xr.DataArray(values, dims="row") for name, values in rows.items()})
+    figures.heat_map(cube, ax := new_axes(), x="width", y="x")
+    assert ax.get_ylabel() == "x,  kind"
+    assert [tick.get_text() for tick in ax.get_yticklabels()] == ["$0.9$, a", "$0.1$, a", "$0.9$, b"]
+    np.testing.assert_allclose(ax.collections[0].get_array()[:, 0], [0.46, 0.14, 0.46])
+
+
 def test_figures_avoid_an_axis_that_the_variable_ignores():
     ax = new_axes()
     figures.heat_map(bowl(kind=list("abcdefgh"), x=[0.1, 0.2]), ax)
@@ -234,7 +287,8 @@ def test_figures_avoid_an_axis_that_the_variable_ignores():
         figures.heat_map(bowl(), new_axes(), variable="loss_conjecture")
 
 
-def test_figures_are_the_same_with_or_without_the_helper_process(tmp_path):
+def test_figures_are_the_same_with_or_without_the_helper_process(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 2)  # one core gets no helper
     with closing(Printer()) as printer:
         stems = [str(tmp_path / str(number)) for number in range(3)]
         with matplotlib.rc_context({"savefig.dpi": 20}):

@@ -27,8 +27,8 @@ from lampost_analysis.reporting import (
     series,
     symbol,
 )
-from lampost_analysis.sections.generic.planes import estimates, is_sampled
-from lampost_analysis.sections.generic.slices import family, finish, has_repeats, positions, with_gaps
+from lampost_analysis.sections.generic.planes import estimates, has_repeats, is_sampled
+from lampost_analysis.sections.generic.slices import family, finish, positions, with_gaps
 
 
 def _references(cube: xr.Dataset) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Each output over two axes."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,15 @@ from lampost_analysis.reporting import (
     section,
     spread,
 )
-from lampost_analysis.sections.generic.planes import check_variable, leading, plane, ranked_axes
+from lampost_analysis.sections.generic.planes import (
+    check_variable,
+    has_repeats,
+    leading,
+    naming,
+    plane,
+    ranked_axes,
+)
+from lampost_analysis.tables import is_number
 
 _MOST_PIXELS = 200  # along an axis
 _MOST_TICKS = 8
@@ -40,11 +49,8 @@ def heat_map(
     cut, title = plane(cube, variable, [x, y])
     homes = [axes(cube)[name] for name in (y, x)]
     for name, home in zip((y, x), homes, strict=True):
-        order = (
-            np.argsort(cut[name].values, kind="stable")
-            if cut[name].dtype.kind in "iuf"
-            else range(cut.sizes[home])
-        )
+        is_sorted = cut[name].dtype.kind in "iuf" and not has_repeats(cube, name)
+        order = np.argsort(cut[name].values, kind="stable") if is_sorted else range(cut.sizes[home])
         cut = cut.assign_coords({home: cut[home]}).isel({home: spread(list(order), _MOST_PIXELS)})
     table = cells(cut, [variable])
     finite = table[drawable(table[variable]).notna()]
@@ -53,14 +59,14 @@ def heat_map(
     grid = finite.pivot(index=homes[0], columns=homes[1], values=variable)
     grid = grid.reindex(index=cut[homes[0]].values.tolist(), columns=cut[homes[1]].values.tolist())
     mesh = ax.pcolormesh(
-        _edges(ax.xaxis, cut[x].values),
-        _edges(ax.yaxis, cut[y].values),
+        _edges(ax.xaxis, cut, naming(cube, x)),
+        _edges(ax.yaxis, cut, naming(cube, y)),
         grid.to_numpy(dtype=float),
         norm=LogNorm() if scale(finite[variable]) == "log" else None,
         rasterized=True,
     )
     ax.figure.colorbar(mesh, ax=ax, label=label(cube, variable))
-    ax.set(xlabel=label(cube, x), ylabel=label(cube, y), title=title)
+    ax.set_title(title)
     ax.grid(False)
     if len(finite) < grid.size:
         ax.patch.set(hatch="////", edgecolor="0.8")
@@ -74,10 +80,11 @@ def _two_axes(cube: xr.Dataset, variable: str, x: str | None, y: str | None) -> 
     return (ranked[1], ranked[0]) if y and not x else (ranked[0], ranked[1])
 
 
-def _edges(axis: Axis, labels: np.ndarray) -> np.ndarray:
-    """The borders of the cells. Many distinct numbers are drawn to scale, and other labels evenly."""
-    is_numeric = labels.dtype.kind in "iuf"
-    if is_numeric and len(labels) > _MOST_TICKS and (np.diff(labels) > 0).all():
+def _edges(axis: Axis, cut: xr.Dataset, names: list[str]) -> np.ndarray:
+    """Label an axis, and give the borders of its cells. Many numbers are drawn to scale, and others evenly."""
+    axis.set_label_text(",  ".join(label(cut, name) for name in names))
+    labels = cut[names[0]].values
+    if len(names) == 1 and labels.dtype.kind in "iuf" and len(labels) > _MOST_TICKS:
         is_log = scale(labels) == "log"
         axis.axes.set(**{f"{axis.axis_name}scale": scale(labels)})  # type: ignore[attr-defined]
         centres = np.log(labels) if is_log else labels.astype(float)
@@ -85,11 +92,14 @@ def _edges(axis: Axis, labels: np.ndarray) -> np.ndarray:
         edges = (padded[1:] + padded[:-1]) / 2
         return np.exp(edges) if is_log else edges
     ticks = spread(range(len(labels)), _MOST_TICKS)
-    axis.set_ticks(
-        ticks,
-        [f"${number(float(labels[tick]), 3)}$" if is_numeric else plain(labels[tick]) for tick in ticks],
-    )
+    columns = [[_tick(each) for each in cut[name].values[ticks].tolist()] for name in names]
+    texts = [("\n" if axis.axis_name == "x" else ", ").join(each) for each in zip(*columns, strict=True)]  # type: ignore[attr-defined]
+    axis.set_ticks(ticks, texts)
     return np.arange(len(labels) + 1) - 0.5
+
+
+def _tick(value: Any) -> str:
+    return f"${number(value, 3)}$" if is_number(value) else plain(value)
 
 
 @section("Heat maps")
@@ -100,5 +110,6 @@ def heat_maps(cube: xr.Dataset) -> Iterator[Part]:
         except Needs as needs:
             yield needs
             continue
-        caption = f"`{variable}` over `{x}` and `{y}`. Any cell without a finite result is hatched."
+        across, up = (" with ".join(f"`{name}`" for name in naming(cube, axis)) for axis in (x, y))
+        caption = f"`{variable}` over {across} and {up}. Any cell without a finite result is hatched."
         yield Figure(heat_map, caption, {"variable": variable, "x": x, "y": y}, f"{variable}_map")

@@ -68,6 +68,24 @@ def ranked_axes(cube: xr.Dataset, variable: str, first: Sequence[str | None] = (
     return list(chosen.values())
 
 
+def has_repeats(cube: xr.Dataset, along: str) -> bool:
+    """A zip member may take one value in several rows, and a line through them would zigzag."""
+    return len(set(cube[along].values.tolist())) < cube[along].size
+
+
+def naming(cube: xr.Dataset, name: str) -> list[str]:
+    """A parameter, and as many other members of its zip as it takes to tell the rows apart."""
+
+    def distinct(names: list[str]) -> int:
+        return len(set(zip(*(cube[each].values.tolist() for each in names), strict=True)))
+
+    members = [each for each, home in axes(cube).items() if home == axes(cube)[name]]
+    names = [name]
+    while distinct(names) < distinct(members):
+        names.append(max(members, key=lambda each: distinct([*names, each])))
+    return names
+
+
 @cached
 def _is_flat(cube: xr.Dataset, variable: str, dimension: str) -> bool:
     """Whether a variable ignores a dimension, as a limit ignores the size, judged on three lines."""

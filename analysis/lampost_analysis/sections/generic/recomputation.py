@@ -1,10 +1,12 @@
 """Stored numbers against fresh ones, so that a cube that was altered, or made by faulty code, fails."""
 
+import json
 import math
 import re
-import time
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,149 +15,174 @@ import xarray as xr
 import lampost
 from lampost.data import PACKAGED
 from lampost.errors import InputError
-from lampost.models.base import Model
-from lampost.models.registry import BUNDLED, load_model
+from lampost.models.base import Method, Model
+from lampost.models.registry import BUNDLED, LoadedModel, load_model
 from lampost.models.user_code import locator
-from lampost.status import Status, status_variable
-from lampost_analysis.blocks import Block, block_shape, blocks, methods, read, results, study_of
+from lampost.study.direct import check_given
+from lampost.study.problem import Problem
+from lampost_analysis.blocks import methods, study_of
 from lampost_analysis.reporting import Check, Needs, Part, Table, axes, describe, plain, section
+from lampost_analysis.sections.generic.coverage import Rows, chosen_cells
 from lampost_analysis.sections.generic.differences import gap
 from lampost_analysis.sections.generic.states import count_states
 
-_SECONDS = 3.0  # of CPU for each method
-_FIRST_BATCH, _LARGEST_BATCH = 32, 2**15
-_BLOCK_NUMBERS = 25_000_000
 _MOST_LISTED = 10
-_STENCIL = 5  # cells in a fourth difference
-_SUSPECTS = 8  # of each variable in a block
-_BLOCKS_SEARCHED = 6
+_ROUNDING = 1e-13  # relative, and below every model's tolerance
+_SAME_DRAWS = 1e-6  # of a standard error
+_SAMPLED_TOLERANCE = 1e-4  # relative: a simulation may be ill-conditioned
 
 
-def _bundled_model(cube: xr.Dataset) -> Model:
-    """The cube's model, provided that running it opens no file and runs no code that the cube names."""
-    if cube.attrs.get("model") not in BUNDLED:
-        raise Needs("a bundled model: a report never runs your code, but `lampost verify` does")
-    model = load_model(cube.attrs["model"], locator()).model
-    for parameter in model.parameters:
+@dataclass(frozen=True)
+class _Rerun:
+    """One of a cube's methods, as a bundled model computes it."""
+
+    cube: xr.Dataset
+    loaded: LoadedModel
+    method: Method
+    sampling: dict[str, int]
+
+    @property
+    def model(self) -> Model:
+        return self.loaded.model
+
+    def _given(self, rows: Rows) -> dict[str, Any]:
+        derived = study_of(self.cube).get("derive") or {}
+        return {
+            name: rows[name]
+            for name in (parameter.name for parameter in self.model.parameters)
+            if name in self.cube.coords
+            and (self.cube[name].attrs.get("role") != "derived" or name in derived)
+        }
+
+    def _seconds(self, rows: Rows) -> np.ndarray:
+        """What each cell costs, by the model's own formula."""
+        given = check_given(self.loaded, self._given(rows))
+        problem = Problem(self.loaded, given)
+        problem.prepare(locator())
+        cells = problem.points(given, (_count(rows),)).cells(np.arange(_count(rows)))
+        seconds = self.model.seconds(cells, self.method.name, self.sampling.get("samples", 0))
+        return np.broadcast_to(math.inf if seconds is None else seconds, _count(rows))
+
+    def _fresh(self, rows: Rows) -> Rows:
+        """The variables and derived coordinates of these cells."""
+        given = self._given(rows)
+        stored = {self.cube[name].attrs.get("output") for name in rows}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # a cell that now fails is listed as a mismatch
+            found = lampost.evaluate(
+                self.loaded.reference,
+                methods=self.method.name,
+                outputs=[output.name for output in self.model.outputs if output.name in stored] or None,
+                monte_carlo=self.sampling,
+                invalid="flag",
+                **given,
+            )
+        return {
+            name: np.broadcast_to(found[name].values, _count(rows))
+            for name in rows
+            if name not in given and name in found.variables and found[name].dtype.kind in "iuf"
+        }
+
+    def batches(self) -> Iterator[tuple[Rows, Rows]]:
+        """Stored cells, and the same cells afresh."""
+        try:
+            for rows in chosen_cells(self.cube, self.method.name, self.method.is_sampled, self._seconds):
+                yield rows, self._fresh(rows)
+        except InputError as error:
+            reason = plain(error).rstrip(".")
+            raise Needs(f"the model to accept the cube's parameters, but it says: {reason}") from None
+
+    def comparable(self, rows: Rows, fresh: Rows) -> np.ndarray:
+        """The cells that can be judged. A sampled one must have seen the same random draws.
+
+        Another machine or version may draw differently. That changes an estimate and its error alike.
+        """
+        if not self.method.is_sampled:
+            return np.ones(_count(rows), dtype=bool)
+        same, other = np.zeros((2, _count(rows)), dtype=bool)
+        for name in [name for name in fresh if f"{name}_se" in fresh]:
+            error = fresh[f"{name}_se"]
+            is_noisy = error > [self.model.tolerance(name, value) for value in fresh[name].tolist()]
+            change = np.fmin(*(np.abs(gap(rows[each], fresh[each])) for each in (name, f"{name}_se")))
+            agrees = change <= _SAME_DRAWS * error
+            same, other = same | (is_noisy & agrees), other | (is_noisy & ~agrees)
+        return same & ~other
+
+    def mismatches(self, rows: Rows, fresh: Rows, judged: np.ndarray) -> Iterator[tuple[str, int]]:
+        """The name and row of each stored number that the model does not give."""
+        slack = _SAMPLED_TOLERANCE if self.method.is_sampled else _ROUNDING
+        for name, found in fresh.items():
+            stored = rows[name].astype(float)
+            close = np.isclose(stored, found, rtol=slack, atol=0, equal_nan=True)
+            for row in np.flatnonzero(judged & ~close).tolist():
+                value = float(found[row])
+                if not abs(float(stored[row]) - value) <= self.model.tolerance(name, value) < math.inf:
+                    yield name, row
+
+
+def _count(rows: Rows) -> int:
+    return len(next(iter(rows.values())))
+
+
+def _reruns(cube: xr.Dataset) -> Iterator[_Rerun]:
+    """The methods that a bundled model computed, even if a user's subclass inherited them."""
+    identities = json.loads(cube.attrs.get("fingerprint", "{}"))
+    for name in methods(cube):
+        identity = identities.get(name, {"model": cube.attrs.get("model")})
+        if identity.get("model") not in BUNDLED or "code" in identity:
+            continue
+        loaded = _bundled_model(cube, identity["model"])
+        sampling = {
+            key: int(identity[f"monte_carlo.{key}"])
+            for key in ("samples", "seed")
+            if f"monte_carlo.{key}" in identity
+        }
+        for method in loaded.model.methods:
+            if method.name == name and (sampling or not method.is_sampled):
+                yield _Rerun(cube, loaded, method, sampling)
+
+
+def _bundled_model(cube: xr.Dataset, name: str) -> LoadedModel:
+    """The model, provided that running it opens no file and runs no code that the cube names."""
+    loaded = load_model(name, locator())
+    for parameter in loaded.model.parameters:
         if parameter.kind == "text" and parameter.name in cube.coords:
             labels = np.ravel(cube[parameter.name].values).tolist()
             if any(re.search(r"[:./\\]", str(label)) for label in labels if label not in PACKAGED):
                 raise Needs(f"the file in `{parameter.name}`, which only `lampost verify` opens")
-    return model
-
-
-def _suspects(values: np.ndarray, done: np.ndarray) -> np.ndarray:
-    """Cells to recompute first: blank ones, and those that stand out along the longest axis."""
-    suspects = np.zeros(done.shape, dtype=bool)
-    suspects.flat[np.flatnonzero(done & np.isnan(values))[:_SUSPECTS]] = True
-    if max(done.shape, default=0) < 3 * _STENCIL:
-        return suspects
-    lines, marks = (np.moveaxis(array, np.argmax(done.shape), 0) for array in (values, suspects))
-    with np.errstate(all="ignore"):
-        bumps = np.abs(np.diff(lines, _STENCIL - 1, axis=0))
-        calm = 1e-9 * np.abs(lines[2:-2]) + 1e-300
-        calm[_STENCIL:] += bumps[:-_STENCIL]
-        calm[:-_STENCIL] += bumps[_STENCIL:]
-        score = np.fmax(bumps / calm, 0.0)
-    worst = score.max(axis=0).ravel()
-    for line in np.argsort(worst)[-_SUSPECTS:]:
-        rest = np.unravel_index(line, score.shape[1:])
-        start = score[(slice(None), *rest)].argmax()
-        marks[(slice(start, start + _STENCIL), *rest)] = True
-    return suspects & done
-
-
-def _batches(cube: xr.Dataset, method: str) -> Iterator[pd.DataFrame]:
-    """Finished cells, from some blocks if there are many: all suspects, then others while time lasts."""
-    variables = [name for name in results(cube) if cube[name].attrs.get("method") == method]
-    names, status = [*variables, *map(str, cube.coords)], status_variable(method)
-    rng = np.random.default_rng(0)
-
-    def finished(block: Block) -> np.ndarray:
-        return np.broadcast_to(
-            read(cube, block, [status])[status] == np.uint8(Status.DONE), block_shape(block)
-        )
-
-    filled = [
-        block for block in blocks(cube, variables, _BLOCK_NUMBERS / len(names)) if finished(block).any()
-    ]
-    searched = [filled[index] for index in rng.permutation(len(filled))[:_BLOCKS_SEARCHED]]
-    for block in searched:
-        done = finished(block)
-        arrays = {
-            name: np.broadcast_to(array, done.shape) for name, array in read(cube, block, names).items()
-        }
-        suspects = np.any([_suspects(arrays[name], done) for name in variables], axis=0)
-        order = np.concatenate([np.flatnonzero(suspects), rng.permutation(np.flatnonzero(done & ~suspects))])
-        start, size, deadline = 0, _FIRST_BATCH, math.inf
-        while start < len(order) and (start < suspects.sum() or time.process_time() < deadline):
-            chosen = np.unravel_index(np.sort(order[start : start + size]), done.shape or (1,))
-            yield pd.DataFrame({name: np.atleast_1d(array)[chosen] for name, array in arrays.items()})
-            # The clock starts late, because the first batch also loads the model.
-            deadline = min(deadline, time.process_time() + _SECONDS / len(searched))
-            start, size = start + size, min(2 * size, _LARGEST_BATCH)
-
-
-def _mismatches(
-    cube: xr.Dataset, model: Model, method: str, rows: pd.DataFrame
-) -> Iterator[tuple[str, int, float]]:
-    """The name, row and fresh value of each stored number that the model does not give."""
-    derived = study_of(cube).get("derive") or {}
-    given = [
-        parameter.name
-        for parameter in model.parameters
-        if parameter.name in cube.coords
-        and (cube[parameter.name].attrs.get("role") != "derived" or parameter.name in derived)
-    ]
-    outputs = [
-        output.name
-        for output in model.outputs
-        if any(cube[name].attrs.get("output") == output.name for name in rows)
-    ]
-    parameters = {name: rows[name].to_numpy() for name in given}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # a cell that now fails is listed as a mismatch
-        fresh = lampost.evaluate(
-            cube.attrs["model"], methods=method, outputs=outputs or None, invalid="flag", **parameters
-        )
-    for name in rows:
-        if name in given or name not in fresh.variables or fresh[name].dtype.kind not in "iuf":
-            continue
-        stored, found = rows[name].to_numpy(dtype=float), np.broadcast_to(fresh[name].values, len(rows))
-        distance = np.abs(gap(stored, found))
-        for row in np.flatnonzero((distance != 0) & ~(np.isnan(stored) & np.isnan(found))):
-            if not distance[row] <= model.tolerance(name, float(found[row])) < math.inf:
-                yield name, int(row), float(found[row])
+    return loaded
 
 
 @section("Stored against recomputed")
 def recomputation(cube: xr.Dataset) -> Iterator[Part]:
-    model = _bundled_model(cube)
-    checked, total, wrong = 0, 0, 0
+    reruns = list(_reruns(cube))
+    if not reruns:
+        raise Needs("a bundled model: a report never runs your code, but `lampost verify` does")
+    counts = count_states(cube)[["done"]].assign(recomputed=0, differences=0)
     examples: list[tuple[str, float, float, str]] = []
-    for method in model.methods:
-        if method.is_sampled or method.name not in methods(cube):
-            continue
-        total += count_states(cube).loc[method.name, "done"]
-        for rows in _batches(cube, method.name):
-            try:
-                found = list(_mismatches(cube, model, method.name, rows))
-            except InputError as error:
-                reason = plain(error).rstrip(".")
-                raise Needs(f"the model to accept the cube's parameters, but it says: {reason}") from None
-            for name, row, fresh in found[: _MOST_LISTED - len(examples)]:
-                point = {axis: rows[axis].iloc[row] for axis in axes(cube)}
-                examples.append((name, rows[name].iloc[row], fresh, describe(cube, point)))
-            checked, wrong = checked + len(rows), wrong + len(found)
-    if not checked:
-        raise Needs("finished cells of a deterministic method")
-    yield (
-        f"The deterministic methods were run again on {checked:,} of their {total:,} finished cells: "
-        "first on those that stand out from their neighbours, then on others at random. "
-        f"Stored numbers that differ: {wrong:,}."
-    )
-    yield Check(
-        "Stored numbers equal recomputed ones", 0, wrong, 0, not wrong, "numbers beyond the model's tolerance"
+    for rerun in reruns:
+        method = rerun.method
+        for rows, fresh in rerun.batches():
+            judged = rerun.comparable(rows, fresh)
+            wrong = list(rerun.mismatches(rows, fresh, judged))
+            counts.loc[method.name, ["recomputed", "differences"]] += [np.count_nonzero(judged), len(wrong)]
+            for name, row in wrong[: _MOST_LISTED - len(examples)]:
+                point = {axis: rows[axis][row].item() for axis in axes(cube)}
+                examples.append((name, rows[name][row], fresh[name][row], describe(cube, point)))
+    done, recomputed, differences = counts.sum().tolist()
+    if not recomputed:
+        raise Needs("finished cells that are cheap enough to compute again")
+    if recomputed < done:
+        yield (
+            "A bundled method is run again on all of its cells if that is cheap, and otherwise on a fixed sample, "
+            "outside which a small change to one cell can go unseen. `lampost verify --cells N` takes any number."
+        )
+    rule = f"numbers beyond the model's tolerance, in {recomputed:,} of {done:,} finished cells"
+    yield Check("Stored numbers equal recomputed ones", 0, differences, 0, not differences, rule)
+    yield Table(
+        "recomputed",
+        "The finished cells, those computed again, and the stored numbers that differ.",
+        counts.rename_axis("method").reset_index(),
     )
     if examples:
         table = pd.DataFrame(examples, columns=["variable", "stored", "recomputed", "at"])

@@ -31,6 +31,7 @@ from lampost_analysis.reporting import (
 from lampost_analysis.sections.generic.planes import (
     check_variable,
     estimates,
+    has_repeats,
     is_sampled,
     leading,
     plane,
@@ -71,11 +72,6 @@ def family(
 def positions(line: xr.Dataset, table: pd.DataFrame, along: str) -> Any:
     """A column as matplotlib takes it: numbers, or else text that is never read as a formula."""
     return table[along] if line[along].dtype.kind in "iuf" else table[along].map(plain)
-
-
-def has_repeats(cube: xr.Dataset, along: str) -> bool:
-    """A zip member may take one value in several rows, and a line through them would zigzag."""
-    return len(set(cube[along].values.tolist())) < cube[along].size
 
 
 def finish(ax: Axes, cube: xr.Dataset, along: str, title: str) -> None:
