@@ -85,6 +85,33 @@ def test_real_z_in_a_gap_where_g_vanishes():
     assert law.cauchy(1e-5) == pytest.approx(-1e-5 / 0.75, rel=1e-8)
 
 
+@pytest.mark.parametrize("phi", [1, 2, 5])
+@pytest.mark.parametrize("shift", [0, 2, -7.5])
+def test_g_vanishes_midway_between_two_shifted_bulks(phi, shift):
+    """There the bulks' mean, 1, meets the zero of the coin's G. It is a gap, and for phi = 1 its edge."""
+    law = marchenko_pastur(phi) + atoms([shift - 1, shift + 1])
+    assert law.density(shift + 1) == 0
+    assert law.cauchy(shift + 1) == pytest.approx(0, abs=1e-12)
+
+
+def test_a_cusp_has_no_density_and_a_cube_root_beside_it():
+    x = np.array([0, 1e-9, -1e-9])
+    assert_allclose((COIN + semicircle(1)).density(x), np.sqrt(3) / (2 * np.pi) * np.cbrt(abs(x)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("shift", [0.5, 2, 3, 10])
+def test_shifted_arcsine_laws_keep_their_hard_edges(shift):
+    coin = atoms([shift - 1, shift + 1])
+    assert (coin + coin).density(2 * shift + np.array([-2, 2])).tolist() == [np.inf, np.inf]
+
+
+def test_an_atom_that_is_also_a_hard_edge():
+    law = atoms([1, 0, 2, 10]) * atoms([4, 0, 50, 2])
+    assert law.density([-1, 0, 600]).tolist() == [0, 0, 0]
+    with pytest.raises(InputError, match="in the spectrum"):
+        law.cauchy([-1, 0])
+
+
 @settings(max_examples=20)
 @given(LAWS)
 def test_any_law_has_a_cauchy_transform_with_its_exact_moments(law):

@@ -27,6 +27,7 @@ from lampost.theory.free._subordination import Descent, Node, Pass
 
 Masses = dict[Fraction, Fraction]
 _CLEAR_HEIGHT = 1e-8  # relative to x: well above the blur of rounding
+_VANISHING = 1e-3  # G times the support's width: even a cube root sinks into the rounding below this
 
 
 class Law(Node):
@@ -72,7 +73,7 @@ class Law(Node):
 
     def point_masses(self) -> dict[float, float]:
         """The weight of each atom, by position."""
-        return {float(point): float(weight) for point, weight in sorted(self._masses().items())}
+        return dict(self._float_masses)
 
     def __add__(self, other: "Law | float") -> "Law":
         return _Sum(self, _as_law(other)) if isinstance(other, Law | Real) else NotImplemented
@@ -105,11 +106,16 @@ class Law(Node):
     def _masses(self) -> Masses: ...
 
     @cached_property
+    def _float_masses(self) -> dict[float, float]:
+        return {float(point): float(weight) for point, weight in sorted(self._masses().items())}
+
+    @cached_property
     def _mean(self) -> float:
         return float(self._moments(1)[0])
 
     def _cauchy(self, z: np.ndarray) -> np.ndarray:
         """G at Re z + i |Im z|."""
+        self._refuse_in_spectrum(z, self._on_atom(z.real))
         found = self._solved(z)
         self._refuse_in_spectrum(z, found.in_spectrum)
         # Where G passes through zero, only its absolute error can be small.
@@ -122,26 +128,32 @@ class Law(Node):
         return found.value
 
     def _density(self, x: np.ndarray) -> np.ndarray:
-        found = self._solved(x)
-        density = found.density
+        density, places = np.zeros_like(x), np.flatnonzero(~self._on_atom(x))
+        found = self._solved(x[places])
+        density[places] = found.density
         for point in np.flatnonzero(found.diverges):
-            density[point] = self._singular_density(x[point], found.growth[point])
+            doubt = found.error[point] / abs(found.value[point])
+            density[places[point]] = self._singular_density(x[places[point]], found.growth[point], doubt)
         return density
 
-    def _singular_density(self, x: float, growth: complex) -> float:
-        """0 on an atom and inf on a hard edge. A bulk too narrow to resolve also makes G grow, and is refused."""
-        masses = self.point_masses()
-        if any(abs(x - position) <= ROUNDING * abs(x) for position in masses):
-            return 0.0
+    def _on_atom(self, x: np.ndarray) -> np.ndarray:
+        """The atoms are known exactly, whereas the equations may be singular on them."""
+        found = np.zeros(x.shape, dtype=bool)
+        for position in self._float_masses:
+            found |= np.abs(x - position) <= ROUNDING * np.abs(x)
+        return found
+
+    def _singular_density(self, x: float, growth: complex, doubt: float) -> float:
+        """0 beside an atom and inf on a hard edge. A bulk too narrow to resolve makes G grow too, and is refused."""
         if x == 0:  # where rounding hides nothing
             return np.inf
         height = _CLEAR_HEIGHT * abs(x)
         above = self._solved(np.array([x + 1j * height]))
-        explained = sum(weight / (x + 1j * height - position) for position, weight in masses.items())
+        explained = sum(weight / (x + 1j * height - at) for at, weight in self._float_masses.items())
         if abs(above.value[0] - explained) < 1e-5 * abs(explained):
             return 0.0
         # At a hard edge G follows one power of the height, whereas a narrow bulk looks like an atom from above.
-        if abs(above.growth[0] - growth) < 0.01 and growth.real < 0.98:
+        if abs(above.growth[0] - growth) < 0.01 + 2 * doubt and above.growth[0].real < 0.98:
             return np.inf
         raise NotConverged(
             f"the spectrum of {self!r} near {number_text(x)} is too narrow for double precision. "
@@ -155,6 +167,12 @@ class Law(Node):
                 f"subordination did not converge at {number_text(z[stuck][0])} for {self!r}. "
                 "Try a point further from the real axis."
             )
+        # A zero of G is a pole of the self-energy, where rounding leaves the phase and the slope at random.
+        width = self._bounds[1] - self._bounds[0]
+        vanishes = (z.imag == 0) & found.blurred & (np.abs(found.value) * width < _VANISHING)
+        real, imaginary = found.value.real[vanishes], found.value.imag[vanishes]
+        found.value[vanishes] = np.where(np.abs(real) > 2 * np.abs(imaginary), real, 0)
+        found.slope[vanishes] = 0
         return found
 
     def _refuse_in_spectrum(self, z: np.ndarray, covered: np.ndarray) -> None:
