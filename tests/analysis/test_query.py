@@ -81,6 +81,12 @@ def test_nearest_says_what_it_took(cube):
     assert table.attrs["notes"] == ["width = 100 is the nearest to 90."]
 
 
+def test_a_flag_is_selected_as_a_study_or_a_table_writes_it(cube):
+    cube = cube.assign_coords(is_wide=cube["width"] > 10)
+    for text, widths in [("true", {100, 1000}), ("yes", {100, 1000}), ("no", {10})]:
+        assert set(query(cube, {"is_wide": text})["width"]) == widths
+
+
 def test_large_whole_numbers_are_never_taken_for_their_neighbours():
     with pytest.raises(InputError, match="Nearest: 1000000000000"):
         query(bowl(width=[10**12]), {"width": 10**12 + 1})

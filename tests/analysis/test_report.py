@@ -109,6 +109,7 @@ def test_a_shifted_estimate_or_exact_value_fails():
 def test_estimates_without_noise_neither_dilute_nor_escape_the_scores():
     cube = bowl()
     cube["loss_mc"][:2], cube["loss_mc_se"][:2] = cube["loss"][:2], 0.0
+    cube["loss_mc"][1] *= 1 + 1e-15
     assert len(figures.z_scores(cube, new_axes())) == 5
     cube["loss_mc"][0, 0] += 1e-6
     assert not any(verdicts("agreement", cube))

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import lampost
+from lampost.status import Status
+from lampost_analysis import figures
 from lampost_analysis.reporting import Check, Figure, Needs
 
 TEACHER, PRIOR = "deep_linear_teacher", "deep_linear_prior"
@@ -99,8 +101,8 @@ def checks_of(cube):
 
 
 def draw_all(cube):
-    figures = [part for part in parts_of(cube) if isinstance(part, Figure)]
-    return [part.draw(cube, matplotlib.figure.Figure().add_subplot(), **part.options) for part in figures]
+    wanted = [part for part in parts_of(cube) if isinstance(part, Figure)]
+    return [part.draw(cube, matplotlib.figure.Figure().add_subplot(), **part.options) for part in wanted]
 
 
 @pytest.fixture(scope="module", params=STUDIES)
@@ -131,6 +133,17 @@ def test_a_finite_peak_fails(named_cube):
     _, cube = named_cube
     altered = cube.assign(bias_mc=cube.bias_mc.copy(data=np.minimum(cube.bias_mc.values, 1e6)))
     assert not next(check for check in checks_of(altered) if check.name.startswith("Bias")).passed
+
+
+@pytest.mark.parametrize("named_cube", ["descent"], indirect=True)
+@pytest.mark.parametrize("name", ["double_descent_curve", "bias_and_variance"])
+def test_a_limit_is_drawn_through_the_cells_that_were_not_sampled_too(named_cube, name):
+    cube = named_cube[1].copy(deep=True)
+    cube["status_monte_carlo"].loc[{"alpha0": 0.5}] = Status.SKIPPED
+    data = getattr(figures, name)(cube, ax := matplotlib.figure.Figure().add_subplot())
+    limits = [line for line in ax.lines if line.get_label().startswith("limit")]
+    assert limits and all(list(line.get_xdata()) == [0.25, 0.5, 1, 2] for line in limits)
+    assert data[data["true_alpha0"] == 0.5].filter(like="_mc").isna().all(axis=None)
 
 
 @pytest.mark.parametrize("named_cube", ["prior"], indirect=True)

@@ -112,6 +112,8 @@ def _same(numbers: np.ndarray, value: float) -> np.ndarray:
 
 def _resolve(cube: xr.Dataset, name: str, wanted: Any, nearest: bool, notes: list[str]) -> Selection:
     coordinate, words = _alone(cube, name), text_labels(cube, name)
+    if isinstance(wanted, str) and cube[name].dtype == bool:  # a table shows these as yes and no
+        wanted = wanted.replace("yes", "true").replace("no", "false")
     if isinstance(wanted, str) and wanted not in words:
         wanted = _parse(name, wanted, words)
     if isinstance(wanted, slice):

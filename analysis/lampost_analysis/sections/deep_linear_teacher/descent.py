@@ -7,7 +7,8 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from lampost.theory.deep_linear.teacher import expected_bias, printed_test_error
+from lampost.theory.deep_linear.teacher import Errors, expected_bias, printed_test_error
+from lampost_analysis.blocks import dimensions
 from lampost_analysis.reporting import (
     Check,
     Figure,
@@ -22,7 +23,7 @@ from lampost_analysis.reporting import (
     series,
     spread,
 )
-from lampost_analysis.sections._margins import every_cell
+from lampost_analysis.sections._margins import every_cell, finished
 from lampost_analysis.sections.deep_linear_teacher.drawn import large, with_limits
 
 _NEAR = 0.05  # the largest predicted correction of a cell that is held to a limit
@@ -31,7 +32,8 @@ _ALPHA0 = r"$\alpha_0 = P/N_0$"
 
 
 @cached
-def _curves(cube: xr.Dataset, most: int) -> list[tuple[str, pd.DataFrame]]:
+def _curves(cube: xr.Dataset, most: int) -> tuple[str, list[tuple[str, pd.DataFrame]]]:
+    """The dimension along which α0 varies, and the sampled cells of some lines along it."""
     table = with_limits(cube)
     for along in ("alpha0", "n_data", "n_input", "alpha", "lambda_post", "width"):
         if along in axes(cube):
@@ -39,8 +41,16 @@ def _curves(cube: xr.Dataset, most: int) -> list[tuple[str, pd.DataFrame]]:
             alpha0 = table.alpha0.groupby(others or np.zeros(len(table)))
             varying = table[alpha0.transform("max") > 1.2 * alpha0.transform("min")]  # more than rounding
             if found := curves(cube, varying, along, most=most, least=3):
-                return [(text, rows.sort_values("true_alpha0")) for text, rows in found]
+                return axes(cube)[along], [(text, rows.sort_values("true_alpha0")) for text, rows in found]
     raise Needs(r"an axis along which $\alpha_0$ takes three or more values")
+
+
+def _whole_line(cube: xr.Dataset, dimension: str, sampled: pd.DataFrame) -> pd.DataFrame:
+    """Every cell with a limit on the line of these sampled ones: a curve through a few would be wrong."""
+    line = cube.sel({name: sampled[name].iloc[0] for name in dimensions(cube) if name != dimension})
+    limits = finished(line, *(f"{name}_limit" for name in Errors._fields))
+    drawn = sampled[[dimension, *(name for name in sampled if name not in limits)]]
+    return limits.merge(drawn, how="left", on=dimension).sort_values("true_alpha0")
 
 
 def _at_best_prior(rows: pd.DataFrame) -> pd.Series:
@@ -67,18 +77,20 @@ def _frame(ax: Axes, values: pd.Series, what: str) -> None:
 def double_descent_curve(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFrame:
     """The test error against α0: drawn data sets, the limit, and the formula as printed."""
     drawn, outlined = [], {}
-    for index, (text, rows) in enumerate(_curves(cube, most)):
+    dimension, lines = _curves(cube, most)
+    for index, (text, sampled) in enumerate(lines):
+        rows = _whole_line(cube, dimension, sampled)
         rows = rows.assign(printed=printed_test_error(rows.true_alpha0, rows.label_noise))
         _draw_points(ax, rows, "test_error", text or "drawn data sets", index)
-        # Curves that differ only in size share a limit, which the largest draws best.
-        outlined[(rows.label_noise.iloc[0], rows.sigma2.iloc[0], rows.depth.iloc[0])] = rows
+        # Curves that differ only in the size of the data get one limit, which the largest draws best.
+        outlined[tuple(rows[["label_noise", "sigma2", "depth", "narrowest"]].iloc[0])] = rows
         drawn.append(rows)
     for index, rows in enumerate(outlined.values()):
         ax.plot(rows.true_alpha0, rows.test_error_limit, "k", linewidth=1, label=None if index else "limit")
         below = rows[rows.true_alpha0 < 1]
         ax.plot(below.true_alpha0, below.printed, "k--", linewidth=1, label=None if index else "as printed")
     table = pd.concat(drawn)
-    _frame(ax, table.test_error_mc, "test error")
+    _frame(ax, table.test_error_mc.fillna(table.test_error_limit), "test error")
     columns = ["true_alpha0", "n_data", "n_input", "label_noise", "test_error_limit", "printed"]
     return table[[*columns, "test_error_mc", "test_error_mc_se"]]
 
@@ -86,13 +98,15 @@ def double_descent_curve(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.Dat
 @figure
 def bias_and_variance(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     """The two parts of the test error against α0, on the curve with the most noise and the fewest inputs."""
-    text, rows = max(_curves(cube, 500), key=lambda pair: (pair[1].label_noise.max(), -pair[1].n_input.max()))
+    dimension, lines = _curves(cube, 500)
+    text, sampled = max(lines, key=lambda pair: (pair[1].label_noise.max(), -pair[1].n_input.max()))
+    rows = _whole_line(cube, dimension, sampled)
     rows = rows.assign(bias_exact=expected_bias(rows.n_data, rows.n_input, rows.label_noise))
     for index, name in enumerate(("bias", "variance")):
         _draw_points(ax, rows, name, name, index)
         ax.plot(rows.true_alpha0, rows[f"{name}_limit"], "k", linewidth=1, label="limits" if index else None)
     ax.plot(rows.true_alpha0, rows.bias_exact, color="C0", linewidth=1, label="bias, exact at this size")
-    _frame(ax, pd.concat([rows.bias_mc, rows.variance_mc]), "error")
+    _frame(ax, pd.concat([rows.bias_mc.fillna(rows.bias_limit), rows.variance_mc]), "error")
     ax.legend(title=text)
     columns = [name + suffix for name in ("bias", "variance") for suffix in ("_mc", "_mc_se", "_limit")]
     return rows[["true_alpha0", "n_data", "n_input", "label_noise", "bias_exact", *columns]]
@@ -100,7 +114,7 @@ def bias_and_variance(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
 
 @section("Double descent")
 def double_descent(cube: xr.Dataset) -> Iterator[Part]:
-    shown = _curves(cube, 4)
+    _, shown = _curves(cube, 4)
     yield (
         r"Under the prior of greatest evidence, or at large $\lambda_\mathrm{post}$, the test error tends to "
         r"$$2(1-\alpha_0) + \frac{\epsilon}{1-\alpha_0} \quad (\alpha_0 < 1), \qquad "

@@ -44,20 +44,21 @@ def _scores(cube: xr.Dataset) -> pd.DataFrame:
             if cube[exact].attrs.get("method") != "exact" or not is_sampled(cube, name):
                 continue
             rows = cells(cube, [exact, name, f"{name}_se"], limit=100_000).dropna(subset=[exact, name])
-            # An estimate that has no noise and is right says nothing about the others' scatter.
-            is_trivial = (rows[name] == rows[exact]) & ((rows[f"{name}_se"] == 0) | np.isinf(rows[exact]))
-            rows = rows[~is_trivial]
             size = rows[exact].abs().replace(np.inf, 0.0)
-            # An estimate with no sampling error still has rounding error.
-            error = np.hypot(rows[f"{name}_se"], _ROUNDING * np.maximum(size, min(size.max(), 1.0) or 1.0))
+            rounding = _ROUNDING * np.maximum(size, min(size.max(), 1.0) or 1.0)
+            distance = gap(rows[name], rows[exact])
+            # An estimate that has no noise and is right says nothing about the others' scatter.
+            is_trivial = (abs(distance) <= rounding) & (
+                (rows[f"{name}_se"] <= rounding) | np.isinf(rows[exact])
+            )
             columns = {
                 "variable": name,
                 "exact": rows[exact],
                 "estimate": rows[name],
                 "standard_error": rows[f"{name}_se"],
             }
-            score = (gap(rows[name], rows[exact]) / error).fillna(np.inf)
-            frames.append(rows[list(axes(cube))].assign(**columns, z_score=score))
+            score = (distance / np.hypot(rows[f"{name}_se"], rounding)).fillna(np.inf)
+            frames.append(rows[list(axes(cube))].assign(**columns, z_score=score)[~is_trivial])
     if not any(len(frame) for frame in frames):
         raise Needs("cells with both an `exact` value and a noisy estimate, as from `monte_carlo`")
     return pd.concat(frames, ignore_index=True)

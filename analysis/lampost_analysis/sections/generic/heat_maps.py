@@ -91,9 +91,10 @@ def _edges(axis: Axis, cut: xr.Dataset, names: list[str]) -> np.ndarray:
         padded = np.pad(centres, 1, mode="reflect", reflect_type="odd")
         edges = (padded[1:] + padded[:-1]) / 2
         return np.exp(edges) if is_log else edges
-    ticks = spread(range(len(labels)), _MOST_TICKS)
+    is_across = axis is axis.axes.xaxis
+    ticks = spread(range(len(labels)), _MOST_TICKS if is_across else 2 * _MOST_TICKS)
     columns = [[_tick(each) for each in cut[name].values[ticks].tolist()] for name in names]
-    texts = [("\n" if axis.axis_name == "x" else ", ").join(each) for each in zip(*columns, strict=True)]  # type: ignore[attr-defined]
+    texts = [("\n" if is_across else ", ").join(each) for each in zip(*columns, strict=True)]
     axis.set_ticks(ticks, texts)
     return np.arange(len(labels) + 1) - 0.5
 
