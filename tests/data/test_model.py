@@ -12,7 +12,7 @@ import lampost_analysis
 from lampost.models.deep_linear_data import DeepLinearData
 from lampost.models.subsets import Samples, Split
 from lampost.status import Status
-from lampost.theory.posterior import spectrum
+from lampost.theory.posterior import holdout, predictive, spectrum
 from lampost_analysis.reporting import Check
 from lampost_analysis.sections.deep_linear_data.identities import identities
 
@@ -78,6 +78,15 @@ def test_one_svd_a_subset_and_bits_that_ignore_the_batch(evaluate, monkeypatch):
         cell = grid[dict(zip(grid.holdout_error.dims, place, strict=True))]
         alone = evaluate(**{name: cell[name].item() for name in grid.dims})
         np.testing.assert_array_equal(alone.to_dataarray(), cell.to_dataarray())
+
+
+def test_outliers_find_their_own_model_and_row_across_batches(evaluate, monkeypatch):
+    grid = {"n_data": 7, "depth": (0, 3, 20), "width": 10**4, "sigma2": 0.5, "noise_variance": (0, 1e-3)}
+    whole = evaluate(**grid)
+    monkeypatch.setattr(predictive, "_BLOCK", 300)
+    monkeypatch.setattr(holdout, "_BATCH", 4)
+    monkeypatch.setattr(holdout, "_ROWS", 5)
+    xr.testing.assert_allclose(evaluate(**grid), whole, rtol=1e-10, atol=0)
 
 
 def test_subsets_are_nested_and_never_meet_the_held_out_rows(evaluate):

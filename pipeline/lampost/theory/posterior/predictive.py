@@ -31,11 +31,15 @@ def components(
     mean += spectrum.y_offset
     seen = shrinkage @ inputs.squared_weights.T
     seen += noise + spectrum.centred / spectrum.n_data
+    has_unseen = spectrum.rank < spectrum.n_input
     with np.errstate(divide="ignore"):
         if np.abs(log_scale).max() > _LOG_RANGE:
-            return mean, np.logaddexp(log_noise + np.log(seen), log_scale[:, None] + inputs.log_unseen)
+            log_variance = log_noise + np.log(seen)
+            if has_unseen:
+                log_variance = np.logaddexp(log_variance, log_scale[:, None] + inputs.log_unseen)
+            return mean, log_variance
         seen *= np.exp(log_noise)
-        if spectrum.rank < spectrum.n_input:
+        if has_unseen:
             seen += np.outer(np.exp(log_scale), np.exp(inputs.log_unseen))
         return mean, np.log(seen, out=seen)
 
