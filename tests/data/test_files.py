@@ -71,10 +71,16 @@ TEXTS = {
 }
 
 
-@pytest.mark.parametrize("form", TEXTS)
-def test_text_files(write, form, monkeypatch):
-    dataset = read(write(TEXTS[form]))
+def read_in_bulk(monkeypatch, has_arrow):
     monkeypatch.setattr("lampost.data.text._BULK_BYTES", 0)
+    monkeypatch.setattr("lampost.data.text.find_spec", lambda _: has_arrow)
+
+
+@pytest.mark.parametrize("has_arrow", [True, False])
+@pytest.mark.parametrize("form", TEXTS)
+def test_text_files(write, form, has_arrow, monkeypatch):
+    dataset = read(write(TEXTS[form]))
+    read_in_bulk(monkeypatch, has_arrow)
     in_bulk = read(write(TEXTS[form]))
     assert_clean(in_bulk)
     assert (in_bulk.row_numbers.tolist(), in_bulk.notes) == (dataset.row_numbers.tolist(), dataset.notes)
@@ -156,9 +162,10 @@ def test_worksheets(tmp_path):
         (pickle.dumps(np.zeros(50)), "not text"),
     ],
 )
-@pytest.mark.parametrize("bulk_bytes", [0, 10**7])
-def test_refusals(write, content, message, bulk_bytes, monkeypatch):
-    monkeypatch.setattr("lampost.data.text._BULK_BYTES", bulk_bytes)
+@pytest.mark.parametrize("reader", ["rows", "arrow", "numpy"])
+def test_refusals(write, content, message, reader, monkeypatch):
+    if reader != "rows":
+        read_in_bulk(monkeypatch, reader == "arrow")
     with pytest.raises(InputError, match=f"data.csv: .*{message}"):
         read(write(content))
 

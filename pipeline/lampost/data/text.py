@@ -6,7 +6,7 @@ import io
 import itertools
 import statistics
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from lampost.data.numbers import is_number
-from lampost.data.rows import HEAD_ROWS, Row, table_of
+from lampost.data.rows import HEAD_ROWS, Bulk, Row, table_of
 from lampost.data.table import MAX_NUMBERS, ReadOptions, Table, check_size
 from lampost.errors import InputError
 
@@ -43,12 +43,16 @@ def read_text(path: Path, wanted: Sequence[str], options: ReadOptions) -> Table:
     delimiter = max(_DELIMITERS, key=lambda candidate: _digits_found(head, candidate))
     if head and path.stat().st_size > MAX_NUMBERS:
         check_size(_count_lines(path) * int(statistics.median(len(row) for row in _split(head, delimiter))))
-    is_large = path.stat().st_size > _BULK_BYTES and b"\0" not in sample
-    bulk = functools.partial(_read_in_bulk, path, delimiter) if is_large and find_spec("pyarrow") else None
+    bulk: Bulk | None = None
+    if path.stat().st_size > _BULK_BYTES:
+        if find_spec("pyarrow") and b"\0" not in sample:
+            bulk = functools.partial(_read_by_arrow, path, delimiter)
+        else:
+            bulk = functools.partial(_read_by_numpy, lines, delimiter)
     return table_of(lambda: _rows(lines(), delimiter), wanted, delimiter, options, bulk)
 
 
-def _read_in_bulk(path: Path, delimiter: str, first: int, width: int, decimal: str) -> np.ndarray | None:
+def _read_by_arrow(path: Path, delimiter: str, first: int, width: int, decimal: str) -> np.ndarray | None:
     """Arrow rounds as float() does and is several times faster, but cannot explain a file that is not clean."""
     import pyarrow
     from pyarrow import csv as arrow
@@ -68,6 +72,23 @@ def _read_in_bulk(path: Path, delimiter: str, first: int, width: int, decimal: s
     except pyarrow.ArrowInvalid:
         return None
     return np.frombuffer(values).reshape(-1, width)
+
+
+def _read_by_numpy(
+    lines: Callable[[], Iterator[str]], delimiter: str, first: int, width: int, decimal: str
+) -> np.ndarray | None:
+    """The same, and slower than Arrow, but always installed."""
+    if decimal != "point":
+        return None
+    counter = itertools.count()
+    body = (line for line, _ in zip(itertools.islice(lines(), first - 1, None), counter, strict=False))
+    try:
+        values = np.loadtxt(body, delimiter=None if delimiter == " " else delimiter, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    check_size(values.size)
+    # It skips empty lines, which would shift the numbers of the rows.
+    return values if values.shape == (next(counter), width) else None
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
