@@ -77,18 +77,35 @@ def test_a_cell_that_kills_its_process_is_isolated(project, action):
     assert "199 done, 1 failed" in result.stdout and "a=77.0: the cell killed its process" in result.stdout
 
 
-def test_a_full_disk_ends_in_a_clear_message_and_a_resumable_cube(project, client, monkeypatch):
-    put = LocalStorage.put
+def fail_writes(monkeypatch, number, times):
+    """The first few writes of one chunk raise this errno."""
+    put, faults = LocalStorage.put, [number] * times
 
-    def put_until_full(storage, key, data):
-        if key.startswith("z/c/2"):
-            raise OSError(errno.ENOSPC, "No space left on device")
+    def faulty_put(storage, key, data):
+        if key == "z/c/2/0" and faults:
+            raise OSError(faults.pop(), os.strerror(number))
         put(storage, key, data)
 
-    with monkeypatch.context() as patch, pytest.raises(lampost.SweepError, match=r"(?s)is full.*resumes"):
-        patch.setattr(LocalStorage, "put", put_until_full)
+    monkeypatch.setattr(LocalStorage, "put", faulty_put)
+    return faults
+
+
+@pytest.mark.parametrize(
+    ("number", "times", "message"), [(errno.ENOSPC, 1, "is full"), (errno.EIO, 3, "Input/output error")]
+)
+def test_a_full_or_failing_disk_ends_in_a_clear_message_and_a_resumable_cube(
+    project, client, monkeypatch, number, times, message
+):
+    fail_writes(monkeypatch, number, times)
+    with pytest.raises(lampost.SweepError, match=f"(?s){message}.*resumes"):
         project.write().sweep(client)
     assert_right(project.sweep(client))
+
+
+def test_a_passing_fault_of_the_disk_does_not_end_the_sweep(project, client, monkeypatch):
+    faults = fail_writes(monkeypatch, errno.EIO, 2)
+    assert_right(project.write().sweep(client))
+    assert not faults
 
 
 def test_a_sweep_that_cannot_fit_is_refused(project, cli, monkeypatch):

@@ -1,5 +1,6 @@
 """Where a cube's bytes live: a folder or an S3 prefix. Every write is atomic, and durable when it returns."""
 
+import errno
 import os
 import re
 import shutil
@@ -52,6 +53,10 @@ def busy(location: str, holder: bytes | None) -> InputError:
     return InputError(
         f"{location} is being written by another run{who}. Wait for it, stop it, or use another store."
     )
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def holder_name() -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from distributed import Future, KilledWorker
 
 from lampost.cube.growth import Work
+from lampost.cube.storage import is_disk_full
 from lampost.errors import LampostError, SweepError
 from lampost.execution.clusters import Connection
 from lampost.execution.progress import Progress
@@ -23,6 +24,7 @@ _TASKS_A_THREAD = 3
 _BUNDLE_SECONDS, _BUNDLE_CHUNKS = 0.5, 32  # quick chunks share one Dask task, which costs milliseconds
 _LOOK_SECONDS = 1.0
 _MAX_LOSSES = 5  # of one chunk's workers, even in isolation
+_MAX_RETRIES = 2  # of one chunk after a failed read or write: a network file system has passing faults
 # A method that has produced nothing is given up after this many failed chunks and cells, spread over the grid.
 _HOPELESS_CHUNKS, _HOPELESS_CELLS = 16, 48
 
@@ -31,6 +33,7 @@ _HOPELESS_CHUNKS, _HOPELESS_CELLS = 16, 48
 class _Task:
     work: Work
     losses: int = 0
+    retries: int = 0
 
 
 class Dispatcher:
@@ -150,7 +153,9 @@ class Dispatcher:
         elif isinstance(error, LampostError):
             raise SweepError(str(error)) from error
         elif isinstance(error, OSError):
-            raise error
+            if is_disk_full(error) or task.retries == _MAX_RETRIES:
+                raise error
+            self.waiting.appendleft(replace(task, retries=task.retries + 1))
         else:
             self.connection.count_threads()  # raises if the scheduler is gone, which is the clearer message
             raise SweepError(f"a task could not run: {describe_error(error)}.") from error

@@ -1,7 +1,6 @@
 """Running a study from its config to a finished cube."""
 
 import contextlib
-import errno
 import json
 import pickle
 import time
@@ -15,7 +14,7 @@ from lampost.cube.census import Tally, census
 from lampost.cube.chunks import find_layout
 from lampost.cube.design import Design, design
 from lampost.cube.growth import Work, grow
-from lampost.cube.storage import Storage, open_storage
+from lampost.cube.storage import Storage, is_disk_full, open_storage
 from lampost.cube.writer import Writer, writing
 from lampost.errors import InputError, SweepError
 from lampost.execution.cluster_settings import QUEUES, check_cluster
@@ -121,7 +120,7 @@ def _resumable(storage: Storage) -> Iterator[None]:
     except SweepError as error:
         raise SweepError(f"{error}\n{RESUME}") from error
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise SweepError(
                 f"the disk that holds {storage.location} is full. Free some space.\n{RESUME}"
             ) from error
