@@ -8,6 +8,7 @@ import lampost
 from lampost.status import Status
 from lampost_analysis import figures
 from lampost_analysis.reporting import Check, Figure, Needs
+from lampost_analysis.sections.generic.recomputation import recomputation
 
 TEACHER, PRIOR = "deep_linear_teacher", "deep_linear_prior"
 METHODS = ["exact", "asymptotic", "monte_carlo"]
@@ -161,5 +162,6 @@ def test_singular_values_alone_get_the_same_verdicts(named_cube):
 def test_a_users_own_grid_fails_nothing(model, grid, tmp_path, client):
     cube = run({"model": model, "grid": grid}, tmp_path, client)
     assert [check for check in checks_of(cube) if not check.passed] == []
+    assert [part.passed for part in recomputation.build(cube) if isinstance(part, Check)] == [True]
     assert all(len(data) for data in draw_all(cube))
     assert any(isinstance(part, Needs) for part in parts_of(cube))
