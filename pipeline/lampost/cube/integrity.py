@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from lampost.cube.arrays import is_intact
 from lampost.cube.chunks import PRIVATE, Cube
-from lampost.cube.layout import METADATA
+from lampost.cube.layout import METADATA, Layout
 from lampost.cube.storage import LocalStorage, Storage
 from lampost.cube.threads import in_threads
 from lampost.status import Status
@@ -16,6 +18,8 @@ DAMAGE_NOTE = f"{PRIVATE}/damaged.json"
 # Up to these sizes a run reads every checksum. Above them that would hold up each resume, so it looks
 # only for missing chunks and for those that `verify` noted.
 _CHECKED_BYTES_LOCAL, _CHECKED_BYTES_REMOTE = 10**10, 10**8
+# What gives an array's bytes their meaning. A user's own tools may rewrite the rest, or spell it another way.
+_PLACEMENT = ("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value")
 
 
 @dataclass(frozen=True)
@@ -63,12 +67,31 @@ def find_damage(cube: Cube) -> tuple[int, dict[str, str]]:
     chunks = ((name, index, roots[name]) for name in roots for index in layout.arrays[name].indices())
     found = in_threads(lambda each: inspect(*each), chunks)
     faults = {key: fault for each in found for key, fault in each.items() if fault}
-    for key in (METADATA, *(f"{name}/{METADATA}" for name in layout.array_metadata())):
-        try:
-            json.loads(storage.get(key) or b"")
-        except ValueError:
-            faults[key] = "missing or corrupt"
+    faults |= dict.fromkeys(_damaged_metadata(cube), "missing or corrupt")
     if faults:
         with contextlib.suppress(OSError):  # a read-only cube can still be verified
             storage.put(DAMAGE_NOTE, json.dumps(sorted(faults)).encode())
     return sum(map(len, found)), faults
+
+
+def _damaged_metadata(cube: Cube) -> Iterator[str]:
+    """Zarr's own metadata has no checksum, so it is compared with the layout, which has one."""
+    storage, documents = cube.storage, json.loads(json.dumps(cube.layout.array_metadata()))
+
+    def agrees(found: dict[str, Any], name: str) -> bool:
+        return all(found[key] == documents[name][key] for key in _PLACEMENT)
+
+    def is_sound(name: str | None, raw: bytes | None) -> bool:
+        try:
+            found = json.loads(raw or b"")
+            if name is not None:
+                return agrees(found, name)
+            copies = found["consolidated_metadata"]["metadata"]
+            return Layout.parse(raw, storage.location) is not None and all(
+                agrees(copies[each], each) for each in documents
+            )
+        except (ValueError, KeyError, TypeError):
+            return False
+
+    keys = {METADATA: None} | {f"{name}/{METADATA}": name for name in documents}
+    return (key for key, name in keys.items() if not is_sound(name, storage.get(key)))

@@ -1,6 +1,7 @@
 """Everything that describes a cube, short of its chunks. It is committed in one write, as the root metadata."""
 
 import json
+import zlib
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from lampost.study.grid import Grid
 
 FORMAT = 1
 METADATA = "zarr.json"
-_ATTRIBUTE = "lampost_layout"
+_ATTRIBUTE, _CHECKSUM = "lampost_layout", "lampost_layout_crc32"
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,12 @@ class Layout:
             "methods": {name: asdict(stored) for name, stored in self.methods.items()},
             "arrays": [asdict(array) for array in self.arrays.values()],
         }
+        text = json.dumps(described)
+        own = {_ATTRIBUTE: text, _CHECKSUM: zlib.crc32(text.encode())}
         root = {
             "zarr_format": 3,
             "node_type": "group",
-            "attributes": {"lampost_format": FORMAT, **self.attrs, _ATTRIBUTE: json.dumps(described)},
+            "attributes": {"lampost_format": FORMAT, **self.attrs, **own},
             "consolidated_metadata": {
                 "kind": "inline",
                 "must_understand": False,
@@ -81,7 +84,7 @@ class Layout:
 
     @classmethod
     def parse(cls, raw: bytes | None, location: str) -> "Layout | None":
-        """None if these bytes are not a lampost cube's root metadata."""
+        """None if these bytes are not a lampost cube's root metadata, or are damaged."""
         try:
             attrs = json.loads(raw or b"")["attributes"]
             version = attrs.pop("lampost_format")
@@ -90,7 +93,10 @@ class Layout:
                     f"{location} has lampost_format {version}, and this lampost reads up to {FORMAT}. "
                     "Upgrade lampost to use it."
                 )
-            data = json.loads(attrs.pop(_ATTRIBUTE))
+            text = attrs.pop(_ATTRIBUTE)
+            if zlib.crc32(text.encode()) != attrs.pop(_CHECKSUM):  # one wrong digit would mislabel cells
+                return None
+            data = json.loads(text)
             data["grid"] = Grid.from_json(data["grid"])
             data["methods"] = {name: StoredMethod(**stored) for name, stored in data["methods"].items()}
             arrays = [
