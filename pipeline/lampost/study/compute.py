@@ -51,15 +51,17 @@ class Computation:
         """Compute the cells. A cell-by-cell method's `flagged` exceptions fail their cell; any other rises."""
         function = getattr(self.problem.model, self.method.name)
         errors: dict[int, str] = {}
+        realised = cells.realised()
         with np.errstate(all="ignore"):
             if self.is_vectorised:
-                values = self._call_vectorised(function, cells)
+                values = self._call_vectorised(function, realised)
             else:
                 values = {variable.name: np.full(cells.size, np.nan) for variable in self.variables}
                 for position in range(cells.size):
-                    cell = OneCell(cells, position, self.problem.integers)
+                    cell = OneCell(realised, position, self.problem.integers)
                     try:
-                        for name, value in self._collect(function(cell, *self._draws(cell)), ()).items():
+                        result = function(cell, *self._draws(cells, position))
+                        for name, value in self._collect(result, ()).items():
                             values[name][position] = value
                     except flagged as error:
                         errors[position] = explain(error)
@@ -78,9 +80,10 @@ class Computation:
             values[name] = np.full(cells.size, values[name])
         return values
 
-    def _draws(self, cell: OneCell) -> tuple[Any, ...]:
+    def _draws(self, cells: CellBatch, position: int) -> tuple[Any, ...]:
         if self.sampling is None:
             return ()
+        cell = OneCell(cells, position, self.problem.integers)
         names = self.problem.model.stream_keys or self.problem.chosen
         labels = [(name, canonical(as_number(cell[name]))) for name in sorted(names) if name in cell]
         key = hashlib.sha256(repr((self.method.name, labels)).encode()).digest()
