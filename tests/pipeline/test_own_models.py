@@ -28,7 +28,7 @@ def test_a_function_gets_typed_arguments_and_defaults(project, client):
     grid = {"word": ["é", "a b"], "count": np.array([1, 2]), "loud": [True, False]}
     cube = lampost.sweep({"model": f, "grid": grid}, client=client)
     assert cube.length.sel(word="a b", count=2, loud=True) == 7 == f("a b", 2, True)[0]
-    xr.testing.assert_equal(xr.open_zarr("results/study.zarr").load(), cube.load())
+    xr.testing.assert_equal(xr.open_zarr(cube.encoding["source"]).load(), cube.load())
 
 
 def test_an_edit_to_an_imported_helper_is_stale(project, client):
@@ -217,3 +217,24 @@ def test_eval_names_the_line_at_which_a_model_raises(project, cli):
     project.write("def f(a): return 1 / a", "f")
     status, _, err = cli("eval", "toy.py:f", "a=0")
     assert status == 1 and "ZeroDivisionError" in err and "toy.py, line 3" in err
+
+
+def test_a_conjecture_sees_the_realised_ratio_as_exact_does():
+    deep_linear = lampost.bundled_model("deep_linear")
+
+    class Guess(deep_linear):
+        methods = (
+            lampost.Method("batch", outputs=["variance_ratio"]),
+            lampost.Method("single", outputs=["variance_ratio"], vectorised=False),
+        )
+
+        def batch(self, cells):
+            return {"variance_ratio_batch": cells["lambda_post"]}
+
+        def single(self, cell):
+            return {"variance_ratio_single": cell["lambda_post"]}
+
+    found = lampost.evaluate(Guess, lambda_post=[0.7, 3], depth=2, n_data=5, alpha0=0.5, nu=2)
+    assert found.lambda_post.values.tolist() == [0.7, 3]
+    for name in ("variance_ratio_batch", "variance_ratio_single"):
+        assert found[name].values.tolist() == [10 / 14, 10 / 3]

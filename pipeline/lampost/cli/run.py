@@ -56,7 +56,10 @@ def command(arguments: tuple[str, ...]) -> int:
         click.echo("The failed cells lie outside this study. To rule them out, exclude them with `where`.")
     click.echo(f"Cube: {summary.location}")
     status = int(summary.has_failed)
-    if study.report and summary.count(Status.DONE):
+    if study.report and not summary.count(Status.DONE):
+        click.echo("No cell has a result, so there is no report.")
+        return 1
+    if study.report:
         from lampost.cli.report import write_report
 
         status |= write_report(summary.location)

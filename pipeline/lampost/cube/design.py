@@ -81,7 +81,11 @@ def design(study: Study, previous: Layout | None) -> Design:
     stale = {name for name, found in changes.items() if found}
     if stale and not study.overwrite:
         found = list(dict.fromkeys(line for lines in changes.values() for line in lines))
-        raise refusal(study.store, found, f"recomputes the variables of {', '.join(sorted(stale))}")
+        fates = {"recomputes": stale & computations.keys(), "deletes": stale - computations.keys()}
+        effects = [
+            f"{fate} the variables of {', '.join(sorted(names))}" for fate, names in fates.items() if names
+        ]
+        raise refusal(study.store, found, " and ".join(effects))
     asked = {name: computations[name] for name in study.variables}
     request = Request(problem, grid, study.grid, study.where, asked, study.monte_carlo)
     builder = _Builder(study, request, previous, old_grid)

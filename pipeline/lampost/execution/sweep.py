@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from distributed import Client
 
-RESUME = "Finished cells are kept: the same command resumes."
+RESUME = "Saved cells are kept: the same command resumes."
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,7 @@ def run_study(study: Study, client: "Client | None" = None) -> Summary:
         check_queue(settings)
     storage = open_storage(study.store)
     with _resumable(storage), _locked(study, storage) as (writer, plan):
+        _announce_text_labels(plan)
         cube, works, begun = grow(writer, plan, announce)
         layout, cells, failed = cube.layout, sum(work.cells for work in works), 0
         if works:
@@ -96,6 +97,14 @@ def run_study(study: Study, client: "Client | None" = None) -> Summary:
         cube = replace(cube, layout=layout.with_incoming_shown())
         writer.commit(cube.layout)
         return Summary(storage.location, census(cube), cells, failed > 0, time.monotonic() - started)
+
+
+def _announce_text_labels(plan: Design) -> None:
+    old = plan.previous_grid.labels if plan.previous_grid else {}
+    for name, labels in plan.layout.grid.labels.items():
+        if name in old and labels.dtype.kind == "U" and old[name].dtype.kind != "U":
+            example = f".sel({name}={str(old[name].flat[0])!r})"
+            announce(f"{name} now holds a word, so its labels become text: in xarray, {example}")
 
 
 @contextlib.contextmanager

@@ -17,7 +17,9 @@ from lampost.study.points import Points
 from lampost.study.request import Request
 
 BATCH_SECONDS = 1.0  # between looks at the clock and at the writer token
-CHECKPOINT_SECONDS = 30.0  # a slow chunk is saved this often, so that no walltime is too short for it
+# A slow chunk is saved this often, so that a stop costs little. A large one is dearer to write, and waits longer.
+CHECKPOINT_SECONDS = 5.0
+_SMALL_CHUNK_CELLS, _LONGEST_WAIT = 2**16, 6
 _PROBES = 16
 
 Attempt = Callable[[Computation, Points, np.ndarray], Outcome | str]
@@ -116,8 +118,9 @@ class _Filler:
             self.receipt.abandoned = not self.receipt.done
             valid = valid[:0] if self.receipt.abandoned else valid[~np.isin(valid, probes)]
         saved = time.monotonic()
+        interval = CHECKPOINT_SECONDS * min(max(self.points.size / _SMALL_CHUNK_CELLS, 1), _LONGEST_WAIT)
         for batch in self._batches(valid):
-            if time.monotonic() - saved > CHECKPOINT_SECONDS:
+            if time.monotonic() - saved > interval:
                 self._save()
                 saved = time.monotonic()
             self._compute(batch, self.names)

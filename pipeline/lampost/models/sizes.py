@@ -204,6 +204,8 @@ def _conflict(names: list[str], need: Sequence[str], shallow: bool, spare: list[
         return not left and len(missing) <= len(_solve(names, need, shallow)[1])
 
     fixes = _fixes(_subsets(names), works) or [" and ".join(spare)]
+    if fixes == ["layers"] and works(tuple(spare)):  # more likely it is meant to replace the equal widths
+        fixes.insert(0, " and ".join(spare))
     return InputError(
         f"conflicting sizes: {', '.join(names)} are more than the point needs. Remove {', or '.join(fixes)}."
     )

@@ -19,6 +19,7 @@ from lampost.study.problem import Problem, defaults_for, find_parameter
 from lampost.study.settings import MonteCarlo
 
 MAX_POINTS = 10**9
+_PATIENCE_SECONDS = 600
 _DIGITS = Parameter("digits", kind="integer", low=1, high=1000)
 
 
@@ -109,15 +110,23 @@ def evaluate_points(
 def _affordable(
     computation: Computation, points: Points, index: np.ndarray, status: np.ndarray, cap: float | None
 ) -> np.ndarray:
-    """Points asked for by name are sampled whatever they cost, unless the caller sets a cap."""
+    """Points asked for by name are sampled unless the caller sets a cap, or one would take very long."""
     assert computation.sampling is not None
     seconds = computation.problem.model.seconds(
         points.cells(index), computation.method.name, computation.sampling.samples
     )
-    if cap is None or seconds is None:
+    if seconds is None:
         return index
-    status[index] = Status.SKIPPED
-    return index[np.broadcast_to(seconds, index.shape) <= cap]
+    seconds = np.broadcast_to(seconds, index.shape)
+    if cap is not None:
+        status[index] = Status.SKIPPED
+        return index[seconds <= cap]
+    if (longest := seconds[np.isfinite(seconds)].max(initial=0)) > _PATIENCE_SECONDS:
+        raise InputError(
+            f"{computation.method.name} would take about {longest / 60:,.0f} minutes for one point. Lower "
+            "monte_carlo.samples, or set monte_carlo.max_seconds to the most that a point may take."
+        )
+    return index
 
 
 def _common_shape(given: Mapping[str, np.ndarray]) -> tuple[int, ...]:

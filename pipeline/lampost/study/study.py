@@ -1,5 +1,7 @@
 """A composed config, checked from top to bottom."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -63,7 +65,6 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
     values = config.values
     _check_keys(values)
     options = check_block("", {key: value for key, value in values.items() if key not in _BLOCKS}, *_OPTIONS)
-    options["store"] = options["store"] or f"results/{options['name']}.zarr"
     loaded = load_model(values["model"], locator(config.folder))
     model = loaded.model
     entries = as_mapping("grid", values["grid"])
@@ -97,8 +98,16 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
         "outputs": values.get("outputs"),
         "monte_carlo": vars(monte_carlo),
     }
+    tag = _tag(record) if isinstance(source, Mapping) and options["name"] == "study" else ""
+    options["store"] = options["store"] or f"results/{options['name']}{tag}.zarr"
     cluster = as_mapping("cluster", values.get("cluster"))
     return Study(problem, grid, where, variables, monte_carlo, cluster, config.folder, record, **options)
+
+
+def _tag(record: dict[str, Any]) -> str:
+    """Keeps apart the cubes of a notebook's unnamed studies, or each would return the others' points too."""
+    points = json.dumps([record[key] for key in ("model", "grid", "zip", "derive", "where")], default=str)
+    return "-" + hashlib.sha256(points.encode()).hexdigest()[:8]
 
 
 def _check_keys(values: dict[str, Any]) -> None:
@@ -156,6 +165,10 @@ def _build_grid(labels: dict[str, np.ndarray], zips: dict[str, Any], generated: 
         if not isinstance(members, list | tuple) or len(members) < 2:
             raise InputError(f"zip.{dimension} must list two or more axes, but is {members!r:.80}.")
         for member in members:
+            if member not in axes and member in list(labels):
+                raise InputError(
+                    f"zip.{dimension} needs {member} as a list. For one row, write {member}: [{labels[member]}]."
+                )
             if member not in axes:
                 raise unknown(f"axis in zip.{dimension}:", member, axes)
             if member in zipped:
