@@ -8,7 +8,9 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
+from scipy.optimize import brentq
 
+import lampost
 from lampost.errors import InputError
 from lampost_analysis.fits import Estimate, fit_finite_size, plot_finite_size, plot_finite_size_residuals
 
@@ -101,6 +103,22 @@ def test_says_when_rounding_makes_a_ratio_drift():
     mended = fit_finite_size(values, limit=1 / values["alpha_realised"])
     assert mended.verdict == "holds" and mended.coefficient.value == pytest.approx(2, abs=1e-9)
     assert not fit_finite_size(values.assign_coords(alpha_realised=0.3), limit=1 / realised).notes
+
+
+@pytest.mark.parametrize(
+    "widths", [[16, 256, 4096, 65536, 2**20], [21, 41, 81, 161, 321, 641, 1281], [17, 33, 67, 131, 259]]
+)
+def test_a_drift_that_looks_like_the_correction_is_inside_the_uncertainty(widths):
+    values = lampost.evaluate(
+        "deep_linear", width=widths, depth=3, alpha=0.3, alpha0=0.5, nu=3.0
+    ).variance_ratio
+    z = brentq(lambda z: (1 + z / 0.3) * (1 + z) ** 3 - 3, 0, 1)
+    first, second = ((0.3 + z) ** -k + 3 * (1 + z) ** -k for k in (1, 2))
+    limit = 1 / (1 + z / 0.3)
+    coefficient = limit * (1 - 2 / ((0.3 + z) * first) + second / first**2) / (0.3 + z)
+    fit = fit_finite_size(values)
+    assert fit.verdict == "undecided" and fit.coefficient.covers(coefficient) and fit.limit.covers(limit)
+    assert fit.to_latex().startswith("% Rounded sizes") and "& undecided" in fit.to_latex()
 
 
 @given(st.floats(-1e3, 1e3), st.floats(1e-3, 1e3), st.permutations(range(len(SIZES))))

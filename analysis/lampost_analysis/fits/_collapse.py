@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from lampost.errors import InputError
-from lampost_analysis.fits._estimate import Estimate, Verdict, as_formula, judge_exponent
+from lampost_analysis.fits._estimate import Estimate, Verdict, as_comments, as_formula, judge_exponent
 from lampost_analysis.fits._inputs import (
     alongside,
     coordinate,
@@ -87,7 +87,7 @@ class CollapseFit:
         """The same as a LaTeX tabular, with each exponent rounded to its uncertainty."""
         table = self._prose_table()
         table.attrs["headers"] = {name: name for name in table}
-        return latex(table, digits=2, prose=list(table))
+        return as_comments(self.notes) + latex(table, digits=2, prose=list(table))
 
     def __str__(self) -> str:
         return "\n".join(

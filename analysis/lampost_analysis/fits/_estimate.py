@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -45,6 +46,10 @@ def as_formula(estimate: Estimate) -> str:
         return str(estimate)
     text = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", str(estimate))
     return "$" + text.replace("±", r"\pm").replace("inf", r"\infty") + "$"
+
+
+def as_comments(notes: Iterable[str]) -> str:
+    return "".join(f"% {line}\n" for note in notes for line in note.splitlines())
 
 
 def judge_exponent(exponent: Estimate, expected: float) -> Verdict:

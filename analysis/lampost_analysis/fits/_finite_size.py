@@ -9,7 +9,16 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from lampost.errors import InputError
-from lampost_analysis.fits._estimate import UNDEFINED, Estimate, Verdict, as_formula, judge_exponent
+from lampost_analysis.fits._drift import describe_drift, drifts
+from lampost_analysis.fits._estimate import (
+    DECISIVE,
+    UNDEFINED,
+    Estimate,
+    Verdict,
+    as_comments,
+    as_formula,
+    judge_exponent,
+)
 from lampost_analysis.fits._extrapolate import Sequence, fit_exponent, fit_series
 from lampost_analysis.fits._inputs import (
     alongside,
@@ -52,9 +61,10 @@ class FiniteSizeFit:
         return pd.DataFrame([{"quantity": name, **vars(found)} for name, found in self._estimates().items()])
 
     def to_latex(self) -> str:
-        """The same as a LaTeX tabular, with each value rounded to its uncertainty."""
+        """The same, rounded, and the verdict as a LaTeX tabular. The notes come first, as comments."""
         rows = [{"quantity": name, "fit": as_formula(found)} for name, found in self._estimates().items()]
-        return latex(pd.DataFrame(rows), digits=6, prose=["fit"])
+        rows.append({"quantity": f"law with exponent {self.expected_exponent:g}", "fit": self.verdict})
+        return as_comments(self.notes) + latex(pd.DataFrame(rows), digits=6, prose=["fit"])
 
     def __str__(self) -> str:
         return "\n".join(
@@ -92,8 +102,9 @@ def fit_finite_size(
     if precision is not None and not 0 < precision < math.inf:
         raise InputError(f"precision must be a positive number, not {precision!r}.")
     sizes = coordinate(values, size) if isinstance(size, str) else size
-    points = _points(values, sizes, errors, limit)
-    notes = _drifting_ratios(values, limit)
+    drifting, is_drift_removed = drifts(values), np.size(limit) > 1  # type: ignore[arg-type]
+    points = _points(values, sizes, errors, limit, 0.0 if is_drift_removed else sum(drifting.values(), 0.0))
+    notes = [describe_drift(name, drift, is_drift_removed) for name, drift in drifting.items()]
     if missing := np.size(values) - len(points):
         notes.append(f"{missing} of {np.size(values)} points have no finite value, and were left out.")
 
@@ -123,8 +134,13 @@ def fit_finite_size(
     fitted, runs_away = fit_exponent(sequence, exponent)
     verdict = "does not hold" if runs_away else judge_exponent(fitted, exponent)
     series = fit_series(sequence, exponent)
-    offset, coefficient = series.limit, series.leading
-    if verdict == "does not hold":
+    # A drift can pass for the correction, so no residual shows it. The values are taken to move as the ratio does.
+    feigned = float((points["drift"] * points["value"].abs() * points["size"] ** exponent)[clear].max())
+    offset = _widened(series.limit, has_limit * feigned / all_sizes[clear][-1] ** exponent)
+    coefficient = _widened(series.leading, feigned)
+    if feigned > DECISIVE * abs(coefficient.value):
+        verdict = "undecided"
+    elif verdict == "does not hold":
         if fitted.value > fitted.uncertainty:
             series = fit_series(sequence, fitted.value)
             offset = _limit_at_own_exponent(sequence, fitted)
@@ -146,7 +162,7 @@ def fit_finite_size(
         verdict=verdict,
         expected_exponent=exponent,
         notes=tuple(notes),
-        points=points.drop(columns="limit"),
+        points=points.drop(columns=["limit", "drift"]),
         _coefficient_if_it_holds=coefficient,
         _size_name=name_in_figures(sizes, "$N$"),
         _value_name=name_in_figures(values, "value"),
@@ -154,7 +170,7 @@ def fit_finite_size(
 
 
 def _points(
-    values: ArrayLike, sizes: ArrayLike, errors: ArrayLike | None, limit: ArrayLike | None
+    values: ArrayLike, sizes: ArrayLike, errors: ArrayLike | None, limit: ArrayLike | None, drift: ArrayLike
 ) -> pd.DataFrame:
     """The finite points, by increasing size."""
     if isinstance(values, xr.DataArray) and sum(length > 1 for length in values.shape) > 1:
@@ -175,11 +191,16 @@ def _points(
         {name: numbers(alongside(array, values, name), name) for name, array in given.items()}
     )
     points.insert(1, "value", flat.ravel())
+    points["drift"] = drift
     points = points[np.isfinite(points[["value", "error", "limit"]]).all(axis=1)]
     positive(points["size"].to_numpy(), "size")
     if (points["error"] < 0).any():
         raise InputError("errors are standard errors, and cannot be negative.")
     return points.sort_values("size", ignore_index=True)
+
+
+def _widened(estimate: Estimate, by: float) -> Estimate:
+    return Estimate(estimate.value, estimate.uncertainty + by)
 
 
 def _rounding(values: ArrayLike, finite: np.ndarray) -> float:
@@ -201,29 +222,3 @@ def _limit_at_own_exponent(sequence: Sequence, exponent: Estimate) -> Estimate:
         fit_series(sequence, exponent.value + side * exponent.uncertainty).limit for side in (0, -1, 1)
     )
     return Estimate(centre.value, centre.uncertainty + max(abs(end.value - centre.value) for end in ends))
-
-
-def _drifting_ratios(values: ArrayLike, limit: ArrayLike | None) -> list[str]:
-    """A sentence for each ratio that is meant to be fixed along the curve, but is not once sizes are rounded."""
-    notes = []
-    coordinates = values.coords if isinstance(values, xr.DataArray) else {}
-    for name in coordinates:
-        if f"{name}_realised" not in coordinates or coordinates[name].dtype.kind not in "iuf":
-            continue
-        asked, realised = (
-            np.unique(coordinates[name]),
-            np.asarray(coordinates[f"{name}_realised"], dtype=float),
-        )
-        realised = realised[np.isfinite(realised)]
-        if len(asked) == 1 and realised.size and np.ptp(realised) > 1e-12 * abs(asked[0]) > 0:
-            remedy = (
-                "The limit given for each size removes its leading effect."
-                if np.size(limit) > 1  # type: ignore[arg-type]
-                else "That is an error of order 1/size itself: pass `limit` at the realised ratios, "
-                "or choose sizes that need no rounding."
-            )
-            drift = np.abs(realised / asked[0] - 1).max()
-            notes.append(
-                f"Rounded sizes make {name} drift by up to {100 * drift:.2g}% along the axis. {remedy}"
-            )
-    return notes
