@@ -56,6 +56,13 @@ def test_traces_assemble_the_random_feature_test_error(activation, phi, psi, gam
     assert random_feature_test_error(**point) == pytest.approx(float(wanted), rel=1e-9)
 
 
+@pytest.mark.parametrize("gamma", [1e-9, 1e-11])
+def test_refinement_converges_by_design_and_not_by_lucky_rounding(gamma, monkeypatch):
+    """A trace takes about four steps. With the blocks solved together, it wanders for up to forty."""
+    monkeypatch.setattr("lampost.theory.pencil._dyson._REFINEMENTS", 8)
+    test_traces_assemble_the_random_feature_test_error("erf", 0.5, 2, gamma)
+
+
 def test_marchenko_pastur_everywhere_off_its_support():
     z = np.array([-1e-60, 1e-9, 0.17, EDGE + 1e-9, 1e40, 1 + 1e-30j, 1 - 1e-9j, EDGE + 1e-8j, -1j])
     assert_allclose(trace(resolvent(S, z)), -LAW.cauchy(z), rtol=1e-9)

@@ -137,8 +137,26 @@ class Dyson:
             calm = calm + 1 if abs(value - last) <= 1e-14 * abs(value) + 1e-24 * error else 0
             if calm == 2:
                 return value if abs(value) > 1e-22 * error else 0.0
-            feedback = self._gradient(inverse.astype(complex)[None])[:, :-1]
+            feedback = self._gradient(inverse.astype(complex)[None])[0, :-1]
             residual = (values[:-1] - current).astype(complex)
             sizes = np.abs(current.astype(complex)) + np.abs(residual)
-            current, last = current + response(feedback, sizes[None])[0] @ residual, value
+            current, last = current + _step_by_blocks(feedback, sizes, residual), value
         return np.nan
+
+
+def _step_by_blocks(feedback: np.ndarray, sizes: np.ndarray, residual: np.ndarray) -> np.ndarray:
+    """(1 - feedback)^-1 residual, solving each unknown after those that it depends on.
+
+    Pivoting across the whole system would leak the rounding of later unknowns back into earlier ones, to which
+    they are very sensitive, and Newton's method would then converge only by luck.
+    """
+    depends = (feedback != 0) | np.eye(len(sizes), dtype=bool)
+    while not np.array_equal(closure := depends.astype(float) @ depends > 0, depends):
+        depends = closure
+    step, solved = np.zeros_like(residual), np.zeros(len(sizes), dtype=bool)
+    for unknown in np.argsort(depends.sum(axis=1)):
+        if not solved[unknown]:
+            block = depends[unknown] & depends[:, unknown]
+            inverse = response(feedback[np.ix_(block, block)][None], sizes[None, block])[0]
+            step[block], solved[block] = inverse @ (residual[block] + feedback[block] @ step), True
+    return step
