@@ -276,3 +276,8 @@ def test_a_counter_in_any_column_and_a_header_of_numbers_are_pointed_out(write):
     assert not read(write(frame.to_csv(index=False, header=False)), "-1").notes
     counted = frame.assign(price=0.5, id=range(6)).to_csv(index=False)
     assert "kept 'id'" in read(write(counted)).notes[0]
+
+
+def test_an_unlabelled_row_of_sums_is_pointed_out(write):
+    assert "kept row 5, which equals the sum" in " ".join(read(write(CLEAN + "3.73,96,1237\n")).notes)
+    assert not any("sum" in note for note in read(write(CLEAN + "3.73,96,12\n")).notes)

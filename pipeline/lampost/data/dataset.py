@@ -182,7 +182,18 @@ def _keep_rows(columns: _Columns, used: list[int], label: int | None, options: R
         numbers = table.row_numbers[unusable].tolist()
         cause = "with cells that are not numbers" + ", or of summary" * bool(table.summary_rows)
         table.notes.append(f"dropped {counted(len(numbers), 'row')} {cause}: {listing(numbers)}")
+    elif _ends_in_sums(table.values, used):
+        table.notes.append(
+            f"kept row {table.row_numbers[-1]}, which equals the sum of the rows above: remove it if it is a total"
+        )
     return np.flatnonzero(~unusable)
+
+
+def _ends_in_sums(values: np.ndarray, used: list[int]) -> bool:
+    """A sheet of numbers alone has no cell in which to call a row a total. The sums may be rounded for show."""
+    with np.errstate(all="ignore"):  # unused columns may hold anything
+        sums = values[:-1].sum(axis=0)[used]
+    return len(values) > 3 and bool(sums.any()) and np.allclose(values[-1, used], sums, rtol=5e-3, atol=0)
 
 
 def _describe_bad_cells(
