@@ -171,6 +171,12 @@ def test_blocks_tile_a_shape_once(shape, cells):
     assert np.prod(block) <= cells and (covered == 1).all()
 
 
+def test_blocks_divide_their_axes_where_that_costs_little():
+    assert block_shape((100, 100, 100, 100), 2**20) == (20, 20, 50, 50)
+    assert block_shape((101, 101), 1000) == (26, 34)
+    assert block_shape((100, 100), 1000, keep_whole=[0]) == (100, 10)
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

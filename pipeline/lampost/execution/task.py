@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -63,6 +64,14 @@ def fill_chunks(
         return [_Filler(job, method, index, attempt, save).run(may_abandon) for index in indices]
 
 
+@lru_cache(maxsize=1)
+def _all_positions(size: int) -> np.ndarray:
+    """Nearly every chunk needs these, and making them costs as much as a cheap formula's operation."""
+    positions = np.arange(size)
+    positions.flags.writeable = False
+    return positions
+
+
 class _Saver:
     """Writes one chunk while the next is computed: syncing to a disk or to S3 is mostly waiting."""
 
@@ -105,7 +114,8 @@ class _Filler:
 
     def run(self, may_abandon: bool) -> Receipt:
         chunk = self.chunk
-        todo = np.flatnonzero(self.job.request.asked(self.method, self.block) & is_unfinished(chunk.status))
+        is_todo = self.job.request.asked(self.method, self.block) & is_unfinished(chunk.status)
+        todo = _all_positions(len(is_todo)) if is_todo.all() else np.flatnonzero(is_todo)
         if chunk.lost:
             self._restore()
         valid, reasons = self.problem.screen(self.points, todo, self.method)

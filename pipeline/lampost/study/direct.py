@@ -123,7 +123,7 @@ def _affordable(
         return index[seconds <= cap]
     if (longest := seconds[np.isfinite(seconds)].max(initial=0)) > _PATIENCE_SECONDS:
         raise InputError(
-            f"{computation.method.name} would take about {longest / 60:,.0f} minutes for one point. Lower "
+            f"{computation.method.name} would take about {longest / 3600:.2g} hours for one point. Lower "
             "monte_carlo.samples, or set monte_carlo.max_seconds to the most that a point may take."
         )
     return index
