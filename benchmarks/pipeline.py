@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import xarray as xr
@@ -216,12 +217,11 @@ def _planning() -> Result:
 
 def _task_cost() -> Result:
     """The workers' share is left out: only the driver's does not shrink with more workers."""
-    Path("slow.py").write_text(
-        "import time\ndef slow(a): time.sleep(0.13); return a"
-    )  # too slow to be bundled
+    Path("slow.py").write_text("import time\ndef slow(a): time.sleep(0.05); return a")
     write_study("slow.py:slow", {"a": {"range": [1, 1000, 1]}}, chunk_size=1, cluster={"workers": 8})
     start = time.process_time()
-    lampost.sweep("study.yaml")
+    with mock.patch("lampost.execution.dispatch._BUNDLE_CHUNKS", 1):  # so that a chunk is a task
+        lampost.sweep("study.yaml")
     method = "CPU time of the driver and its scheduler, over 1,000 tasks on 8 workers, start-up included"
     return Result("Driver's cost of a task", (time.process_time() - start), "ms", method)
 
