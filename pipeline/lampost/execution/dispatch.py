@@ -20,8 +20,8 @@ from lampost.execution.task import Job, Receipt
 from lampost.execution.worker import Delivery, run_task
 from lampost.models.sources import describe_error
 
-_TASKS_A_THREAD = 3
-_BUNDLE_SECONDS, _BUNDLE_CHUNKS = 0.5, 32  # quick chunks share one Dask task, which costs milliseconds
+_TASKS_A_THREAD = 2
+_BUNDLE_SECONDS, _BUNDLE_CHUNKS = 2.0, 32  # quick chunks share one Dask task, which costs milliseconds
 _LOOK_SECONDS = 1.0
 _MAX_LOSSES = 5  # of one chunk's workers, even in isolation
 _MAX_RETRIES = 2  # of one chunk after a failed read or write: a network file system has passing faults
