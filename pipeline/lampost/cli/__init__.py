@@ -1,7 +1,5 @@
 """The `lampost` command. Each module here holds one command and imports its heavy parts only when run."""
 
-import atexit
-import gc
 import sys
 from importlib import import_module
 
@@ -31,9 +29,6 @@ def commands() -> None:
 
 
 def main() -> None:
-    atexit.register(
-        gc.freeze
-    )  # collecting the libraries' objects at exit would add a fifth to a short command
     try:
         status = commands.main(prog_name="lampost", standalone_mode=False)
     except click.ClickException as error:

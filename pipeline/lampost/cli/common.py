@@ -1,6 +1,8 @@
 """What several commands share."""
 
+import atexit
 import contextlib
+import gc
 import json
 import math
 import sys
@@ -32,6 +34,11 @@ def study_from(arguments: Sequence[str]) -> "Study":
     first = arguments[0] if arguments else "="
     is_override = ("=" in first or (first.startswith("~") and "/" not in first)) and not os.path.isfile(first)
     return load_study(DEFAULT_STUDY, arguments) if is_override else load_study(first, arguments[1:])
+
+
+def exit_quickly() -> None:
+    """Skip the last garbage collection, a fifth of a short command. Not after a user's code: it flushes their files."""
+    atexit.register(gc.freeze)
 
 
 def prints_to_stderr() -> contextlib.AbstractContextManager[object]:

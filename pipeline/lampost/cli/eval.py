@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from lampost.cli.common import echo_json, echo_rows, format_option, prints_to_stderr
+from lampost.cli.common import echo_json, echo_rows, exit_quickly, format_option, prints_to_stderr
 
 
 @click.command("eval")
@@ -12,8 +12,8 @@ from lampost.cli.common import echo_json, echo_rows, format_option, prints_to_st
 def command(model: str, assignments: tuple[str, ...], output_format: str) -> int:
     """Evaluate a model at one point, with no cluster.
 
-    Beside the model's parameters, the keys are methods, outputs, digits, monte_carlo.samples and
-    monte_carlo.seed.
+    Beside the model's parameters, the keys are methods, outputs, digits, monte_carlo.samples,
+    monte_carlo.seed and monte_carlo.max_seconds.
 
     \b
     lampost eval deep_linear depth=100 width=100 n_data=200 alpha0=0.5 nu=2
@@ -24,6 +24,8 @@ def command(model: str, assignments: tuple[str, ...], output_format: str) -> int
     from lampost.scalars import parse_assignments
     from lampost.study.direct import check_given, evaluate_points
 
+    if ":" not in "".join((model, *assignments)):  # a user's code is always named as file:name
+        exit_quickly()
     values = parse_assignments(assignments)
     options = {key: values.pop(key, None) for key in ("methods", "outputs", "digits", "monte_carlo")}
     if dotted := [key for key in values if key.startswith("monte_carlo.")]:

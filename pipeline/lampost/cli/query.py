@@ -2,6 +2,7 @@
 
 import click
 
+from lampost.cli.common import exit_quickly
 from lampost.errors import InputError
 
 
@@ -57,6 +58,7 @@ def command(
     lampost query CUBE --sel depth=100 --sel nu=1:4 --vars log_evidence
     lampost query CUBE --vars log_evidence --reduce argmax:sigma2 --out best.tex
     """
+    exit_quickly()
     sel = {}
     for selection in selections:
         name, equals, values = (part.strip() for part in selection.partition("="))
