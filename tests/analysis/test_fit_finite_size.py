@@ -183,3 +183,10 @@ def test_exports_figures_and_a_table():
     assert gap.get_xlabel() == "width"
     assert fit.table().set_index("quantity")["value"]["coefficient"] == pytest.approx(-1.3)
     assert r"coefficient & $-1.30000" in fit.to_latex() and r"\pm" in fit.to_latex()
+
+
+def test_a_drift_widens_the_limit_of_a_law_that_does_not_hold():
+    width = np.array([17, 33, 67, 131, 259, 521, 1031, 2053, 4099])
+    coordinates = {"width": width, "alpha": 0.3, "alpha_realised": ("width", 0.3 + 0.1 / width)}
+    fit = fit_finite_size(xr.DataArray(1 + width**-0.5, coordinates, dims="width"))
+    assert fit.verdict == "does not hold" and fit.limit.uncertainty > 0.1 / 0.3 / 4099

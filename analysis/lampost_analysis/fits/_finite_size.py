@@ -136,8 +136,7 @@ def fit_finite_size(
     series = fit_series(sequence, exponent)
     # A drift can pass for the correction, so no residual shows it. The values are taken to move as the ratio does.
     feigned = float((points["drift"] * points["value"].abs() * points["size"] ** exponent)[clear].max())
-    offset = _widened(series.limit, has_limit * feigned / all_sizes[clear][-1] ** exponent)
-    coefficient = _widened(series.leading, feigned)
+    offset, coefficient = series.limit, _widened(series.leading, feigned)
     if feigned > DECISIVE * abs(coefficient.value):
         verdict = "undecided"
     elif verdict == "does not hold":
@@ -152,6 +151,7 @@ def fit_finite_size(
             "The sizes do not fix the exponent, so the limit and the coefficient assume it. Add sizes."
         )
 
+    offset = _widened(offset, has_limit * feigned / all_sizes[clear][-1] ** exponent)
     points["correction"] = gap - series.limit.value
     points["residual"] = points["correction"] - series.correction(all_sizes)
     points["used"] = clear & (all_sizes >= series.smallest)
