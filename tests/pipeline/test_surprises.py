@@ -5,7 +5,7 @@ import json
 import pytest
 import xarray as xr
 import zarr
-from helpers import COUNTING_MODEL, assert_right
+from helpers import COUNTING_MODEL, assert_right, command
 
 import lampost
 
@@ -92,3 +92,26 @@ def test_a_point_that_would_take_hours_is_refused(cli):
 )
 def test_the_advice_suits_what_was_meant(project, cli, override, advice):
     assert advice in cli("plan", write_deep_linear(project, width=10).study, override)[2]
+
+
+def test_a_users_own_realised_name_replaces_nothing(project, client):
+    assert lampost.evaluate(lambda p, p_realised: p - p_realised, p=3, p_realised=1).value == 2
+    project.write(
+        "def f(p, p_realised): return p - p_realised", "f", grid={"p": [3]}, derive={"p_realised": "p / 3"}
+    )
+    assert project.sweep(client).f == 2
+
+
+def test_a_file_that_a_model_leaves_open_is_flushed(project):
+    project.write("notes = open('notes.txt', 'w')\ndef f(a): return notes.write('called')")
+    assert command("eval", "toy.py:f", "a=1").returncode == 0
+    assert (project.folder / "notes.txt").read_text() == "called"
+
+
+def test_a_layout_without_its_checksum_still_opens(project, client):
+    cube = project.write().sweep(client)
+    (project.store / "_lampost/root.json").unlink()
+    root = json.loads((project.store / "zarr.json").read_text())
+    del root["attributes"]["lampost_layout_crc32"]
+    (project.store / "zarr.json").write_text(json.dumps(root))
+    xr.testing.assert_equal(lampost.open_cube(project.store).load(), cube)

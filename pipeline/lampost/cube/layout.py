@@ -94,7 +94,8 @@ class Layout:
                     "Upgrade lampost to use it."
                 )
             text = attrs.pop(_ATTRIBUTE)
-            if zlib.crc32(text.encode()) != attrs.pop(_CHECKSUM):  # one wrong digit would mislabel cells
+            checksum = zlib.crc32(text.encode())
+            if attrs.pop(_CHECKSUM, checksum) != checksum:  # one wrong digit would mislabel cells
                 return None
             data = json.loads(text)
             data["grid"] = Grid.from_json(data["grid"])

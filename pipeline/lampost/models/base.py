@@ -38,7 +38,7 @@ class Method:
     and also returns a standard error, `<variable>_se`, for each output. Any of them may raise
     `NotConverged`, but a vectorised one does better to return NaN in the cells concerned.
 
-    Where a parameter `x` has a derived `x_realised`, as a ratio has once sizes are rounded, a method
+    Where `rules` derives `x_realised` for a parameter `x`, as for a ratio once sizes are rounded, a method
     receives that true value under both names.
 
     A cell's value must depend on that cell alone, to the last bit, whatever else is in the batch.

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from lampost.errors import InputError
-from lampost.models.base import Cells, Rule
+from lampost.models.base import Rule
 from lampost.models.layers import (
     DEPTH,
     LAYERS,
@@ -33,7 +33,6 @@ __all__ = [
     "layers_of",
     "over_architectures",
     "parse_layers",
-    "realised",
     "size_rules",
 ]
 
@@ -123,11 +122,6 @@ def size_rules(
     if missing:
         raise _too_few(names, need, shallow, missing)
     return rules
-
-
-def realised(cells: Cells, ratio: str) -> np.ndarray:
-    """The true value of a ratio, whether it was given or derived."""
-    return cells[f"{ratio}_realised" if f"{ratio}_realised" in cells else ratio]
 
 
 def _solve(

@@ -51,7 +51,7 @@ class Computation:
         """Compute the cells. A cell-by-cell method's `flagged` exceptions fail their cell; any other rises."""
         function = getattr(self.problem.model, self.method.name)
         errors: dict[int, str] = {}
-        realised = cells.realised()
+        realised = cells.with_aliases(self.problem.realised)
         with np.errstate(all="ignore"):
             if self.is_vectorised:
                 values = self._call_vectorised(function, realised)

@@ -29,8 +29,9 @@ def evaluate(
     """Evaluate a model here and now, with no cluster. The result has the variables that a cube would have.
 
     Parameters are scalars, arrays (broadcast by position) or DataArrays (broadcast by name). `methods`
-    defaults to the model's deterministic ones, `monte_carlo` takes `samples` and `seed`, and `digits`
-    gives the exact method as mpmath numbers.
+    defaults to the model's deterministic ones, and `digits` gives the exact method as mpmath numbers.
+    `monte_carlo` takes `samples`, `seed` and `max_seconds`, above which a point is skipped. Without that,
+    a point that would take over ten minutes is refused.
 
     Bad input raises `InputError`; with `invalid="flag"`, a bad combination only marks its point in
     `status_<method>`. A point that did not converge is NaN, is marked there too, and gives a warning.

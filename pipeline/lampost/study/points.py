@@ -56,26 +56,27 @@ class Points(Mapping[str, np.ndarray]):
 class CellBatch(Mapping[str, np.ndarray]):
     """What a vectorised method receives. Its arrays are copies, so a model cannot harm the grid."""
 
-    def __init__(self, points: Points, index: np.ndarray | None, is_realised: bool = False) -> None:
-        self._points, self._index, self._is_realised = points, index, is_realised
+    def __init__(
+        self, points: Points, index: np.ndarray | None, aliases: Mapping[str, str] | None = None
+    ) -> None:
+        self._points, self._index, self._aliases = points, index, aliases or {}
         self._arrays: dict[str, np.ndarray] = {}
         self._position: tuple[np.ndarray, ...] | None = None
         self.size = points.size if index is None else len(index)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if self._is_realised and f"{name}_realised" in self._points:
-            name = f"{name}_realised"
+        name = self._aliases.get(name, name)
         if name not in self._arrays:
             self._arrays[name] = self._spell_out(self._points[name])
         return self._arrays[name]
 
-    def realised(self) -> "CellBatch":
-        """The same cells as a formula must see them: with true values in place of the labels that were asked for."""
-        return CellBatch(self._points, self._index, is_realised=True)
+    def with_aliases(self, aliases: Mapping[str, str]) -> "CellBatch":
+        """The same cells, in which each of these names gives another parameter's values."""
+        return CellBatch(self._points, self._index, aliases)
 
     def one(self, position: int) -> "CellBatch":
         index = np.array([position if self._index is None else self._index[position]])
-        return CellBatch(self._points, index, self._is_realised)
+        return CellBatch(self._points, index, self._aliases)
 
     def _spell_out(self, values: np.ndarray) -> np.ndarray:
         points, index = self._points, self._index

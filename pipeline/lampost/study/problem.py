@@ -82,6 +82,12 @@ class Problem:
         with blamed_on(self.model, "rules"):
             rules += self.model.rules(self.named)
         self.rules = self._in_order(rules)
+        # Labels whose true values the model derives. A formula must see those, and a user's own names stay theirs.
+        self.realised = {
+            name.removesuffix("_realised"): name
+            for name in self.rules
+            if name.endswith("_realised") and name not in self.derive
+        }
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Problem, (self.loaded, self._given, self.derive)
