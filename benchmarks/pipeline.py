@@ -19,8 +19,8 @@ from distributed import Client
 from harness import Result, Run, best_of, lampost_command, show
 
 import lampost
-from lampost.execution.cluster_settings import check_cluster
-from lampost.execution.clusters import connect
+from lampost.execution.clusters.connect import connect
+from lampost.execution.clusters.settings import check_cluster
 
 REPEATS = 5
 TRIVIAL = """

@@ -125,6 +125,6 @@ def test_unsound_cells_cost_infinity():
 )
 def test_matrices_too_large_to_draw_are_refused(model, method, point, monkeypatch):
     # The limit on a point's time would refuse most of them first.
-    monkeypatch.setattr("lampost.study.direct._PATIENCE_SECONDS", np.inf)
+    monkeypatch.setattr("lampost.engine.direct._PATIENCE_SECONDS", np.inf)
     with pytest.raises(InputError, match="another method"):
         lampost.evaluate(model, methods=method, n_input=10**12, **point)

@@ -11,7 +11,7 @@ from scipy.stats import norm
 import lampost
 from lampost import InputError
 from lampost.models.kernel_ridge import KernelRidge
-from lampost.models.user_code import locator
+from lampost.plugins.user_code import locator
 from lampost.theory.kernels import activation_constants
 from lampost.theory.kernels.activations import ACTIVATIONS
 

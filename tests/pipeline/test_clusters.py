@@ -23,10 +23,10 @@ from helpers import (
 )
 
 import lampost
+from lampost.config.checking import load_study
 from lampost.cube.s3 import S3Storage
-from lampost.execution.cluster_settings import check_cluster
-from lampost.execution.queues import queue_cluster
-from lampost.study.study import load_study
+from lampost.execution.clusters.queues import queue_cluster
+from lampost.execution.clusters.settings import check_cluster
 
 MANY = {"a": {"range": [1, 30, 1]}, "n": {"range": [1, 10, 1]}}
 SECRET = "not-a-real-secret-1234"

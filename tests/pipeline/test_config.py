@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import lampost
 from lampost import InputError, Parameter
+from lampost.config.checking import load_study
+from lampost.cube.blocks import block_indices, block_shape, block_slices
 from lampost.expression import Expression
 from lampost.study.axes import expand
-from lampost.study.blocks import block_indices, block_shape, block_slices
-from lampost.study.study import load_study
 
 HEAD = "model: deep_linear\ngrid:\n  depth: 2\n  n_data: 10\n  alpha0: 0.5\n  nu: 2\n"
 GOOD = HEAD + "  width: [10, 20]\n"

@@ -16,12 +16,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lampost
+from lampost.config.checking import load_study
 from lampost.cube.chunks import load_cube
 from lampost.cube.storage import LocalStorage
 from lampost.cube.writer import writing
 from lampost.execution.sweep import run_study
 from lampost.execution.task import fill_chunks
-from lampost.study.study import load_study
 
 BOTH = "methods=[exact,monte_carlo]"
 
@@ -132,7 +132,7 @@ def test_another_seed_is_refused_and_overwrite_redoes_only_monte_carlo(project, 
 
 def test_edited_code_is_stale_but_an_edited_comment_or_an_upgrade_is_not(project, client, monkeypatch):
     project.write().sweep(client)
-    monkeypatch.setattr("lampost.cube.design.__version__", "99")
+    monkeypatch.setattr("lampost.study.design.__version__", "99")
     project.write(COUNTING_MODEL + "\n# a thought\n").sweep(client)
     assert len(project.calls()) == 6
     project.write(COUNTING_MODEL.replace('cell["a"] - cell["n"]', "7"))

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from lampost.errors import SweepError
-from lampost.execution.job_keeper import JobKeeper
+from lampost.execution.clusters.job_keeper import JobKeeper
 
 LOG_NAMES = {
     "slurm": "lampost-{}.err",

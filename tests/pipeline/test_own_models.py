@@ -14,7 +14,7 @@ import xarray as xr
 from scipy.interpolate import CubicSpline
 
 import lampost
-from lampost.models import live_digest
+from lampost.plugins import live_digest
 
 POINT = {"depth": 0, "n_data": 6, "n_input": 12, "nu": 4.0}
 

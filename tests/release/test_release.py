@@ -14,9 +14,9 @@ import xarray as xr
 
 import lampost
 from lampost.cli import commands
-from lampost.models.registry import BUNDLED
-from lampost.models.variables import variables_of
-from lampost.study.config import compose, group_options
+from lampost.config.compose import compose, group_options
+from lampost.contract.variables import variables_of
+from lampost.plugins.registry import BUNDLED
 
 HERE = Path(__file__).parent
 PACKAGES = (

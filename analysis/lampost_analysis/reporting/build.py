@@ -19,7 +19,7 @@ import pandas as pd
 import xarray as xr
 
 from lampost.errors import DamagedCube, InputError
-from lampost.models.registry import BUNDLED
+from lampost.plugins.registry import BUNDLED
 from lampost_analysis.blocks import CubeLike, as_cube, dimensions, load
 from lampost_analysis.labels import plain
 from lampost_analysis.markup import to_text

@@ -28,8 +28,8 @@ study_arguments = click.argument("arguments", nargs=-1, metavar="[STUDY] [KEY=VA
 def study_from(arguments: Sequence[str]) -> "Study":
     import os
 
-    from lampost.study.config import DEFAULT_STUDY
-    from lampost.study.study import load_study
+    from lampost.config.checking import load_study
+    from lampost.config.compose import DEFAULT_STUDY
 
     first = arguments[0] if arguments else "="
     is_override = ("=" in first or (first.startswith("~") and "/" not in first)) and not os.path.isfile(first)

@@ -18,11 +18,11 @@ def command(model: str, assignments: tuple[str, ...], output_format: str) -> int
     \b
     lampost eval deep_linear depth=100 width=100 n_data=200 alpha0=0.5 nu=2
     """
+    from lampost.engine.direct import check_given, evaluate_points
     from lampost.errors import InputError, LampostError, NotConverged
-    from lampost.models.registry import blamed_on, load_model
-    from lampost.models.user_code import locator
+    from lampost.plugins.registry import blamed_on, load_model
+    from lampost.plugins.user_code import locator
     from lampost.scalars import parse_assignments
-    from lampost.study.direct import check_given, evaluate_points
 
     if ":" not in "".join((model, *assignments)):  # a user's code is always named as file:name
         exit_quickly()

@@ -5,7 +5,7 @@ import click
 from lampost.cli.common import echo_rows
 
 if TYPE_CHECKING:
-    from lampost.models.base import Model
+    from lampost.contract.model import Model
 
 
 @click.command("list")
@@ -15,10 +15,10 @@ def command(model: str | None) -> None:
     import textwrap
     from pathlib import Path
 
-    from lampost.models.registry import BUNDLED, load_model
-    from lampost.models.user_code import locator
-    from lampost.study.config import group_options
-    from lampost.study.hydra_source import read_file
+    from lampost.config.compose import group_options
+    from lampost.config.hydra_source import read_file
+    from lampost.plugins.registry import BUNDLED, load_model
+    from lampost.plugins.user_code import locator
 
     if model is not None:
         return _describe(load_model(model, locator()).model)
@@ -52,7 +52,7 @@ def _headline(model: "Model") -> str:
 
 
 def _describe(model: "Model") -> None:
-    from lampost.models.variables import variables_of
+    from lampost.contract.variables import variables_of
 
     click.echo(f"{model.name}: {_headline(model)}\n\nParameters")
     rows = []

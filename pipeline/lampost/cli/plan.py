@@ -23,11 +23,11 @@ def command(arguments: tuple[str, ...], output_format: str) -> None:
     from dask.system import CPU_COUNT
 
     from lampost.cube.chunks import find_layout
-    from lampost.cube.design import design
     from lampost.cube.storage import open_storage
-    from lampost.execution.cluster_settings import check_cluster
+    from lampost.execution.clusters.settings import check_cluster
     from lampost.execution.planning import human_bytes, make_plan
     from lampost.execution.progress import duration
+    from lampost.study.design import design
 
     with prints_to_stderr():
         study = study_from(arguments)

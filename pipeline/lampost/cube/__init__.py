@@ -1,1 +1,1 @@
-"""The stored format: layout, writing, locking and opening."""
+"""The stored format and its schema. It knows no model and no study."""

@@ -14,7 +14,7 @@ import google_crc32c
 import numpy as np
 from numcodecs import VLenUTF8, blosc
 
-from lampost.study.blocks import Index, block_counts, block_indices, block_slices
+from lampost.cube.blocks import Index, block_counts, block_indices, block_slices
 
 CHUNK_KEY = re.compile(r"c(/\d+)*|\d+(\.\d+)*")
 _FILLS = {"float64": "NaN", "int64": 0, "uint8": 0, "bool": False, "string": ""}

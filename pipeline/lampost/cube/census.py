@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from lampost.cube.blocks import Index
 from lampost.cube.chunks import Cube
 from lampost.cube.threads import in_threads
 from lampost.status import Status
-from lampost.study.blocks import Index
 
 
 @dataclass(frozen=True)

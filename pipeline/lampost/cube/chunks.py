@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lampost.cube.arrays import Array
+from lampost.cube.blocks import Index
 from lampost.cube.layout import METADATA, Layout
 from lampost.cube.storage import Storage, open_storage
 from lampost.errors import InputError
 from lampost.status import Status
-from lampost.study.blocks import Index
 
 PRIVATE = "_lampost"  # a Zarr group of its own, so that other readers pass over it in silence
 BACKUP = f"{PRIVATE}/root.json"

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from lampost.cube.arrays import is_intact
+from lampost.cube.blocks import Index
 from lampost.cube.chunks import PRIVATE, Cube
 from lampost.cube.layout import METADATA, Layout
 from lampost.cube.storage import LocalStorage, Storage
 from lampost.cube.threads import in_threads
 from lampost.status import Status
-from lampost.study.blocks import Index
 
 DAMAGE_NOTE = f"{PRIVATE}/damaged.json"
 # Up to these sizes a run reads every checksum. Above them that would hold up each resume, so it looks

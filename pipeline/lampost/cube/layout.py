@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from lampost.cube.arrays import Array
+from lampost.cube.grid import Grid
 from lampost.errors import InputError
 from lampost.status import status_variable
-from lampost.study.grid import Grid
 
 FORMAT = 1
 METADATA = "zarr.json"

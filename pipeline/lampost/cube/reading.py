@@ -10,12 +10,12 @@ import xarray as xr
 from dask.local import get_sync  # a scheduler given by name would import `distributed`
 
 from lampost.cube.arrays import Array
+from lampost.cube.blocks import Index
 from lampost.cube.chunks import load_cube, read_state
 from lampost.cube.layout import FORMAT
 from lampost.cube.storage import Storage
 from lampost.errors import DamagedCube, LampostError
 from lampost.status import Status
-from lampost.study.blocks import Index
 
 _EAGER_CELLS = 2**16
 

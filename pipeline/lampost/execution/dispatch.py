@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 
 from distributed import Future, KilledWorker
 
-from lampost.cube.growth import Work
 from lampost.cube.storage import is_disk_full
 from lampost.errors import LampostError, SweepError
-from lampost.execution.clusters import Connection
+from lampost.execution.clusters.connect import Connection
 from lampost.execution.progress import Progress
 from lampost.execution.task import Job, Receipt
 from lampost.execution.worker import Delivery, run_task
-from lampost.models.sources import describe_error
+from lampost.plugins.sources import describe_error
+from lampost.study.growth import Work
 
 _TASKS_A_THREAD = 2
 _BUNDLE_SECONDS, _BUNDLE_CHUNKS = 2.0, 32  # quick chunks share one Dask task, which costs milliseconds

@@ -11,11 +11,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from lampost.cube.blocks import Index
+from lampost.engine.compute import Computation, Outcome
+from lampost.engine.points import Points
 from lampost.errors import LampostError, SweepError
 from lampost.execution.task import Receipt, attempt_here, fill_chunks
-from lampost.study.blocks import Index
-from lampost.study.compute import Computation, Outcome
-from lampost.study.points import Points
 
 Result = TypeVar("Result")
 

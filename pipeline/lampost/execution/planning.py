@@ -8,17 +8,17 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from lampost.cube.arrays import Array
+from lampost.cube.blocks import block_shape
 from lampost.cube.chunks import Cube
-from lampost.cube.design import Design
 from lampost.cube.storage import Storage
+from lampost.engine.compute import Outcome
 from lampost.errors import InputError, LampostError
 from lampost.execution.isolation import in_fresh_process
 from lampost.execution.progress import announce
 from lampost.execution.task import attempt_here
-from lampost.models.registry import BUNDLED
+from lampost.plugins.registry import BUNDLED
 from lampost.status import Status
-from lampost.study.blocks import block_shape
-from lampost.study.compute import Outcome
+from lampost.study.design import Design
 from lampost.study.request import Request
 
 _SAMPLE_SECONDS = 1.0  # for all methods together

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
+from lampost.contract.variables import variables_of
 from lampost.cube.chunks import Cube
-from lampost.cube.staleness import differences, identity_of, stored_sampling
+from lampost.engine.compute import Computation
+from lampost.engine.points import Points
+from lampost.engine.problem import Problem, expression_for
 from lampost.errors import InputError, NotConverged
 from lampost.execution.task import attempt_here
-from lampost.models import user_code
-from lampost.models.registry import BUNDLED, load_model
-from lampost.models.variables import variables_of
+from lampost.plugins import user_code
+from lampost.plugins.registry import BUNDLED, load_model
 from lampost.status import Status
-from lampost.study.compute import Computation
-from lampost.study.points import Points
-from lampost.study.problem import Problem, expression_for
+from lampost.study.staleness import differences, identity_of, stored_sampling
 
 _DIGITS = 25
 

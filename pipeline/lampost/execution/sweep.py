@@ -10,21 +10,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from lampost.config.checking import load_study
+from lampost.config.compose import DEFAULT_STUDY, StudySource
 from lampost.cube.census import Tally, census
 from lampost.cube.chunks import find_layout
-from lampost.cube.design import Design, design
-from lampost.cube.growth import Work, grow
 from lampost.cube.storage import Storage, is_disk_full, open_storage
 from lampost.cube.writer import Writer, writing
 from lampost.errors import InputError, SweepError
-from lampost.execution.cluster_settings import QUEUES, check_cluster
+from lampost.execution.clusters.settings import QUEUES, check_cluster
 from lampost.execution.planning import check_disk
 from lampost.execution.progress import Progress, announce
 from lampost.execution.task import Job
-from lampost.models.registry import BUNDLED
+from lampost.plugins.registry import BUNDLED
 from lampost.status import Status
-from lampost.study.config import DEFAULT_STUDY, StudySource
-from lampost.study.study import Study, load_study
+from lampost.study.design import Design, design
+from lampost.study.growth import Work, grow
+from lampost.study.study import Study
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -77,7 +78,7 @@ def run_study(study: Study, client: "Client | None" = None) -> Summary:
     started = time.monotonic()
     settings = check_cluster(study.cluster)
     if client is None and settings["kind"] in QUEUES:
-        from lampost.execution.queues import check_queue
+        from lampost.execution.clusters.queues import check_queue
 
         check_queue(settings)
     storage = open_storage(study.store)
@@ -143,7 +144,7 @@ def _compute(
     # Dask is imported only now: a run with nothing left to do never needs it.
     from distributed import Client
 
-    from lampost.execution.clusters import connect
+    from lampost.execution.clusters.connect import connect
     from lampost.execution.dispatch import Dispatcher
 
     if client is not None and not isinstance(client, Client):

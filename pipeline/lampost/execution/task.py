@@ -9,12 +9,12 @@ from typing import Self
 
 import numpy as np
 
+from lampost.cube.blocks import Index
 from lampost.cube.chunks import Chunk, Cube, Writes, is_unfinished
 from lampost.cube.writer import Writer
+from lampost.engine.compute import Computation, Outcome, explain
+from lampost.engine.points import Points
 from lampost.status import Status
-from lampost.study.blocks import Index
-from lampost.study.compute import Computation, Outcome, explain
-from lampost.study.points import Points
 from lampost.study.request import Request
 
 BATCH_SECONDS = 1.0  # between looks at the clock and at the writer token

@@ -10,10 +10,10 @@ from distributed import WorkerPlugin, get_worker
 from threadpoolctl import threadpool_limits
 
 from lampost import __version__
+from lampost.cube.blocks import Index
 from lampost.errors import SweepError
 from lampost.execution.isolation import fill_with_forks, in_fresh_process
 from lampost.execution.task import Job, Receipt, fill_chunks
-from lampost.study.blocks import Index
 
 _OPENING = threading.Lock()
 

@@ -1,1 +1,1 @@
-"""What can be swept: parameters, their domains, methods and outputs."""
+"""The bundled models, thin over `theory`."""

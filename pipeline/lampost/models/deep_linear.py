@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from lampost.contract.model import Cell, Cells, Method, Model, Output, Rule
+from lampost.contract.parameter import Parameter
 from lampost.errors import InputError, NotConverged
-from lampost.models.base import Cell, Cells, Method, Model, Output, Rule
-from lampost.models.parameter import Parameter
 from lampost.models.sizes import SIGMA2, SIZE_KEYS, SIZES, layers_of, over_architectures, size_rules
 from lampost.theory import deep_linear as theory
 from lampost.theory.deep_linear.arrays import LARGEST, SMALLEST

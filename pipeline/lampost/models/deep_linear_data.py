@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lampost.contract.model import Cell, Cells, Method, Model, Output, Rule
+from lampost.contract.parameter import Parameter
 from lampost.errors import InputError, NotConverged, unknown
-from lampost.models.base import Cell, Cells, Method, Model, Output, Rule
-from lampost.models.parameter import Parameter
 from lampost.models.sizes import ARCHITECTURE, N_DATA, SIGMA2, SIZES, architectures, layers_of, size_rules
 from lampost.models.subsets import Samples, Split
 

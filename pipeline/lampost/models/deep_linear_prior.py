@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lampost.models.base import Cell, Cells, Method, Model, Output, Rule
-from lampost.models.parameter import Parameter
+from lampost.contract.model import Cell, Cells, Method, Model, Output, Rule
+from lampost.contract.parameter import Parameter
 from lampost.models.sizes import (
     ARCHITECTURE,
     N_INPUT,

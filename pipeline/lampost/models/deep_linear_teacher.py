@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from lampost.contract.model import Cell, Cells, Method, Model, Output, Rule
+from lampost.contract.parameter import Parameter
 from lampost.errors import InputError
-from lampost.models.base import Cell, Cells, Method, Model, Output, Rule
 from lampost.models.deep_linear import TUNABLE_SIGMA2, sigma2_of, sigma2_rules
-from lampost.models.parameter import Parameter
 from lampost.models.sizes import SIZE_KEYS, SIZES, layers_of, over_architectures, size_rules
 from lampost.theory.deep_linear import teacher
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from lampost.models.base import Cell, Cells, Method, Output, Rule
+from lampost.contract.model import Cell, Cells, Method, Output, Rule
+from lampost.contract.parameter import Parameter
 from lampost.models.kernels.base import DRAWS, seconds_a_draw
 from lampost.models.kernels.errors import ERROR_KEYS, ERROR_PARAMETERS, MEDIANS, ErrorModel
-from lampost.models.parameter import Parameter
 from lampost.theory.kernels.problem import MOST_STEPS, TEST_POINTS
 
 _UNSTABLE = Output("unstable_fraction_mc", "fraction of the drawn kernels on which descent diverges")

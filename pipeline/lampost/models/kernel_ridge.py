@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lampost.models.base import Cell, Cells, Method
+from lampost.contract.model import Cell, Cells, Method
 from lampost.models.kernels.base import DRAWS, seconds_a_draw
 from lampost.models.kernels.errors import ERROR_KEYS, ERROR_PARAMETERS, MEDIANS, ErrorModel
 from lampost.theory.kernels.problem import TEST_POINTS

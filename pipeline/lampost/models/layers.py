@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from lampost.contract.model import Cell, Cells
+from lampost.contract.parameter import Parameter
 from lampost.errors import InputError
-from lampost.models.base import Cell, Cells
-from lampost.models.parameter import Parameter
 
 Pairs = list[tuple[int, int]]
 Index = slice | np.ndarray

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from lampost.contract.model import Rule
+from lampost.contract.parameter import Parameter
 from lampost.errors import InputError
-from lampost.models.base import Rule
 from lampost.models.layers import (
     DEPTH,
     LAYERS,
@@ -19,7 +20,6 @@ from lampost.models.layers import (
     parse_layers,
     per_label,
 )
-from lampost.models.parameter import Parameter
 
 __all__ = [
     "ARCHITECTURE",

@@ -1,1 +1,1 @@
-"""From a config to a validated study and its lazy grid."""
+"""A checked study, and the plan of its run: what is stored, what is stale and what is still to do."""

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from lampost.contract.parameter import Parameter
+from lampost.cube.labels import as_number, canonical
 from lampost.errors import InputError, unknown
-from lampost.models.parameter import Parameter
-from lampost.study.labels import as_number, canonical
 
 MAX_AXIS_LENGTH = 1_000_000
 

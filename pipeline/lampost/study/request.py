@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lampost.cube.blocks import block_indices, block_shape, block_slices
+from lampost.cube.grid import Grid
+from lampost.engine.compute import Computation
+from lampost.engine.points import Points
+from lampost.engine.problem import Problem
+from lampost.engine.settings import MonteCarlo
 from lampost.expression import Expression
-from lampost.models.registry import blamed_on
-from lampost.study.blocks import block_indices, block_shape, block_slices
-from lampost.study.compute import Computation
-from lampost.study.grid import Grid
-from lampost.study.points import Points
-from lampost.study.problem import Problem
-from lampost.study.settings import MonteCarlo
+from lampost.plugins.registry import blamed_on
 
 _DRAWS = 2**12
 _MAX_DRAWS = 2**20

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from lampost.errors import unknown
-from lampost.models.registry import BUNDLED
+from lampost.plugins.registry import BUNDLED
 from lampost.status import Status
 from lampost_analysis.blocks import block_shape, blocks, read, status_of
 from lampost_analysis.reporting import (

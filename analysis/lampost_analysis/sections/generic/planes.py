@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from lampost.errors import unknown
-from lampost.models.registry import BUNDLED, load_model
-from lampost.models.user_code import locator
+from lampost.plugins.registry import BUNDLED, load_model
+from lampost.plugins.user_code import locator
 from lampost.status import Status
 from lampost_analysis.blocks import block_shape, blocks, dimensions, load, read, results, status_of
 from lampost_analysis.reporting import Needs, axes, cached, describe

@@ -13,13 +13,13 @@ import pandas as pd
 import xarray as xr
 
 import lampost
+from lampost.contract.model import Method, Model
 from lampost.data import PACKAGED
+from lampost.engine.direct import check_given
+from lampost.engine.problem import Problem
 from lampost.errors import InputError
-from lampost.models.base import Method, Model
-from lampost.models.registry import BUNDLED, LoadedModel, load_model
-from lampost.models.user_code import locator
-from lampost.study.direct import check_given
-from lampost.study.problem import Problem
+from lampost.plugins.registry import BUNDLED, LoadedModel, load_model
+from lampost.plugins.user_code import locator
 from lampost_analysis.blocks import methods, study_of
 from lampost_analysis.reporting import Check, Needs, Part, Table, axes, describe, plain, section
 from lampost_analysis.sections.generic.coverage import Rows, chosen_cells

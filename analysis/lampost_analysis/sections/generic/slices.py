@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from lampost.models.registry import BUNDLED
+from lampost.plugins.registry import BUNDLED
 from lampost_analysis.blocks import dimensions, load
 from lampost_analysis.querying.query import query
 from lampost_analysis.reporting import (

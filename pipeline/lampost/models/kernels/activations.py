@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lampost.errors import InputError, unknown
-from lampost.models import user_code
+from lampost.plugins import user_code
 from lampost.theory.kernels.activations import ACTIVATIONS, Activation
 
 NO_TEACHER = "none"

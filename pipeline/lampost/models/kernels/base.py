@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lampost.contract.model import Cell, Cells, Model, Rule
+from lampost.contract.parameter import Parameter
 from lampost.errors import InputError
-from lampost.models.base import Cell, Cells, Model, Rule
 from lampost.models.kernels.activations import NO_TEACHER, Activations, parse_activation
 from lampost.models.kernels.ratios import RATIOS_AND_SIZES, ratio_rules, true_name
-from lampost.models.parameter import Parameter
 from lampost.theory.kernels.activations import ACTIVATIONS
 from lampost.theory.kernels.problem import (
     KERNELS,

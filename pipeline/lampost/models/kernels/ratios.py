@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from lampost.contract.model import Cells, Rule
+from lampost.contract.parameter import Parameter
 from lampost.errors import InputError
-from lampost.models.base import Cells, Rule
-from lampost.models.parameter import Parameter
 
 _SIZES = (
     Parameter("n_data", "number of samples m", "integer", low=1, high=1e12, symbol="m"),

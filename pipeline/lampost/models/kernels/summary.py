@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lampost.models.base import Output
+from lampost.contract.model import Output
 
 
 def mean(name: str, values: np.ndarray) -> dict[str, float]:

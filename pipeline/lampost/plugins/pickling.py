@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from lampost.errors import InputError
-from lampost.models.sources import is_users
+from lampost.plugins.sources import is_users
 
 _REGISTRY = threading.RLock()  # a model may hold further code of the user's, pickled within it
 

@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lampost.contract.parameter import Parameter
+from lampost.contract.variables import Variable, choose_variables
+from lampost.engine.compute import Computation, Outcome
+from lampost.engine.points import Points
+from lampost.engine.problem import Problem, defaults_for, find_parameter
+from lampost.engine.settings import MonteCarlo
 from lampost.errors import InputError, NotConverged
-from lampost.models.parameter import Parameter
-from lampost.models.registry import LoadedModel
-from lampost.models.user_code import locator
-from lampost.models.variables import Variable, choose_variables
+from lampost.plugins.registry import LoadedModel
+from lampost.plugins.user_code import locator
 from lampost.status import Status
-from lampost.study.compute import Computation, Outcome
-from lampost.study.points import Points
-from lampost.study.problem import Problem, defaults_for, find_parameter
-from lampost.study.settings import MonteCarlo
 
 MAX_POINTS = 10**9
 _PATIENCE_SECONDS = 600

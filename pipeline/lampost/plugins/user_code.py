@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from lampost.errors import InputError, unknown
-from lampost.models import live_digest, pickling
-from lampost.models.sources import Sources, module_file
+from lampost.plugins import live_digest, pickling
+from lampost.plugins.sources import Sources, module_file
 
 Locate = Callable[[str], Path]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from lampost.contract.parameter import label_array
+from lampost.cube.labels import as_number
 from lampost.errors import InputError
-from lampost.models.parameter import label_array
-from lampost.study.labels import as_number
 
 Row = tuple[Any, ...]
 Selection = Sequence[slice | np.ndarray]  # along each dimension

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from lampost.contract.model import Method, Model, Rule
+from lampost.contract.parameter import Parameter
+from lampost.engine.points import OneCell, Points
 from lampost.errors import InputError, unknown
 from lampost.expression import Expression
-from lampost.models.base import Method, Model, Rule
-from lampost.models.parameter import Parameter
-from lampost.models.registry import LoadedModel, blamed_on
-from lampost.models.user_code import Locate
-from lampost.study.points import OneCell, Points
+from lampost.plugins.registry import LoadedModel, blamed_on
+from lampost.plugins.user_code import Locate
 
 
 @dataclass(frozen=True)

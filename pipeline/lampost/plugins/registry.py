@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
+from lampost.contract.function import FunctionModel
+from lampost.contract.model import Model
+from lampost.contract.variables import check_declaration
 from lampost.errors import InputError, LampostError, unknown
-from lampost.models import user_code
-from lampost.models.base import Model
-from lampost.models.function import FunctionModel
-from lampost.models.sources import Sources, describe_error
-from lampost.models.variables import check_declaration
+from lampost.plugins import user_code
+from lampost.plugins.sources import Sources, describe_error
 
 BUNDLED = (
     "deep_linear",

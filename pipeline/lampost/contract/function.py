@@ -7,9 +7,9 @@ from dataclasses import replace
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, overload
 
+from lampost.contract.model import Cells, Method, Model, Output, Rule
+from lampost.contract.parameter import Parameter
 from lampost.errors import InputError
-from lampost.models.base import Cells, Method, Model, Output, Rule
-from lampost.models.parameter import Parameter
 
 _KINDS: dict[str, Any] = {"int": "integer", "str": "text", "bool": "boolean"}
 

@@ -18,10 +18,17 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from lampost.config.hydra_source import (
+    PRIMARY,
+    SUFFIXES,
+    StrictSource,
+    primary_config,
+    read_file,
+    unpack_axes,
+)
+from lampost.config.overrides import Override
+from lampost.config.references import resolve
 from lampost.errors import InputError, unknown
-from lampost.study.hydra_source import PRIMARY, SUFFIXES, StrictSource, primary_config, read_file, unpack_axes
-from lampost.study.overrides import Override
-from lampost.study.references import resolve
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lampost.models.sources import is_users
+from lampost.plugins.sources import is_users
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, np.generic, logging.Logger)
 

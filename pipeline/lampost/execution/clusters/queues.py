@@ -15,9 +15,9 @@ import dask.config
 from distributed import Client
 
 from lampost.errors import InputError, SweepError, import_extra
-from lampost.execution.cluster_settings import dashboard_options
-from lampost.execution.clusters import Connection
-from lampost.execution.job_keeper import JobKeeper
+from lampost.execution.clusters.connect import Connection
+from lampost.execution.clusters.job_keeper import JobKeeper
+from lampost.execution.clusters.settings import dashboard_options
 
 _SUBMIT_COMMANDS = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}
 _WORKER_SETTINGS = {

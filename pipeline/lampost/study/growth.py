@@ -12,13 +12,13 @@ from functools import cache, lru_cache
 import numpy as np
 
 from lampost.cube.arrays import Array
+from lampost.cube.blocks import Index
 from lampost.cube.chunks import Chunk, Cube, is_unfinished
-from lampost.cube.design import Design
 from lampost.cube.integrity import DAMAGE_NOTE, Inspector
 from lampost.cube.threads import in_threads
 from lampost.cube.writer import Writer
 from lampost.status import Status
-from lampost.study.blocks import Index
+from lampost.study.design import Design
 
 
 @dataclass(frozen=True)

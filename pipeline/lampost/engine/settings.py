@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lampost.contract.model import Method
+from lampost.contract.parameter import Parameter
+from lampost.engine.compute import Sampling
 from lampost.errors import InputError, unknown
-from lampost.models.base import Method
-from lampost.models.parameter import Parameter
-from lampost.study.compute import Sampling
 
 MAX_SAMPLED_POINTS = 100_000
 

@@ -6,9 +6,9 @@ from typing import Any
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
+from lampost.contract.parameter import Parameter
+from lampost.engine.settings import check_block
 from lampost.errors import InputError, import_extra
-from lampost.models.parameter import Parameter
-from lampost.study.settings import check_block
 
 QUEUES = ("slurm", "pbs", "sge", "lsf")
 

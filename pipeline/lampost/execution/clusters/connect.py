@@ -12,8 +12,8 @@ import dask.config
 from distributed import Client, LocalCluster, Security, Status
 
 from lampost.errors import InputError, SweepError
-from lampost.execution.cluster_settings import dashboard_options
-from lampost.execution.processes import deaf_to_ctrl_c, script_left_alone, uninterrupted
+from lampost.execution.clusters.processes import deaf_to_ctrl_c, script_left_alone, uninterrupted
+from lampost.execution.clusters.settings import dashboard_options
 
 DASK_SETTINGS = {
     "distributed.scheduler.allowed-failures": 1,  # then the chunk is run in isolation
@@ -64,7 +64,7 @@ def connect(settings: dict[str, Any], client: Client | None, tasks: int) -> Iter
                 reached = stack.enter_context(_reach(settings))
                 connection = Connection(reached, settings["timeout"], "Start some with `dask worker`.")
             else:
-                from lampost.execution.queues import queue_connection
+                from lampost.execution.clusters.queues import queue_connection
 
                 stack.enter_context(dask.config.set(DASK_SETTINGS))
                 starting = (

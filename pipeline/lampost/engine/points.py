@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lampost.models.base import Rule
+from lampost.contract.model import Rule
 
 
 class Points(Mapping[str, np.ndarray]):

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from lampost.contract.parameter import Parameter
 from lampost.errors import InputError
-from lampost.models.parameter import Parameter
 
 Cells = Mapping[str, np.ndarray]
 """Parameter name -> 1-D array, one entry a cell. Numbers, integers too, are float64; text is `str`."""

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from lampost.contract.model import Method
+from lampost.contract.variables import Variable
+from lampost.cube.labels import as_number, canonical
+from lampost.engine.points import CellBatch, OneCell
+from lampost.engine.problem import Problem
 from lampost.errors import LampostError, NotConverged
-from lampost.models.base import Method
-from lampost.models.sources import describe_error
-from lampost.models.variables import Variable
-from lampost.study.labels import as_number, canonical
-from lampost.study.points import CellBatch, OneCell
-from lampost.study.problem import Problem
+from lampost.plugins.sources import describe_error
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """What would make stored cells stale, and how to say so."""
 
+from lampost.cube.grid import Grid
 from lampost.cube.layout import Layout
+from lampost.engine.compute import Computation, Sampling
+from lampost.engine.problem import defaults_for
 from lampost.errors import InputError
 from lampost.study.axes import expand
-from lampost.study.compute import Computation, Sampling
-from lampost.study.grid import Grid
-from lampost.study.problem import defaults_for
 from lampost.study.study import Study
 
 _FILE = "contents of "

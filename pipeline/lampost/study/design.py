@@ -10,18 +10,18 @@ from math import prod
 import numpy as np
 
 from lampost import __version__
+from lampost.contract.variables import Variable, variables_of
 from lampost.cube.arrays import Array, data_type
+from lampost.cube.blocks import block_shape
+from lampost.cube.grid import Grid
 from lampost.cube.layout import Layout, StoredMethod
-from lampost.cube.staleness import compatible_grid, differences, identity_of, refusal, stored_sampling
+from lampost.engine.compute import Computation
+from lampost.engine.problem import Problem
 from lampost.errors import InputError
-from lampost.models.user_code import locator
-from lampost.models.variables import Variable, variables_of
+from lampost.plugins.user_code import locator
 from lampost.status import status_attrs, status_variable
-from lampost.study.blocks import block_shape
-from lampost.study.compute import Computation
-from lampost.study.grid import Grid
-from lampost.study.problem import Problem
 from lampost.study.request import Request
+from lampost.study.staleness import compatible_grid, differences, identity_of, refusal, stored_sampling
 from lampost.study.study import Study, check_size
 
 CHUNK_CELLS = 2**19  # 4 MB a variable: larger chunks write no faster, and make slices slower

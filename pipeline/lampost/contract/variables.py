@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from lampost.contract.model import Method, Model, Output
+from lampost.contract.parameter import Parameter
 from lampost.errors import InputError, unknown
-from lampost.models.base import Method, Model, Output
-from lampost.models.parameter import Parameter
 from lampost.status import status_variable
 
 NAME = re.compile(r"[^\W\d_]\w*")  # safe as an array's folder, and usable in an expression

@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from lampost.contract.parameter import Parameter
+from lampost.engine.direct import Evaluation, check_given, evaluate_points
 from lampost.errors import InputError
-from lampost.models.parameter import Parameter
-from lampost.models.registry import load_model
-from lampost.models.user_code import locator
+from lampost.plugins.registry import load_model
+from lampost.plugins.user_code import locator
 from lampost.status import status_attrs, status_variable
-from lampost.study.direct import Evaluation, check_given, evaluate_points
 
 
 def evaluate(

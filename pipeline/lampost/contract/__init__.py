@@ -1,0 +1,1 @@
+"""What a model declares and implements. Bundled models and users' models share it."""

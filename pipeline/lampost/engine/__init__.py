@@ -1,0 +1,1 @@
+"""Calling a model on cells, for `evaluate`, `sweep` and `verify` alike."""

@@ -1,0 +1,17 @@
+from .evidence import exact as exact
+from .evidence import log_prior_density as log_prior_density
+from .evidence import log_prior_moments as log_prior_moments
+from .evidence import optimal_sigma2 as optimal_sigma2
+from .limits import asymptotic as asymptotic
+from .multiprecision import precise as precise
+from .predictive import characteristic_function as characteristic_function
+from .predictive import perpendicular_norm2 as perpendicular_norm2
+from .predictive import predictive_density as predictive_density
+from .predictive import predictive_quantile as predictive_quantile
+from .regimes import best_depth as best_depth
+from .regimes import best_lambda_prior as best_lambda_prior
+from .regimes import best_sigma2 as best_sigma2
+from .regimes import finite_depth as finite_depth
+from .regimes import fixed_lambda_post as fixed_lambda_post
+from .regimes import fixed_lambda_prior as fixed_lambda_prior
+from .sampling import monte_carlo as monte_carlo
