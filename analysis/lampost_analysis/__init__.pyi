@@ -1,9 +1,9 @@
 from . import figures as figures
 from . import fits as fits
+from .plotting.style import STYLE as STYLE
 from .querying.query import query as query
-from .reporting.build import Report as Report
 from .reporting.build import report as report
 from .reporting.index import index as index
-from .reporting.parts import Check as Check
-from .reporting.plotting import STYLE as STYLE
+from .reporting.outcome import Report as Report
 from .tables import write_table as write_table
+from .verdicts import Check as Check

@@ -26,6 +26,10 @@ class DamagedCube(LampostError):
     """A stored chunk is missing, cut or corrupt."""
 
 
+class CubeChanged(LampostError):
+    """A cube was extended or replaced after it was opened, and must be opened again."""
+
+
 class SweepError(LampostError):
     """A sweep stopped before its end. What it had finished is kept, and the same command resumes it."""
 

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure as Canvas
 
 import lampost
 from lampost.status import Status
-from lampost_analysis.reporting import Check, Figure, Needs, Table
-from lampost_analysis.reporting.parts import remembering
+from lampost_analysis.memory import remembering
+from lampost_analysis.sections import Check, Figure, Needs, Table
 from lampost_analysis.sections import deep_linear as laws
 from lampost_analysis.sections.deep_linear.peaks import peak
 

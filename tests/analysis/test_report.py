@@ -14,10 +14,9 @@ import lampost
 from lampost import InputError
 from lampost.status import Status
 from lampost_analysis import Check, figures, index, report
-from lampost_analysis.reporting import Needs, section
 from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.reporting.provenance import default_folder
-from lampost_analysis.sections import generic
+from lampost_analysis.sections import Needs, Result, generic, section
 from lampost_analysis.sections.generic import coverage
 
 HOSTILE = r"<script>alert(1)</script> $\bad{ `x`"
@@ -216,16 +215,38 @@ def test_one_failed_cell_fails():
     assert verdicts("states", cube) == [False]
 
 
-def test_a_broken_section_is_a_failed_check(tmp_path, monkeypatch, point):
+def test_a_broken_section_is_reported_apart_from_the_checks(tmp_path, point):
     @section("Broken")
     def broken(cube):
-        yield Check("not a number", 1, np.nan, np.inf, True)
+        yield Check("so far so good", 1, 1, 0, True)
         raise ZeroDivisionError("oops")
 
-    monkeypatch.setitem(generic.SECTIONS, "broken", broken)
-    assert "2 of 3 FAILED" in report(point, tmp_path).summary()
-    checks = json.loads((tmp_path / "results.json").read_text(), parse_constant=pytest.fail)["checks"]
-    assert checks[-2]["measured"] is None and "oops" in checks[-1]["rule"]
+    written = report(point, tmp_path, sections=[broken])
+    assert not written.passed and all(check.passed for check in written.checks)
+    assert "FAILED" not in written.summary() and "Broken: ZeroDivisionError: oops" in written.summary()
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["errors"] == ["Broken: ZeroDivisionError: oops"] and not results["passed"]
+    assert "oops" in written.path.read_text() and "banner fail" not in written.path.read_text()
+
+
+def test_a_section_adds_checks_of_each_verdict_and_a_key(tmp_path, point):
+    @section("Mine", checks=["not a number", "never reached"])
+    def mine(cube):
+        yield Check("not a number", 1, np.nan, np.inf, True)
+        yield Result("mine", {"values": [np.float32(0.5), np.inf]})
+        yield Result("passed", True)
+        raise Needs("more widths")
+
+    assert "Checks: 1 of 1 FAILED" in report(point, tmp_path, sections=[mine]).summary()
+    results = json.loads((tmp_path / "results.json").read_text(), parse_constant=pytest.fail)
+    assert results["checks"][0]["measured"] is None and results["checks"][0]["verdict"] == "does not hold"
+    assert results["mine"] == [{"values": [0.5, "inf"]}] and results["passed"] is False
+    waiting = results["undecided"][0]
+    assert (waiting["name"], waiting["verdict"], waiting["needs"]) == (
+        "never reached",
+        "undecided",
+        "more widths",
+    )
 
 
 @pytest.mark.parametrize(

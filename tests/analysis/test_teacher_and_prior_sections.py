@@ -7,7 +7,7 @@ import pytest
 import lampost
 from lampost.status import Status
 from lampost_analysis import figures
-from lampost_analysis.reporting import Check, Figure, Needs
+from lampost_analysis.sections import Check, Figure, Needs
 from lampost_analysis.sections.generic.recomputation import recomputation
 
 TEACHER, PRIOR = "deep_linear_teacher", "deep_linear_prior"

@@ -13,7 +13,7 @@ from lampost.models.deep_linear_data import DeepLinearData
 from lampost.models.subsets import Samples, Split
 from lampost.status import Status
 from lampost.theory.posterior import holdout, predictive, spectrum
-from lampost_analysis.reporting import Check
+from lampost_analysis.sections import Check
 from lampost_analysis.sections.deep_linear_data.identities import identities
 
 RNG = np.random.default_rng(0)

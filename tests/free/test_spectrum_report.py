@@ -5,7 +5,7 @@ from matplotlib.figure import Figure as Canvas
 
 import lampost
 from lampost_analysis import figures
-from lampost_analysis.reporting import Check, Figure, Needs
+from lampost_analysis.sections import Check, Figure, Needs
 from lampost_analysis.sections.kernel_spectrum import SECTIONS
 
 SAMPLED = {"methods": ["asymptotic", "monte_carlo"], "monte_carlo": {"samples": 12}}

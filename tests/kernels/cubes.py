@@ -7,8 +7,8 @@ import matplotlib.figure
 import xarray as xr
 
 import lampost
-from lampost_analysis.reporting import Check, Figure, Needs
-from lampost_analysis.reporting.parts import remembering
+from lampost_analysis.memory import remembering
+from lampost_analysis.sections import Check, Figure, Needs
 
 
 def cube_of(model, samples=0, **grid):

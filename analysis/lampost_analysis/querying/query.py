@@ -10,19 +10,8 @@ import pandas as pd
 
 from lampost.errors import InputError, unknown
 from lampost.status import Status
-from lampost_analysis.blocks import (
-    Block,
-    CubeLike,
-    as_cube,
-    block_shape,
-    blocks,
-    dimensions,
-    is_status,
-    pick,
-    read,
-    results,
-    status_of,
-)
+from lampost_analysis.blocks import Block, block_shape, blocks, dimensions, pick, read
+from lampost_analysis.cube_view import CubeLike, as_cube, is_status, results, status_of
 from lampost_analysis.querying.condition import STATES, condition
 from lampost_analysis.querying.filtering import UNFINISHED, Filter
 from lampost_analysis.querying.reduction import Accumulator, Reduction

@@ -10,8 +10,8 @@ import matplotlib.figure
 import xarray as xr
 
 from lampost_analysis.markup import to_text
-from lampost_analysis.reporting.parts import Figure, Table
 from lampost_analysis.reporting.printer import Printer
+from lampost_analysis.sections.parts import Figure, Table
 from lampost_analysis.tables import latex, write_table
 
 

@@ -9,8 +9,8 @@ from markupsafe import Markup, escape
 
 from lampost import __version__
 from lampost_analysis.markup import to_html
-from lampost_analysis.reporting.parts import Check
 from lampost_analysis.tables import cell_text, is_number
+from lampost_analysis.verdicts import Check
 
 
 def check_digits(check: Check) -> int:

@@ -10,8 +10,8 @@ from typing import Any
 import xarray as xr
 import yaml
 
-from lampost_analysis.blocks import study_of
-from lampost_analysis.labels import symbol
+from lampost_analysis.cube_view import study_of
+from lampost_analysis.plotting.labels import symbol
 from lampost_analysis.tables import cell_text
 
 _MOST_LISTED = 6

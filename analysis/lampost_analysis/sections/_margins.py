@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from lampost.models.layers import parse_layers
-from lampost_analysis.blocks import study_of
-from lampost_analysis.reporting import Check, Needs, cached, cells, require
+from lampost_analysis.cube_view import study_of
+from lampost_analysis.sections import Check, Needs, cached, cells, require
 
 FEWEST_SAMPLES = 200
 _FALSE_ALARM = 1e-5  # of one check, over all of its cells

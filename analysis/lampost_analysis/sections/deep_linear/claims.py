@@ -14,7 +14,7 @@ import pandas as pd
 
 from lampost.errors import InputError
 from lampost_analysis.fits._estimate import UNDEFINED, Estimate
-from lampost_analysis.reporting import Check, Needs
+from lampost_analysis.sections import Check, Needs
 
 MARGIN = 2.0  # on what the rehearsal reaches
 LOOSEST = 0.25  # a wider tolerance, in units of the quantity's scale, would test nothing

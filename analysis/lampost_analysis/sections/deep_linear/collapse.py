@@ -9,17 +9,7 @@ from matplotlib.axes import Axes
 
 from lampost.theory import deep_linear
 from lampost_analysis.fits import CollapseFit, Estimate, fit_collapse
-from lampost_analysis.reporting import (
-    Figure,
-    Needs,
-    Part,
-    Table,
-    cached,
-    figure,
-    number,
-    section,
-    series,
-)
+from lampost_analysis.sections import Figure, Needs, Part, Table, cached, figure, number, section, series
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, claim
 from lampost_analysis.sections.deep_linear.lines import SYMBOLS, point, some_values
 from lampost_analysis.sections.deep_linear.posteriors import exact_values

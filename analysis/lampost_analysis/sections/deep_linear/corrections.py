@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from lampost.theory import deep_linear
 from lampost_analysis.fits import Estimate
-from lampost_analysis.reporting import Figure, Needs, Part, cached, figure, section, series, spread
+from lampost_analysis.sections import Figure, Needs, Part, cached, figure, section, series, spread
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, claim
 from lampost_analysis.sections.deep_linear.collapse import LAMBDA_POST, against_limit
 from lampost_analysis.sections.deep_linear.lines import point, some_values

@@ -12,7 +12,7 @@ from lampost.theory import deep_linear
 from lampost.theory.deep_linear.regimes import FiniteDepth
 from lampost_analysis.fits import Estimate, fit_finite_size
 from lampost_analysis.fits._estimate import as_formula
-from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, scale, section, series
+from lampost_analysis.sections import Figure, Needs, Part, Table, cached, figure, scale, section, series
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
 from lampost_analysis.sections.deep_linear.lines import differing, longest_lines, point, scattered
 from lampost_analysis.sections.deep_linear.posteriors import exact_values, layers_of_shape

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from lampost_analysis.reporting import number, spread
+from lampost_analysis.sections import number, spread
 from lampost_analysis.sections.deep_linear.posteriors import layers_of_shape
 
 SYMBOLS = {

@@ -11,16 +11,7 @@ from matplotlib.axes import Axes
 from lampost.theory import deep_linear
 from lampost_analysis.fits import Estimate
 from lampost_analysis.fits._estimate import as_formula
-from lampost_analysis.reporting import (
-    Figure,
-    Needs,
-    Part,
-    Table,
-    cached,
-    figure,
-    section,
-    series,
-)
+from lampost_analysis.sections import Figure, Needs, Part, Table, cached, figure, section, series
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
 from lampost_analysis.sections.deep_linear.lines import SYMBOLS, point, scattered, some_values
 from lampost_analysis.sections.deep_linear.peaks import largest_of_each, peak, peaked_lines

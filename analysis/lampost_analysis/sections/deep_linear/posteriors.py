@@ -9,7 +9,7 @@ import xarray as xr
 from lampost.models.layers import parse_layers
 from lampost.theory import deep_linear
 from lampost_analysis.blocks import dimensions
-from lampost_analysis.reporting import Needs, axes, cached, cells, require, spread
+from lampost_analysis.sections import Needs, axes, cached, cells, require, spread
 
 MAX_ROWS = 100_000
 # How many values of a parameter are kept when the cube is too large to take whole.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from lampost_analysis.reporting import Check, Needs, Part, section
+from lampost_analysis.sections import Check, Needs, Part, section
 from lampost_analysis.sections.deep_linear.lines import point
 from lampost_analysis.sections.deep_linear.posteriors import exact_values
 

@@ -11,7 +11,7 @@ from matplotlib.colors import SymLogNorm
 from lampost.errors import InputError
 from lampost.theory import deep_linear
 from lampost_analysis.fits._estimate import UNDEFINED, Estimate
-from lampost_analysis.reporting import Check, Figure, Needs, Part, cached, figure, scale, series
+from lampost_analysis.sections import Check, Figure, Needs, Part, cached, figure, scale, series
 from lampost_analysis.sections.deep_linear.lines import point, some_values
 from lampost_analysis.sections.deep_linear.peaks import peak, peaked_lines
 from lampost_analysis.sections.deep_linear.posteriors import exact_values

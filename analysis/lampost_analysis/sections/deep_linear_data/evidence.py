@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 
-from lampost_analysis.reporting import (
+from lampost_analysis.sections import (
     Figure,
     Needs,
     Part,

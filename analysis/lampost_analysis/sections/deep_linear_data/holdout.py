@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from lampost_analysis.reporting import (
+from lampost_analysis.sections import (
     Figure,
     Needs,
     Part,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.reporting import Check, Needs, Part, cells, section
+from lampost_analysis.sections import Check, Needs, Part, cells, section
 from lampost_analysis.sections.deep_linear_data.selection import COVERAGES, EVIDENCE, finished
 
 _TOLERANCE = 1e-6

@@ -3,7 +3,7 @@
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.reporting import Needs, axes, cached, cells, describe, require
+from lampost_analysis.sections import Needs, axes, cached, cells, describe, require
 
 EVIDENCE = "log_marginal_likelihood"
 COVERAGES = {

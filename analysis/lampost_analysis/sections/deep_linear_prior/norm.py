@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.special import ndtri, polygamma
 
-from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, section, series, spread
+from lampost_analysis.sections import Figure, Needs, Part, Table, cached, figure, section, series, spread
 from lampost_analysis.sections._margins import every_cell, finished
 
 _NETWORK = ["true_lambda_prior", "depth", "narrowest", "n_input", "sigma2"]

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from lampost.models.layers import parse_layers
 from lampost.theory.deep_linear.prior import log_singular_value
-from lampost_analysis.reporting import Figure, Needs, Part, cached, figure, section, series, spread
+from lampost_analysis.sections import Figure, Needs, Part, cached, figure, section, series, spread
 from lampost_analysis.sections._margins import every_cell, finished
 
 _NETWORK = ["depth", "true_lambda_prior", "narrowest", "n_input"]

@@ -9,18 +9,7 @@ from matplotlib.axes import Axes
 
 from lampost.errors import InputError
 from lampost_analysis.fits import fit_finite_size
-from lampost_analysis.reporting import (
-    Check,
-    Figure,
-    Needs,
-    Part,
-    Table,
-    axes,
-    cached,
-    curves,
-    figure,
-    section,
-)
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, cached, curves, figure, section
 from lampost_analysis.sections._margins import every_cell
 from lampost_analysis.sections.deep_linear_teacher.drawn import (
     SECOND_ORDER,

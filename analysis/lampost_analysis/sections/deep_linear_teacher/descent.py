@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from lampost.theory.deep_linear.teacher import Errors, expected_bias, printed_test_error
 from lampost_analysis.blocks import dimensions
-from lampost_analysis.reporting import (
+from lampost_analysis.sections import (
     Check,
     Figure,
     Needs,

@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from lampost.theory.deep_linear.teacher import Errors
-from lampost_analysis.reporting import Needs, cached
+from lampost_analysis.sections import Needs, cached
 from lampost_analysis.sections._margins import finished
 
 SMALLEST_SIZE = 16  # below it an expansion in 1/size says nothing

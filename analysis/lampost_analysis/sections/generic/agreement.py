@@ -9,8 +9,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy import special
 
-from lampost_analysis.blocks import study_of
-from lampost_analysis.reporting import (
+from lampost_analysis.cube_view import study_of
+from lampost_analysis.sections import (
     Check,
     Figure,
     Needs,

@@ -6,7 +6,8 @@ import numpy as np
 import xarray as xr
 
 from lampost.status import Status, status_variable
-from lampost_analysis.blocks import Block, block_shape, blocks, read, results
+from lampost_analysis.blocks import Block, block_shape, blocks, read
+from lampost_analysis.cube_view import results
 
 Rows = Mapping[str, np.ndarray]
 

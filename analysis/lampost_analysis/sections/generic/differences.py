@@ -11,8 +11,9 @@ from matplotlib.axes import Axes
 from lampost.errors import unknown
 from lampost.plugins.registry import BUNDLED
 from lampost.status import Status
-from lampost_analysis.blocks import block_shape, blocks, read, status_of
-from lampost_analysis.reporting import (
+from lampost_analysis.blocks import block_shape, blocks, read
+from lampost_analysis.cube_view import status_of
+from lampost_analysis.sections import (
     Figure,
     Needs,
     Part,

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm
 
-from lampost_analysis.reporting import (
+from lampost_analysis.sections import (
     Figure,
     Needs,
     Part,

@@ -9,8 +9,9 @@ from lampost.errors import unknown
 from lampost.plugins.registry import BUNDLED, load_model
 from lampost.plugins.user_code import locator
 from lampost.status import Status
-from lampost_analysis.blocks import block_shape, blocks, dimensions, load, read, results, status_of
-from lampost_analysis.reporting import Needs, axes, cached, describe
+from lampost_analysis.blocks import block_shape, blocks, dimensions, load, read
+from lampost_analysis.cube_view import results, status_of
+from lampost_analysis.sections import Needs, axes, cached, describe
 
 _MOST_DRAWN = 4
 

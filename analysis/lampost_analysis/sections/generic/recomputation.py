@@ -20,8 +20,8 @@ from lampost.engine.problem import Problem
 from lampost.errors import InputError
 from lampost.plugins.registry import BUNDLED, LoadedModel, load_model
 from lampost.plugins.user_code import locator
-from lampost_analysis.blocks import methods, study_of
-from lampost_analysis.reporting import Check, Needs, Part, Table, axes, describe, plain, section
+from lampost_analysis.cube_view import methods, study_of
+from lampost_analysis.sections import Check, Needs, Part, Table, axes, describe, plain, section
 from lampost_analysis.sections.generic.coverage import Rows, chosen_cells
 from lampost_analysis.sections.generic.differences import gap
 from lampost_analysis.sections.generic.states import count_states

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from lampost.plugins.registry import BUNDLED
 from lampost_analysis.blocks import dimensions, load
 from lampost_analysis.querying.query import query
-from lampost_analysis.reporting import (
+from lampost_analysis.sections import (
     Figure,
     Needs,
     Part,

@@ -7,8 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from lampost.status import Status, status_variable
-from lampost_analysis.blocks import blocks, methods, read, results
-from lampost_analysis.reporting import Check, Part, Table, cached, section
+from lampost_analysis.blocks import blocks, read
+from lampost_analysis.cube_view import methods, results
+from lampost_analysis.sections import Check, Part, Table, cached, section
 
 _ORDER = (Status.DONE, Status.PENDING, Status.FAILED, Status.INVALID, Status.SKIPPED)
 
@@ -44,5 +45,6 @@ def states(cube: xr.Dataset) -> Iterator[Part]:
         0,
         done > 0 and not failed,
         f"failed cells, beside {done:,} done",
+        kind="integrity",
     )
     yield Table("cells", "Cells by method and state.", counts.rename_axis("method").reset_index())

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 import lampost
-from lampost_analysis.reporting import Check, Needs, Part, section
+from lampost_analysis.sections import Check, Needs, Part, section
 from lampost_analysis.sections.kernel_shared.curves import curve_figures
 from lampost_analysis.sections.kernel_shared.regime import is_bundled
 from lampost_analysis.sections.kernel_shared.results import OUTPUTS, settings, theory

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.reporting import Check, Needs, Part, Table, axes, require, section, spread
+from lampost_analysis.sections import Check, Needs, Part, Table, axes, require, section, spread
 from lampost_analysis.sections.kernel_shared.curves import curve_figure, free_axes, main_axis
 from lampost_analysis.sections.kernel_shared.gap import comparable
 from lampost_analysis.sections.kernel_shared.results import lines, settings, theory

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.reporting import Check, Figure, Needs, Part, section
+from lampost_analysis.sections import Check, Figure, Needs, Part, section
 from lampost_analysis.sections.generic.heat_maps import heat_map
 from lampost_analysis.sections.kernel_shared.curves import curve_figure, curve_figures, free_axes, main_axis
 from lampost_analysis.sections.kernel_shared.regime import is_bundled

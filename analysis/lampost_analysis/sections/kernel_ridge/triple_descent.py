@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from lampost_analysis.reporting import Check, Figure, Needs, Part, cached, describe, figure, section, series
+from lampost_analysis.sections import Check, Figure, Needs, Part, cached, describe, figure, section, series
 from lampost_analysis.sections.kernel_shared.gap import FEWEST_DRAWS, comparable
 from lampost_analysis.sections.kernel_shared.regime import is_bundled
 from lampost_analysis.sections.kernel_shared.results import draws, lines, settings, simulated

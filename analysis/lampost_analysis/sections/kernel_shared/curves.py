@@ -9,17 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
-from lampost_analysis.reporting import (
-    Figure,
-    Needs,
-    axes,
-    describe,
-    figure,
-    label,
-    scale,
-    series,
-    spread,
-)
+from lampost_analysis.sections import Figure, Needs, axes, describe, figure, label, scale, series, spread
 from lampost_analysis.sections.kernel_shared.results import (
     OUTPUTS,
     at_largest_size,

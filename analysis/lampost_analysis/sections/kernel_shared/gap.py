@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 from scipy import stats
 
-from lampost_analysis.reporting import (
+from lampost_analysis.sections import (
     Check,
     Figure,
     Needs,

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.blocks import dimensions, study_of
-from lampost_analysis.reporting import Needs, cached, cells, require
+from lampost_analysis.blocks import dimensions
+from lampost_analysis.cube_view import study_of
+from lampost_analysis.sections import Needs, cached, cells, require
 
 OUTPUTS = {"test_error": "test error", "train_error": "training error"}
 _SETTINGS = (

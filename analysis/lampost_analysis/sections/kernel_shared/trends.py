@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.reporting import Check, Needs, spread
+from lampost_analysis.sections import Check, Needs, spread
 from lampost_analysis.sections.kernel_shared.gap import reach
 from lampost_analysis.sections.kernel_shared.regime import finite_size_effect
 

@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
-from lampost_analysis.reporting import (
+from lampost_analysis.sections import (
     Check,
     Figure,
     Needs,

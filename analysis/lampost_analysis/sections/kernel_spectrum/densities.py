@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from lampost_analysis.reporting import Figure, Needs, Part, Table, cached, figure, scale, section, spread
+from lampost_analysis.sections import Figure, Needs, Part, Table, cached, figure, scale, section, spread
 from lampost_analysis.sections.kernel_spectrum.spectra import by_setting, finished, fullest_size, name_of
 
 _MOST_FIGURES = 6

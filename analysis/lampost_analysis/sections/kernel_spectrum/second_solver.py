@@ -8,7 +8,7 @@ import xarray as xr
 
 from lampost.errors import NotConverged
 from lampost.theory import pencil
-from lampost_analysis.reporting import Check, Needs, Part, section, spread
+from lampost_analysis.sections import Check, Needs, Part, section, spread
 from lampost_analysis.sections.kernel_shared.regime import constants
 from lampost_analysis.sections.kernel_spectrum.spectra import by_setting, fullest_size, needed
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.reporting import Needs, axes, cached, cells, describe, require
+from lampost_analysis.sections import Needs, axes, cached, cells, describe, require
 from lampost_analysis.sections.kernel_shared.results import settings
 
 _UNUSED = {

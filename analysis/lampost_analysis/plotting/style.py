@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib import colormaps, rcParams, ticker
 from matplotlib.axes import Axes
 
-from lampost_analysis.blocks import CubeLike, as_cube
-from lampost_analysis.labels import number
+from lampost_analysis.cube_view import CubeLike, reading
+from lampost_analysis.plotting.labels import number
 
 STYLE = Path(__file__).with_name("lampost.mplstyle")
 _MARKERS = "osD^v<>P"
@@ -22,17 +23,29 @@ def figure(draw: Callable[..., pd.DataFrame]) -> Callable[..., pd.DataFrame]:
 
     @functools.wraps(draw)
     def wrapper(cube: CubeLike, ax: Axes | None = None, **options: Any) -> pd.DataFrame:
-        if ax is None:
-            from matplotlib import pyplot
+        axes = _current_axes() if ax is None else ax
+        theirs = {*axes.get_children(), *map(id, axes.containers)}
 
-            ax = pyplot.gca()
-        data = draw(as_cube(cube), ax, **options)
-        bars = [each.colorbar.ax for each in ax.collections if each.colorbar]
-        for each in (ax, *bars):
+        def afresh(dataset: xr.Dataset) -> pd.DataFrame:
+            """If the cube was extended midway, what had been drawn of it goes."""
+            for artist in {*axes.lines, *axes.collections, *axes.patches, *axes.texts} - theirs:
+                artist.remove()
+            axes.containers[:] = [each for each in axes.containers if id(each) in theirs]
+            return draw(dataset, axes, **options)
+
+        data = reading(cube, afresh)
+        bars = [each.colorbar.ax for each in axes.collections if each.colorbar]
+        for each in (axes, *bars):
             _label_short_log_axes(each)
         return data
 
     return wrapper
+
+
+def _current_axes() -> Axes:
+    from matplotlib import pyplot  # a report never needs it, nor the backend that it picks
+
+    return pyplot.gca()
 
 
 def _label_short_log_axes(ax: Axes) -> None:

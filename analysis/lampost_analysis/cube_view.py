@@ -1,0 +1,292 @@
+"""The one way into a cube: its variables, what they mean, and its finished cells.
+
+Everything here is read from the cube's own description, so it works on any selection from a cube, on a
+result of `lampost.evaluate`, and without the model. What a cube of format 1 does not record is filled in.
+"""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import lampost
+from lampost.errors import CubeChanged, InputError
+from lampost.status import Status, status_variable
+from lampost_analysis.blocks import dimensions, tabulate
+from lampost_analysis.memory import cached
+
+T = TypeVar("T")
+CubeLike = xr.Dataset | str | os.PathLike[str]
+
+REPEAT = "repeat"
+_MOST_OPENINGS = 20
+_KINDS = {"b": "boolean", "i": "integer", "u": "integer", "f": "real"}
+# Format 1 records neither sections nor the order of outputs. These were its models, with their first outputs.
+_FORMAT_1_MODELS = {
+    "deep_linear": "log_evidence",
+    "deep_linear_data": "log_marginal_likelihood",
+    "deep_linear_prior": "log_norm2_mean",
+    "deep_linear_teacher": "test_error",
+    "kernel_descent": "train_error",
+    "kernel_ridge": "train_error",
+    "kernel_spectrum": "density",
+}
+
+
+class Needs(InputError):
+    """The cube lacks what a section or figure needs. `what` completes "This needs ..."."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"this needs {what}.")
+        self.what = what
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A stored number of each cell. Text that does not apply is empty."""
+
+    name: str
+    dims: tuple[str, ...]
+    method: str
+    output: str  # the output that it is stored with
+    estimates: str  # the output whose value it is; empty for a standard error or a diagnostic
+    standard_error: str  # the variable that holds it
+    samples: int | None  # behind each cell, if the method samples and the cube says
+    status: str  # the variable that holds its cells' states
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """A parameter of the cube. One without `dims` is fixed."""
+
+    name: str
+    dims: tuple[str, ...]
+    kind: str  # real, integer, text or boolean
+    is_given: bool  # by the study, and not derived
+    is_whole: bool  # the points along it are one run, as for a training step
+
+
+def as_cube(cube: CubeLike) -> xr.Dataset:
+    """The dataset itself, or the cube at a path or URL."""
+    return cube if isinstance(cube, xr.Dataset) else lampost.open_cube(os.fspath(cube))
+
+
+def reading(cube: CubeLike, work: Callable[[xr.Dataset], T]) -> T:
+    """`work(dataset)`. Given a path, it starts again on the new cube if a run extends it meanwhile."""
+    for _ in range(0 if isinstance(cube, xr.Dataset) else _MOST_OPENINGS):
+        try:
+            return work(as_cube(cube))
+        except CubeChanged:
+            continue
+    return work(as_cube(cube))
+
+
+def is_status(cube: xr.Dataset, name: str) -> bool:
+    """Whether this variable holds the states of a method's cells."""
+    is_named = name.startswith(status_variable("")) and name in cube.data_vars
+    return is_named and cube.variables[name].dtype == np.uint8
+
+
+def status_of(cube: xr.Dataset, name: str) -> str | None:
+    """The variable that holds the state of `name`'s cells; None for a coordinate."""
+    status = status_variable(cube[name].attrs.get("method", ""))
+    return status if status in cube.data_vars and status != name else None
+
+
+def methods(cube: xr.Dataset) -> list[str]:
+    """The cube's methods, the exact one first."""
+    statuses = [name for name in map(str, cube.data_vars) if is_status(cube, name)]
+    names = [name.removeprefix(status_variable("")) for name in statuses]
+    return sorted(names, key=lambda name: (name != "exact", name))
+
+
+def results(cube: xr.Dataset) -> list[str]:
+    """The variables that hold numbers: each output's together, and the exact method's first."""
+    names = [name for name in map(str, cube.data_vars) if not is_status(cube, name)]
+    outputs = [cube.variables[name].attrs.get("output") or name for name in names]
+    ranks = {
+        name: (outputs.index(output), cube.variables[name].attrs.get("method") != "exact", name)
+        for name, output in zip(names, outputs, strict=True)
+    }
+    return sorted(names, key=ranks.__getitem__)
+
+
+def variable(cube: xr.Dataset, name: str) -> Variable:
+    """What one of the `results` means."""
+    attrs = cube.variables[name].attrs
+    if "estimates" not in attrs:
+        attrs = _inferred(cube, name) | attrs
+    error = attrs.get("standard_error", "")
+    return Variable(
+        name,
+        dims=tuple(map(str, cube.variables[name].dims)),
+        method=attrs.get("method", ""),
+        output=attrs.get("output", name),
+        estimates=attrs["estimates"],
+        standard_error=error if error in cube.data_vars else "",
+        samples=int(attrs["samples"]) if attrs.get("samples") else None,
+        status=status_of(cube, name) or "",
+    )
+
+
+def _inferred(cube: xr.Dataset, name: str) -> dict[str, Any]:
+    def origin(each: str) -> tuple[str, str]:
+        return cube.variables[each].attrs.get("method", ""), cube.variables[each].attrs.get("output", each)
+
+    method, output = origin(name)
+    # A method's errors and extras have longer names than the output itself.
+    shortest = min((each for each in map(str, cube.data_vars) if origin(each) == (method, output)), key=len)
+    is_error = name.endswith("_se") and name.removesuffix("_se") in cube.data_vars
+    return {
+        "estimates": output if name == shortest and not is_error else "",
+        "standard_error": f"{name}_se",
+        "samples": _json(cube, "fingerprint", {}).get(method, {}).get("monte_carlo.samples"),
+    }
+
+
+def variables(cube: xr.Dataset) -> dict[str, Variable]:
+    """Each of the `results`, with its meaning."""
+    return {name: variable(cube, name) for name in results(cube)}
+
+
+def estimates(cube: xr.Dataset) -> dict[str, list[Variable]]:
+    """For each output, in the model's order, each method's variable for it: exact first, sampled last."""
+    first = [_FORMAT_1_MODELS[name] for name in _format_1_models(cube)]
+    found: dict[str, list[Variable]] = {output: [] for output in _json(cube, "outputs", first)}
+    for each in sorted(variables(cube).values(), key=lambda each: bool(each.standard_error)):
+        found.setdefault(each.estimates, []).append(each)
+    return {output: group for output, group in found.items() if output and group}
+
+
+def parameters(cube: xr.Dataset) -> dict[str, Coordinate]:
+    """Every parameter, given or derived, fixed or not."""
+    return {
+        str(name): Coordinate(
+            str(name),
+            dims=tuple(map(str, values.dims)),
+            kind=values.attrs.get("kind") or _KINDS.get(values.dtype.kind, "text"),
+            is_given=values.attrs.get("role") != "derived",
+            is_whole=bool(values.attrs.get("whole")),
+        )
+        for name, values in cube.coords.variables.items()
+    }
+
+
+def axes(cube: xr.Dataset) -> dict[str, str]:
+    """The given parameters that vary, each with its dimension. Members of a zip, or of `run`, share one."""
+    return {
+        name: each.dims[0]
+        for name, each in parameters(cube).items()
+        if each.is_given and len(each.dims) == 1 and cube.sizes[each.dims[0]] > 1
+    }
+
+
+def _json(cube: xr.Dataset, key: str, default: Any) -> Any:
+    value = cube.attrs.get(key, default)
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def studies(cube: xr.Dataset) -> list[dict[str, Any]]:
+    """Every study that filled the cube, oldest first. Format 1 kept only the last."""
+    return [study for study in _json(cube, "studies", [_json(cube, "study", {})]) if study]
+
+
+def study_of(cube: xr.Dataset) -> dict[str, Any]:
+    """The study that was last run into the cube; empty for a dataset that was not swept."""
+    return dict(_json(cube, "study", {}))
+
+
+def sources(cube: xr.Dataset) -> dict[str, str]:
+    """The files of a user's model by name, as text to show and never to run."""
+    return dict(_json(cube, "sources", {}))
+
+
+def versions(cube: xr.Dataset) -> dict[str, str]:
+    """The versions of lampost and its libraries in the last run."""
+    return dict(_json(cube, "versions", {}))
+
+
+def section_references(cube: xr.Dataset) -> list[str]:
+    """Where the report sections of the cube's model are, as "module" or "module:attribute"."""
+    inferred = [f"lampost_analysis.sections.{name}" for name in _format_1_models(cube)]
+    return list(_json(cube, "sections", inferred))
+
+
+def _format_1_models(cube: xr.Dataset) -> list[str]:
+    """The bundled model that made the cube, or from which a subclass inherited a method."""
+    inherited = [each.get("model") for each in _json(cube, "fingerprint", {}).values() if "code" not in each]
+    return [name for name in _FORMAT_1_MODELS if name in (cube.attrs.get("model"), *inherited)]
+
+
+def require(cube: xr.Dataset, *names: str, along: str | None = None) -> None:
+    """Raise `Needs` unless the cube has these variables or coordinates, and `along` varies in it."""
+    missing = [f"`{name}`" for name in names if name not in cube.variables]
+    if along is not None and along not in axes(cube):
+        missing.append(f"an axis of `{along}`")
+    if missing:
+        raise Needs(" and ".join(missing))
+
+
+def narrowed(cube: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+    """The cube without the dimensions, such as `step`, that none of these variables has.
+
+    A run is then done if any of its points is.
+    """
+    used = {dimension for name in names for dimension in cube[name].dims}
+    unused = [name for name in dimensions(cube) if name not in used]
+    if not unused or not any(name in cube.data_vars for name in names):
+        return cube
+    states = {}
+    for status in filter(lambda name: is_status(cube, name), map(str, cube.data_vars)):
+        values = cube.variables[status]
+        along = [name for name in unused if name in values.dims]
+        is_done = (values == Status.DONE.value).any(along)
+        states[status] = values.max(along, keep_attrs=True).where(~is_done, np.uint8(Status.DONE))
+    return cube.drop_dims(unused).assign(states)
+
+
+def cells(
+    cube: xr.Dataset,
+    variables: Sequence[str],
+    *,
+    where: str | None = None,
+    keep: Sequence[str] = (),
+    limit: int = 200_000,
+) -> pd.DataFrame:
+    """One row for each cell in which all of `variables` are done, with every coordinate as a column.
+
+    A zip dimension gets a column of row numbers, and a dimension that no variable has gets none. Past `limit`
+    rows the axes are thinned evenly, ends kept, so that a grid is left; the axes in `keep` are thinned last.
+    `attrs["total"]` is the count before.
+    """
+    cube = narrowed(cube, variables)
+    statuses = sorted({status for name in variables if (status := status_of(cube, name))})
+    return tabulate(cube, variables, statuses, where, {axes(cube).get(name, name) for name in keep}, limit)
+
+
+def finished(
+    cube: xr.Dataset, *variables: str, keep: Sequence[str] = (), limit: int = 100_000
+) -> pd.DataFrame:
+    """The `cells` of these variables, read once a report. Raises `Needs` if there are none."""
+    return _finished(cube, variables, tuple(keep), limit).copy()
+
+
+def realised(table: pd.DataFrame, name: str) -> pd.Series:
+    """A parameter's true values in a table of cells: rounded sizes make a ratio `x` into `x_realised`."""
+    return table.get(f"{name}_realised", table[name])
+
+
+@cached
+def _finished(
+    cube: xr.Dataset, variables: tuple[str, ...], keep: tuple[str, ...], limit: int
+) -> pd.DataFrame:
+    require(cube, *variables)
+    table = cells(cube, variables, keep=keep, limit=limit)
+    if table.empty:
+        raise Needs(f"finished cells of `{variables[0]}`")
+    return table

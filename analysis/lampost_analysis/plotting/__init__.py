@@ -1,0 +1,1 @@
+"""What figures share: labels, the style, and curves through a table of cells."""

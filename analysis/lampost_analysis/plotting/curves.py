@@ -1,0 +1,30 @@
+"""The curves in a table of cells."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lampost_analysis.blocks import dimensions, spread
+from lampost_analysis.cube_view import axes
+from lampost_analysis.plotting.labels import describe
+
+
+def curves(
+    cube: xr.Dataset, table: pd.DataFrame, along: str, *, most: int | None = None, least: int = 2
+) -> list[tuple[str, pd.DataFrame]]:
+    """Split a table of `cells` into curves along an axis or zip member: (legend label, sorted rows).
+
+    Curves of fewer than `least` points are dropped, and `most` picks that many, evenly spread. A label names
+    the parameters that differ between the curves returned.
+    """
+    dimension = axes(cube).get(along, along)
+    others = [name for name in dimensions(cube) if name != dimension and name in table]
+    groups = list(table.groupby(others).indices.values()) if others else [np.arange(len(table))]
+    groups = [rows for rows in groups if len(rows) >= least]
+    picked = [table.iloc[rows].sort_values(along) for rows in spread(groups, most or len(groups))]
+    differing = [
+        name
+        for name, own in axes(cube).items()
+        if own in others and len({rows[name].iloc[0] for rows in picked}) > 1
+    ]
+    return [(describe(cube, {name: rows[name].iloc[0] for name in differing}), rows) for rows in picked]

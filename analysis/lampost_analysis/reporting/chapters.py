@@ -1,0 +1,102 @@
+"""Finding a cube's sections and running them."""
+
+import importlib
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import xarray as xr
+
+from lampost.errors import CubeChanged, DamagedCube
+from lampost_analysis.cube_view import section_references
+from lampost_analysis.reporting.exhibits import Exhibits, SavedFigure
+from lampost_analysis.reporting.printer import Printer
+from lampost_analysis.sections import Check, Figure, Needs, Result, Section, Table, generic
+from lampost_analysis.verdicts import UNDECIDED
+
+
+@dataclass
+class Chapter:
+    """A section, once it has run. `errors` say what of it could not be built."""
+
+    title: str
+    parts: list[Any] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    undecided: list[Check] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.checks and all(isinstance(part, Needs) for part in self.parts)
+
+    @property
+    def runs(self) -> list[tuple[str, list[Any]]]:
+        """Consecutive parts of one kind, so that figures can sit side by side."""
+        return [(kind.__name__, list(parts)) for kind, parts in itertools.groupby(self.parts, type)]
+
+
+def sections_of(cube: xr.Dataset, source: str) -> list[Section]:
+    """The model's own sections, then the generic ones that they do not replace."""
+    modules = [
+        importlib.import_module(name)
+        for name in section_references(cube)
+        if name.startswith("lampost_analysis.sections.")
+    ]
+    replaced = {key for module in modules for key in getattr(module, "REPLACES", ())}
+    return [
+        *(each for module in modules for each in module.SECTIONS),
+        *(each for key, each in generic.SECTIONS.items() if key not in replaced),
+    ]
+
+
+def run_section(section: Section, cube: xr.Dataset, exhibits: Exhibits) -> Chapter:
+    """Build a section, and save its figures and tables."""
+    chapter = Chapter(section.title)
+    with _contained(chapter):
+        for part in section.parts(cube):
+            if isinstance(part, Check):
+                (chapter.undecided if part.verdict == UNDECIDED else chapter.checks).append(part)
+            elif isinstance(part, Result):
+                chapter.results.append(part)
+            elif isinstance(part, Figure):
+                with _contained(chapter):
+                    chapter.parts.append(exhibits.save_figure(part))
+            elif isinstance(part, Table):
+                chapter.parts.append(exhibits.save_table(part))
+            elif isinstance(part, str | Needs):
+                chapter.parts.append(part)
+            else:
+                raise TypeError(
+                    f"a section yields text, Check, Figure, Table or Result, and not {type(part).__name__}"
+                )
+    return chapter
+
+
+def print_figures(chapters: Sequence[Chapter], printer: Printer) -> list[SavedFigure]:
+    """Render the figures, and drop from its chapter any that cannot be."""
+    printed: list[SavedFigure] = []
+    for chapter in reversed(chapters):
+        for figure in [part for part in reversed(chapter.parts) if isinstance(part, SavedFigure)]:
+            with _contained(chapter):
+                printer.finish(str(figure.path))
+                printed.insert(0, figure)
+        chapter.parts = [
+            part for part in chapter.parts if not isinstance(part, SavedFigure) or part in printed
+        ]
+    return printed
+
+
+@contextmanager
+def _contained(chapter: Chapter) -> Iterator[None]:
+    """One section's trouble does not cost the whole report, but is never silent."""
+    try:
+        yield
+    except Needs as needs:
+        chapter.parts.append(needs)
+    except (CubeChanged, DamagedCube, OSError, MemoryError):
+        raise
+    except Exception as error:
+        chapter.errors.append(f"{type(error).__name__}: {error}"[:300])

@@ -1,0 +1,75 @@
+"""What a report is made of."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from lampost_analysis.cube_view import Needs
+from lampost_analysis.verdicts import Check
+
+
+@dataclass(frozen=True)
+class Figure:
+    """`draw(cube, ax=ax, **options)` draws on the axes, and returns the data drawn as a data frame."""
+
+    draw: Callable[..., pd.DataFrame]
+    caption: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    name: str = ""  # of its files; default: the function's
+
+
+@dataclass(frozen=True)
+class Table:
+    """Shown in the page and saved as LaTeX and CSV. Headers are prose; cells are text or numbers."""
+
+    name: str
+    caption: str
+    data: pd.DataFrame
+    prose: Sequence[str] = ()  # columns whose cells are prose too, and so may hold formulas
+    digits: int = 6
+
+
+@dataclass(frozen=True)
+class Result:
+    """An entry for the list under `key` in results.json. It is made of dicts, lists, text and numbers."""
+
+    key: str
+    entry: Any
+
+
+Part = str | Check | Figure | Table | Result | Needs
+Build = Callable[[xr.Dataset], Iterable[Part]]
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of a report. `build(cube)` yields paragraphs, checks, figures and tables in order.
+
+    `checks` names the claims that it is there to judge. If `build` stops by raising `Needs`, those that it
+    has not yet yielded are listed as undecided.
+    """
+
+    title: str
+    build: Build
+    checks: Sequence[str] = ()
+
+    def parts(self, cube: xr.Dataset) -> Iterator[Part]:
+        """What `build` yields; and if it stops for want of data, what it needs and the checks left undecided."""
+        judged = set()
+        try:
+            for part in self.build(cube):
+                if isinstance(part, Check):
+                    judged.add(part.name)
+                yield part
+        except Needs as needs:
+            yield needs
+            yield from (Check.undecided(name, needs.what) for name in self.checks if name not in judged)
+
+
+def section(title: str, checks: Sequence[str] = ()) -> Callable[[Build], Section]:
+    """Make a `Section` of a generator."""
+    return functools.partial(Section, title, checks=checks)
