@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lampost.data import ReadOptions, read_dataset, read_inputs
+from lampost.data import ReadOptions, read_dataset, read_frame, read_inputs
 from lampost.data.numbers import parse
 from lampost.errors import InputError
 
@@ -71,21 +71,14 @@ TEXTS = {
 }
 
 
-def read_in_bulk(monkeypatch, has_arrow):
-    monkeypatch.setattr("lampost.data.text._BULK_BYTES", 0)
-    monkeypatch.setattr("lampost.data.text.find_spec", lambda _: has_arrow)
-
-
-@pytest.mark.parametrize("has_arrow", [True, False])
 @pytest.mark.parametrize("form", TEXTS)
-def test_text_files(write, form, has_arrow, monkeypatch):
+def test_text_files(write, form):
     dataset = read(write(TEXTS[form]))
-    read_in_bulk(monkeypatch, has_arrow)
-    in_bulk = read(write(TEXTS[form]))
-    assert_clean(in_bulk)
-    assert (in_bulk.row_numbers.tolist(), in_bulk.notes) == (dataset.row_numbers.tolist(), dataset.notes)
     assert_clean(dataset)
     assert dataset.features == ["Größe", "age"]
+    frame = read_frame(write(TEXTS[form]), ["price"])
+    assert frame.iloc[:, -3:].to_numpy().tolist() == FRAME.to_numpy().tolist()
+    assert frame.index.tolist() == dataset.row_numbers.tolist()
 
 
 @given(st.floats(-1e15, 1e15), st.sampled_from(["{!r}", "{:,f}", "{:.17E}"]))
@@ -149,12 +142,11 @@ def test_worksheets(tmp_path):
         (EUROPEAN.replace("0,1", "0.1"), "decimal mark is not the file's"),
         ("a;price\n1.234;5\n2.500;6\n", "'1.234'.*decimal or separates thousands.*--decimal"),
         ('a,price\n"1,234",5\n7,6\n', "'1,234'.*--decimal"),
-        (CLEAN.replace("2.125", '"2.125'), "row 3 is not valid CSV"),
+        (CLEAN.replace("2.125", '"2.125'), "row 3 opens a quotation mark"),
         (CLEAN.replace("age", "Price").replace("price", "PRICE"), "all match"),
         (CLEAN.replace("age", "Größe"), "more than one column is named"),
         (CLEAN.replace("age", ""), "column 2 has values but no name"),
         (CLEAN.replace("price", "prize"), "Did you mean 'prize'"),
-        (FRAME.to_csv() + "Total,3.7,96,1237", "row 5 looks like a total"),
         (CLEAN.partition("\n")[2], "no header that names 'price'"),
         ("price\n1\n2\n", "no column of features"),
         ("a,price\n", "no rows of data"),
@@ -162,10 +154,7 @@ def test_worksheets(tmp_path):
         (pickle.dumps(np.zeros(50)), "not text"),
     ],
 )
-@pytest.mark.parametrize("reader", ["rows", "arrow", "numpy"])
-def test_refusals(write, content, message, reader, monkeypatch):
-    if reader != "rows":
-        read_in_bulk(monkeypatch, reader == "arrow")
+def test_refusals(write, content, message):
     with pytest.raises(InputError, match=f"data.csv: .*{message}"):
         read(write(content))
 
@@ -236,7 +225,7 @@ def test_size_limits_are_read_from_the_header(tmp_path, write, monkeypatch):
     for path in tmp_path.iterdir():
         with pytest.raises(InputError, match="the limit is"):
             read(path)
-    monkeypatch.setattr("lampost.data.table.MAX_NUMBERS", 8)
+    monkeypatch.setattr("lampost.data.options.MAX_NUMBERS", 8)
     with pytest.raises(InputError, match="the limit is 8"):
         read(write(CLEAN))
 
@@ -262,12 +251,32 @@ def test_inputs_are_matched_by_name_or_else_by_position(write):
         inputs("1,2,3\n")
 
 
-def test_several_summary_rows_are_never_samples(write):
-    path = write(FRAME.to_csv() + "Mean,1.2,32,412\nStd. dev,1,12,712\nn,3,3,3\n")
-    with pytest.raises(InputError, match="row 5 looks like a total"):
-        read(path)
-    assert_clean(read(path, drop="rows"))
-    assert_clean(read(write(FRAME.set_axis(["S", "N", "SE"]).to_csv())))
+@pytest.mark.parametrize("drop", ["none", "rows"])
+@pytest.mark.parametrize("word", ["average", "Total"])
+def test_no_label_makes_a_row_a_total(write, word, drop):
+    path = write(FRAME.assign(grade=["good", "poor", word]).to_csv(index=False))
+    assert_clean(read(path, ignore=["grade"], drop=drop))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "parquet", "jsonl"])
+def test_a_frame_keeps_text_as_text_and_numbers_exact(tmp_path, suffix):
+    runs = pd.DataFrame(
+        {
+            "norm": ["None", "NA", "a, b"],
+            "width": [8, 16, 32],
+            "bias": [True, False, True],
+            "loss": [0.1, None, 1e-30],
+        }
+    )
+    path = tmp_path / f"runs.{suffix}"
+    {
+        "csv": lambda: runs.to_csv(path, index=False, na_rep="n/a"),
+        "tsv": lambda: runs.to_csv(path, index=False, sep="\t", decimal=","),
+        "xlsx": lambda: runs.to_excel(path, index=False),
+        "parquet": lambda: runs.to_parquet(path),
+        "jsonl": lambda: runs.to_json(path, orient="records", lines=True),
+    }[suffix]()
+    pd.testing.assert_frame_equal(read_frame(path).reset_index(drop=True), runs, check_exact=True)
 
 
 def test_a_counter_in_any_column_and_a_header_of_numbers_are_pointed_out(write):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lampost.data import Dataset
-from lampost.data.table import counted
+from lampost.data.options import counted
 from lampost.models.sizes import layers_label
 from lampost.theory.posterior.search import MAX_DEPTH, MAX_WIDTH, RIDGE, Fixed, Optimum, maximise
 from lampost.theory.posterior.spectrum import Spectrum

@@ -2,6 +2,7 @@
 
 from lampost.data.dataset import Dataset, read_dataset, read_inputs
 from lampost.data.files import PACKAGED, digest
-from lampost.data.table import ReadOptions
+from lampost.data.frames import read_frame
+from lampost.data.options import ReadOptions
 
-__all__ = ["PACKAGED", "Dataset", "ReadOptions", "digest", "read_dataset", "read_inputs"]
+__all__ = ["PACKAGED", "Dataset", "ReadOptions", "digest", "read_dataset", "read_frame", "read_inputs"]

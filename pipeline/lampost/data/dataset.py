@@ -3,16 +3,16 @@
 import difflib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from lampost.data.files import read_table
+from lampost.data.files import Table, read_table
+from lampost.data.frames import naming
 from lampost.data.numbers import is_number
-from lampost.data.table import ReadOptions, Table, counted, fold, listing
+from lampost.data.options import ReadOptions, counted, fold, listing
 from lampost.errors import InputError
 from lampost.theory.posterior.spectrum import LARGEST_VALUE
 
@@ -34,7 +34,7 @@ class Dataset:
 
 def read_dataset(source: Path | str, target: str, options: ReadOptions) -> Dataset:
     """Every column but the target is a feature."""
-    with _naming(source):
+    with naming(source):
         table = read_table(source, [target], options)
         columns = _Columns(table)
         label = columns.find(target, "the target")
@@ -55,7 +55,7 @@ def read_dataset(source: Path | str, target: str, options: ReadOptions) -> Datas
 
 def read_inputs(source: Path | str, training: Dataset, options: ReadOptions) -> Dataset:
     """The training set's features in another file: by name, or by position if either file has no names."""
-    with _naming(source):
+    with naming(source):
         table = read_table(source, [*training.features, training.target], options)
         columns = _Columns(table)
         if table.names is not None and training.has_names:
@@ -77,14 +77,6 @@ def read_inputs(source: Path | str, training: Dataset, options: ReadOptions) -> 
                 )
         rows = _keep_rows(columns, features, None, options)
         return _assemble(columns, rows, features, None)
-
-
-@contextmanager
-def _naming(source: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from error.__cause__
 
 
 def _unused(ignore: Sequence[str], source: Path | str) -> Sequence[str]:
@@ -132,7 +124,7 @@ class _Columns:
         places = []
         for place, name in enumerate(self.names):
             is_unnamed = self.table.names is not None and bool(_NO_NAME.fullmatch(name))
-            is_margin = self.empty[place] and self.table.first_text.get(place) == (0, "")
+            is_margin = self.empty[place] and not any(self.table.texts.get(place, ()))
             if place in ignored or (is_margin and (is_unnamed or self.table.names is None)):
                 continue
             if not is_unnamed:
@@ -155,7 +147,7 @@ class _Columns:
 
 def _drop_columns(columns: _Columns, features: list[int], options: ReadOptions) -> list[int]:
     """With rows to be dropped as well, only the columns that are mostly not numbers go."""
-    bad = columns.bad[: max(1, len(columns.bad) - columns.table.summary_rows)].mean(axis=0)
+    bad = columns.bad.mean(axis=0)
     unusable = bad > (0.5 if options.drop == "both" else 0)
     if dropped := [place for place in features if unusable[place]]:
         columns.table.notes.append(f"dropped {columns.describe(dropped)}, for cells that are not numbers")
@@ -166,34 +158,26 @@ def _keep_rows(columns: _Columns, used: list[int], label: int | None, options: R
     table = columns.table
     bad = columns.bad[:, used]
     unusable = np.count_nonzero(bad, axis=1) > 0
-    if options.drop not in ("rows", "both") or unusable.all():
-        if unusable.any():
-            raise InputError(_describe_bad_cells(columns, used, bad, label, options))
-        if table.summary_rows:
-            fix = options.spell("drop", "both" if options.drop == "columns" else "rows")
-            raise InputError(
-                f"row {table.row_numbers[-table.summary_rows]} looks like a total or a mean, not a sample. "
-                f"Remove the summary, or leave it out with {fix}."
-            )
-    unusable[len(unusable) - table.summary_rows :] = True
-    if unusable.all():
-        raise InputError("it has no rows of data.")
-    if unusable.any():
-        numbers = table.row_numbers[unusable].tolist()
-        cause = "with cells that are not numbers" + ", or of summary" * bool(table.summary_rows)
-        table.notes.append(f"dropped {counted(len(numbers), 'row')} {cause}: {listing(numbers)}")
-    elif _ends_in_sums(table.values, used):
+    if unusable.all() or (unusable.any() and options.drop not in ("rows", "both")):
+        raise InputError(_describe_bad_cells(columns, used, bad, label, options))
+    if numbers := table.row_numbers[unusable].tolist():
         table.notes.append(
-            f"kept row {table.row_numbers[-1]}, which equals the sum of the rows above: remove it if it is a total"
+            f"dropped {counted(len(numbers), 'row')} with cells that are not numbers: {listing(numbers)}"
         )
+    _note_sums(table, used)
     return np.flatnonzero(~unusable)
 
 
-def _ends_in_sums(values: np.ndarray, used: list[int]) -> bool:
-    """A sheet of numbers alone has no cell in which to call a row a total. The sums may be rounded for show."""
+def _note_sums(table: Table, used: list[int]) -> None:
+    """Only the user knows whether such a row is a sample. The figures may be rounded for show."""
     with np.errstate(all="ignore"):  # unused columns may hold anything
-        sums = values[:-1].sum(axis=0)[used]
-    return len(values) > 3 and bool(sums.any()) and np.allclose(values[-1, used], sums, rtol=5e-3, atol=0)
+        sums, above = table.values[:-1].sum(axis=0)[used], len(table.values) - 1
+    for word, figures in (("sum", sums), ("mean", sums / above)) if above > 2 and sums.any() else ():
+        if np.allclose(table.values[-1, used], figures, rtol=5e-3, atol=0):
+            table.notes.append(
+                f"kept row {table.row_numbers[-1]}, which equals the {word} of the rows above: "
+                "remove it if it is not a sample"
+            )
 
 
 def _describe_bad_cells(
@@ -202,14 +186,13 @@ def _describe_bad_cells(
     table = columns.table
     row = int(bad.any(axis=1).argmax())
     place = used[int(bad[row].argmax())]
-    first, text = table.first_text.get(place, (-1, ""))
-    if first != row:
-        text = "" if np.isnan(table.values[row, place]) else str(table.values[row, place])
+    value = table.values[row, place]
+    text = table.texts[place][row] if place in table.texts else "" if np.isnan(value) else str(value)
     problem = f"holds {text!r:.60}, which is not a number" if text else "has no value"
-    if is_number(text) and first == row:
+    if is_number(text):
         problem = f"holds {text!r:.60}, whose decimal mark is not the file's"
         problem += f" (set by {options.spell('decimal', 'MARK')})"
-    if abs(table.values[row, place]) > LARGEST_VALUE:
+    if abs(value) > LARGEST_VALUE:
         problem = f"holds {text!r:.60}, which is beyond ±{LARGEST_VALUE:g}"
     places = [used[each] for each in np.flatnonzero(bad.any(axis=0))]
     rows = int(np.count_nonzero(bad.any(axis=1)))

@@ -1,23 +1,21 @@
 """Excel workbooks. Formulas are never run: a cell has the value that Excel last saved for it."""
 
-import itertools
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from lampost.data.numbers import Cell
-from lampost.data.rows import HEAD_ROWS, Row, filled, named_row, table_of
-from lampost.data.table import ReadOptions, Table, fold, listing
+import pandas as pd
+
+from lampost.data.header import HEAD_ROWS, Head, find_header, named, named_row
+from lampost.data.options import ReadOptions, fold, listing
 from lampost.errors import InputError, import_extra
 
 _MAX_UNPACKED = 5 * 10**8  # bytes: some ten million cells, which take minutes to parse
 
 
-def read_excel(path: Path, wanted: Sequence[str], options: ReadOptions) -> Table:
-    openpyxl = import_extra("openpyxl", "data", "reading Excel")
+def read_excel(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd.DataFrame:
+    import_extra("openpyxl", "data", "reading Excel")
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
     if unpacked > _MAX_UNPACKED:
@@ -25,42 +23,37 @@ def read_excel(path: Path, wanted: Sequence[str], options: ReadOptions) -> Table
             f"it unpacks to {unpacked / 1e6:,.0f} MB, and the limit for Excel is {_MAX_UNPACKED / 1e6:,.0f} MB. "
             "Save it as CSV or Parquet."
         )
-    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:  # about styles and extensions
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        with closing(book):
-            sheet = _choose_sheet(book.worksheets, wanted, options)
-            table = table_of(lambda: _rows(sheet), wanted, "", options)
-    if len(book.worksheets) > 1:
-        table.notes.insert(0, f"read the sheet {sheet.title!r}")
-    return table
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    for title, cells in sheets.items():
+        sheets[title] = cells.replace(r"^\s*$", None, regex=True).set_axis(cells.index + 1).dropna(how="all")
+    heads = {title: _head(cells) for title, cells in sheets.items()}
+    title = _choose_sheet(heads, wanted, options)
+    start, names, notes = find_header(heads[title], wanted)
+    notes = [f"read the sheet {title!r}"] * (len(sheets) > 1) + notes
+    frame = named(sheets[title].loc[start + bool(names) :], names, sheets[title].shape[1], notes)
+    frame.attrs["separator"] = ""
+    return frame.infer_objects()
 
 
-def _choose_sheet(sheets: list[Any], wanted: Sequence[str], options: ReadOptions) -> Any:
+def _head(cells: pd.DataFrame) -> Head:
+    return {
+        number: [float(cell) if type(cell) in (int, float) else str(cell) for cell in row.fillna("")]
+        for number, row in cells.head(HEAD_ROWS).iterrows()
+    }
+
+
+def _choose_sheet(heads: dict[str, Head], wanted: Sequence[str], options: ReadOptions) -> str:
     if options.sheet is not None:
-        for sheet in sheets:
-            if fold(sheet.title) == fold(options.sheet):
-                return sheet
-        raise InputError(
-            f"it has no sheet {options.sheet!r}, only {listing([each.title for each in sheets])}."
-        )
-    heads = [[row for _, row in itertools.islice(filled(_rows(sheet)), HEAD_ROWS)] for sheet in sheets]
-    named = [sheet for sheet, head in zip(sheets, heads, strict=True) if named_row(head, wanted) is not None]
-    fitting = named or [sheet for sheet, head in zip(sheets, heads, strict=True) if head] or sheets[:1]
+        fitting = [title for title in heads if fold(title) == fold(options.sheet)][:1]
+        if not fitting:
+            raise InputError(f"it has no sheet {options.sheet!r}, only {listing(list(heads))}.")
+    else:
+        fitting = [title for title, head in heads.items() if named_row([*head.values()], wanted) is not None]
+        fitting = fitting or [title for title, head in heads.items() if head] or list(heads)[:1]
     if len(fitting) > 1:
         raise InputError(
-            f"the sheets {listing([each.title for each in fitting])} could each be the data. "
+            f"the sheets {listing(fitting)} could each be the data. "
             f"Choose one with {options.spell(options.sheet_option, 'NAME')}."
         )
     return fitting[0]
-
-
-def _rows(sheet: Any) -> Iterator[Row]:
-    sheet.reset_dimensions()  # some programs state a wrong extent, which would cut the data short
-    for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
-        yield number, [_cell(value) for value in row]
-
-
-def _cell(value: object) -> Cell:
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return float(value)
-    return "" if value is None else str(value)

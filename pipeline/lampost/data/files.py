@@ -1,16 +1,16 @@
-"""Choosing a file's reader, and the data sets that come with an installed package."""
+"""A file, or a data set that comes with an installed package, as a matrix of numbers."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from lampost.data.arrays import read_npy, read_npz, read_parquet
-from lampost.data.excel import read_excel
-from lampost.data.table import MAX_BYTES, ReadOptions, Table
-from lampost.data.text import read_text
-from lampost.errors import InputError, import_extra
+from lampost.data.frames import read_cells
+from lampost.data.numbers import numbers_in
+from lampost.data.options import ReadOptions
+from lampost.errors import import_extra
 
 # Name -> credit. In each, the column of labels is called "target".
 PACKAGED = {
@@ -20,48 +20,35 @@ PACKAGED = {
     "as shipped with scikit-learn",
 }
 
-_Reader = Callable[[Path, Sequence[str], ReadOptions], Table]
-_READERS: dict[str, _Reader] = {
-    ".xlsx": read_excel,
-    ".xlsm": read_excel,
-    ".parquet": read_parquet,
-    ".pq": read_parquet,
-    ".npy": read_npy,
-    ".npz": read_npz,
-}
-_REFUSED = {
-    (".pkl", ".pickle", ".joblib", ".pt", ".pth"): "a pickle can run code, so lampost never loads one",
-    (".xls", ".xlsb", ".ods", ".numbers"): "this kind of workbook is not read",
-    (".gz", ".zip", ".bz2", ".xz", ".zst"): "it is compressed",
-    (".json", ".jsonl", ".h5", ".hdf5", ".mat", ".feather", ".nc"): "this format is not read",
-}
+
+@dataclass
+class Table:
+    """A file's cells. One that is not a number is NaN."""
+
+    names: list[str] | None  # None if the file has no header; "" for a column that has no name
+    values: np.ndarray
+    row_numbers: np.ndarray  # as the user's own program shows them
+    notes: list[str]
+    texts: dict[int, np.ndarray] = field(default_factory=dict)  # the columns that hold any text
+    retyped: dict[int, str] = field(default_factory=dict)  # column -> what was reinterpreted in it
 
 
 def read_table(source: Path | str, wanted: Sequence[str], options: ReadOptions) -> Table:
     """`source` is a path, or the name of a packaged data set."""
     if isinstance(source, str):
         return _read_packaged(source)
-    if not source.is_file():
-        raise InputError("it is not a file." if source.exists() else "there is no such file. Check its path.")
-    suffix, size = source.suffix.lower(), source.stat().st_size
-    for suffixes, reason in _REFUSED.items():
-        if suffix in suffixes:
-            raise InputError(f"{reason}. Save the data as CSV, TSV, XLSX, Parquet, NPY or NPZ.")
-    if size > MAX_BYTES:
-        raise InputError(
-            f"it takes {size / 1e9:.1f} GB, and the limit is {MAX_BYTES / 1e9:g} GB. Save fewer rows."
-        )
-    try:
-        return _READERS.get(suffix, read_text)(source, wanted, options)
-    except (InputError, MemoryError):
-        raise
-    except PermissionError:
-        raise InputError("you have no permission to read it.") from None
-    except Exception as error:  # the libraries raise many kinds of error for a damaged file
-        raise InputError(
-            f"it cannot be read as {suffix[1:].upper() or 'text'} ({str(error)[:200] or type(error).__name__}). "
-            "It may be damaged, or have the wrong extension."
-        ) from error
+    frame = read_cells(source, wanted, options)
+    names = None if frame.columns.dtype.kind == "i" else list(frame.columns)
+    table = Table(names, np.empty(frame.shape, order="F"), frame.index.to_numpy(), frame.attrs["notes"])
+    decimal, frame.attrs = frame.attrs["decimal"], {}
+    for place, (_, column) in enumerate(frame.items()):
+        table.values[:, place], change = numbers_in(column, decimal)
+        if column.dtype.kind not in "biuf":
+            table.texts[place] = column.astype(str).str.strip().to_numpy(na_value="")
+            change = change or ("" if decimal else "read text as numbers")
+        if change:
+            table.retyped[place] = change
+    return table
 
 
 def digest(source: Path | str) -> str:
@@ -80,5 +67,5 @@ def _read_packaged(name: str) -> Table:
         [*bunch.feature_names, "target"],
         values,
         np.arange(len(values)),
-        notes=[f"these are {PACKAGED[name]}"],
+        [f"these are {PACKAGED[name]}"],
     )

@@ -5,10 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from lampost.data.table import ReadOptions
-from lampost.errors import InputError
+import numpy as np
+import pandas as pd
 
 Cell = str | float
+TRUTH_NOTE = "read true as 1 and false as 0"
 
 _TYPOGRAPHY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -23,18 +24,18 @@ def _pattern(mark: str, other: str) -> re.Pattern[str]:
 _PATTERNS = {"point": _pattern(".", ","), "comma": _pattern(",", ".")}
 
 
-def parse(cell: Cell, decimal: str) -> tuple[float, str]:
+def parse(cell: object, decimal: str) -> tuple[float, str]:
     """The cell's value, NaN if it has none, and words for anything that was reinterpreted on the way."""
-    if not isinstance(cell, str):
+    if isinstance(cell, float):
         return cell, ""
-    text = cell.translate(_TYPOGRAPHY).strip()
+    text = str(cell).translate(_TYPOGRAPHY).strip()
     if match := _PATTERNS[decimal].fullmatch(text):
         if group := match["group"]:
             return float(text.replace(group, "").replace(",", ".")), f"read {group!r} as separating thousands"
         return float(text.replace(",", ".")), ""
     if text.lower() in _TRUTH:
-        return _TRUTH[text.lower()], "read true as 1 and false as 0"
-    return math.nan, ""
+        return _TRUTH[text.lower()], TRUTH_NOTE
+    return float(text) if text.lower() in ("inf", "-inf") else math.nan, ""
 
 
 def is_number(cell: Cell) -> bool:
@@ -45,25 +46,29 @@ def is_blank(cell: Cell) -> bool:
     return isinstance(cell, str) and not cell.strip()
 
 
-def decimal_mark(rows: Iterable[tuple[int, list[Cell]]], delimiter: str, options: ReadOptions) -> str:
-    """The mark that these rows show. Where they could mean either, the delimiter must settle it."""
-    if options.decimal:
-        return options.decimal
+def numbers_in(column: pd.Series, decimal: str | None) -> tuple[np.ndarray, str]:
+    """A column's values, and what was reinterpreted. With no `decimal`, thousands are not guessed at."""
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(float), TRUTH_NOTE if column.dtype.kind == "b" else ""
+    codes, cells = pd.factorize(column.astype(str))
+    parsed = [parse(cell, decimal or "point") for cell in cells]
+    if decimal is None:
+        parsed = [(math.nan, "") if "thousands" in each[1] else each for each in parsed]
+    values = np.array([*(value for value, _ in parsed), math.nan])  # a missing cell has the code -1
+    return values[codes], next((change for _, change in parsed if change), "")
+
+
+def decimal_mark(cells: Iterable[tuple[int, object]], separator: str) -> tuple[str | None, str]:
+    """The mark that these cells show, if any, and the first of them that could mean either."""
     votes: Counter[str] = Counter()
-    doubt = None
-    for number, row in rows:
-        for cell in [cell for cell in row if isinstance(cell, str) and ("." in cell or "," in cell)]:
+    doubt = ""
+    for row, cell in cells:
+        if isinstance(cell, str) and ("." in cell or "," in cell):
             text = cell.translate(_TYPOGRAPHY).strip()
             if not _EITHER.fullmatch(text):
                 votes.update(decimal for decimal, pattern in _PATTERNS.items() if pattern.fullmatch(text))
-            elif "," in text or delimiter == ";":
-                doubt = doubt or (number, text)
-        if votes.total() > 1000:
-            break
-    if doubt and not votes:
-        raise InputError(
-            f"row {doubt[0]} holds {doubt[1]!r}, and nothing shows whether its mark is decimal or separates "
-            f"thousands. Give the decimal mark with {options.spell('decimal', 'point')} or "
-            f"{options.spell('decimal', 'comma')}."
-        )
-    return "comma" if votes["comma"] > votes["point"] else "point"
+            elif "," in text or separator == ";":
+                doubt = doubt or f"row {row} holds {text!r}"
+            if votes.total() > 1000:
+                break
+    return max(_PATTERNS, key=votes.__getitem__) if votes else None, doubt

@@ -1,31 +1,68 @@
-"""CSV, TSV and their relatives."""
+"""CSV, TSV and their relatives: charset-normalizer finds the encoding, CleverCSV the separator, pandas reads."""
 
 import csv
 import functools
-import io
-import itertools
-import statistics
-from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from importlib.util import find_spec
+import re
+import warnings
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 from charset_normalizer import from_bytes
 
-from lampost.data.numbers import is_number
-from lampost.data.rows import HEAD_ROWS, Bulk, Row, table_of
-from lampost.data.table import MAX_NUMBERS, ReadOptions, Table, check_size
+from lampost.data.header import HEAD_ROWS, Head, find_header, named, too_long
+from lampost.data.numbers import decimal_mark
+from lampost.data.options import MAX_NUMBERS, ReadOptions
 from lampost.errors import InputError
 
-_DELIMITERS = "\t;,| "  # in order of preference
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_BULK_BYTES = 10**7
 _SAMPLE_BYTES = 2**18
-_SAMPLE_CHARACTERS = 2000  # of a line
 
 
-def read_text(path: Path, wanted: Sequence[str], options: ReadOptions) -> Table:
+def read_text(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd.DataFrame:
+    encoding, separator, head = _read_head(path)
+    start, names, notes = find_header(head, wanted)
+    width, first = len(names or head[start]), start + bool(names)
+    rows = {number: row for number, row in head.items() if number >= first}
+    cells = ((number, cell) for number, row in rows.items() for cell in row)
+    decimal = options.decimal or decimal_mark(cells, separator)[0]
+    read = functools.partial(
+        pd.read_csv,
+        path,
+        sep=r"\s+" if separator == " " else separator,
+        # Until the mark is known, numbers that have one stay text.
+        decimal={"point": ".", "comma": ",", None: "." if separator == "," else "\1"}[decimal],
+        encoding=encoding,
+        encoding_errors="replace",
+        compression=None,
+        skiprows=first - 1,
+        nrows=MAX_NUMBERS // width + 1,
+        names=range(max([width, *map(len, rows.values())])),
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        keep_default_na=False,
+        na_values=["", "nan", "NaN"],
+    )
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            body = read()
+    except pd.errors.ParserError as error:
+        if long := re.search(r"in line (\d+), saw (\d+)", str(error)):
+            raise too_long(long[1], long[2], width) from None
+        if unclosed := re.search(r"string starting at row (\d+)", str(error)):
+            raise InputError(f"row {int(unclosed[1]) + 1} opens a quotation mark. Close it.") from None
+        raise
+    if mixed := list(body.select_dtypes(object, exclude=str)):  # pandas types each run of rows on its own
+        body[mixed] = read(dtype=dict.fromkeys(mixed, str))[mixed]
+    frame = named(body.set_axis(body.index + first), names, width, notes)
+    frame.attrs |= {"decimal": decimal, "separator": separator}
+    return frame
+
+
+def _read_head(path: Path) -> tuple[str, str, Head]:
+    import clevercsv  # slow to import, and of no use to the other formats
+
     with path.open("rb") as file:
         sample = file.read(_SAMPLE_BYTES)
     if len(sample) == _SAMPLE_BYTES and b"\0" not in sample:
@@ -33,99 +70,17 @@ def read_text(path: Path, wanted: Sequence[str], options: ReadOptions) -> Table:
     match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
     if match is None or "\0" in str(match):
         raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
-
-    def lines() -> Iterator[str]:
-        with path.open(encoding=match.encoding, errors="replace", newline="") as file:
-            yield file.readline().removeprefix("\ufeff")
-            yield from file
-
-    head = list(itertools.islice(filter(str.strip, lines()), HEAD_ROWS))
-    delimiter = max(_DELIMITERS, key=lambda candidate: _digits_found(head, candidate))
-    if head and path.stat().st_size > MAX_NUMBERS:
-        check_size(_count_lines(path) * int(statistics.median(len(row) for row in _split(head, delimiter))))
-    bulk: Bulk | None = None
-    if path.stat().st_size > _BULK_BYTES:
-        if find_spec("pyarrow") and b"\0" not in sample:
-            bulk = functools.partial(_read_by_arrow, path, delimiter)
-        else:
-            bulk = functools.partial(_read_by_numpy, lines, delimiter)
-    return table_of(lambda: _rows(lines(), delimiter), wanted, delimiter, options, bulk)
-
-
-def _read_by_arrow(path: Path, delimiter: str, first: int, width: int, decimal: str) -> np.ndarray | None:
-    """Arrow rounds as float() does and is several times faster, but cannot explain a file that is not clean."""
-    import pyarrow
-    from pyarrow import csv as arrow
-
-    names, values = [str(place) for place in range(width)], array("d")
-    reading = arrow.ReadOptions(use_threads=False, block_size=2**21, skip_rows=first - 1, column_names=names)
-    parsing = arrow.ParseOptions(delimiter=delimiter, ignore_empty_lines=False)
-    converting = arrow.ConvertOptions(
-        column_types=dict.fromkeys(names, pyarrow.float64()),
-        null_values=[],
-        decimal_point="," if decimal == "comma" else ".",
-    )
-    try:
-        with arrow.open_csv(path, reading, parsing, converting) as batches:
-            for batch in batches:
-                values.frombytes(batch.to_tensor().to_numpy().tobytes())
-    except pyarrow.ArrowInvalid:
-        return None
-    return np.frombuffer(values).reshape(-1, width)
-
-
-def _read_by_numpy(
-    lines: Callable[[], Iterator[str]], delimiter: str, first: int, width: int, decimal: str
-) -> np.ndarray | None:
-    """The same, and slower than Arrow, but always installed."""
-    if decimal != "point":
-        return None
-    counter = itertools.count()
-    body = (line for line, _ in zip(itertools.islice(lines(), first - 1, None), counter, strict=False))
-    try:
-        values = np.loadtxt(body, delimiter=None if delimiter == " " else delimiter, comments=None, ndmin=2)
-    except ValueError:
-        return None
-    check_size(values.size)
-    # It skips empty lines, which would shift the numbers of the rows.
-    return values if values.shape == (next(counter), width) else None
-
-
-def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    for line in lines:
-        yield [cell for cell in line.rstrip().split(delimiter) if cell]
-
-
-def _digits_found(head: list[str], delimiter: str) -> int:
-    """How much of the text turns into numbers when it is split here. The wrong delimiter leaves numbers joined."""
-    text = io.StringIO("\n".join(line[:_SAMPLE_CHARACTERS].rstrip("\r\n") for line in head))
-    rows = [row for row in csv.reader(text, delimiter=delimiter, skipinitialspace=True) if len(row) > 1]
-    return len(rows) + sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if is_number(cell))
-
-
-def _count_lines(path: Path) -> int:
-    with path.open("rb") as file:
-        return sum(block.count(b"\n") for block in iter(lambda: file.read(2**22), b""))
-
-
-def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
-    number = 1
-    for line in lines:
-        if '"' in line:
-            row, length = _quoted_row(itertools.chain([line], lines), delimiter, number)
-        else:  # the same cells, several times faster
-            row, length = line.split() if delimiter == " " else line.rstrip("\r\n").split(delimiter), 1
-        yield number, list(row)
-        number += length
-
-
-def _quoted_row(lines: Iterator[str], delimiter: str, number: int) -> tuple[list[str], int]:
-    """The next row, and the number of lines that it takes."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    try:
-        row = next(reader)
-        if reader.line_num > 1 and sum(cell.count(delimiter) for cell in row if "\n" in cell) >= len(row):
-            raise csv.Error("a quoted cell runs on over the following rows")
-    except csv.Error as error:
-        raise InputError(f"row {number} is not valid CSV: {error}. Check its quotation marks.") from None
-    return row, reader.line_num
+    first = islice(filter(str.strip, str(match).splitlines()), HEAD_ROWS)
+    dialect = clevercsv.Sniffer().sniff("\n".join(line[:400] for line in first), list("\t;,| "))
+    if dialect is None:
+        raise InputError("nothing shows which mark separates its columns. Save it as CSV with a header.")
+    separator = dialect.delimiter or ","
+    with path.open(encoding=match.encoding, errors="replace") as file:
+        lines = (line.removeprefix("\ufeff") for line in file)
+        if separator == " ":
+            lines = (" ".join(line.split()).removeprefix("# ") for line in lines)
+        rows = enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), start=1)
+        head: Head = {
+            n: [*row] for n, row in islice((each for each in rows if "".join(each[1]).strip()), HEAD_ROWS)
+        }
+    return match.encoding, separator, head

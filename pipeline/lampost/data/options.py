@@ -1,10 +1,8 @@
-"""What every reader returns, what it may be told, and the limits that it keeps."""
+"""What a reader may be told, and the limits that it keeps."""
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
+from dataclasses import dataclass
 
 from lampost.errors import InputError
 
@@ -14,6 +12,8 @@ MAX_BYTES = 3 * 10**9
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The user's answers to what a file leaves open."""
+
     drop: str = "none"  # or "rows", "columns" or "both": what to do about cells that are not numbers
     ignore: Sequence[str] = ()  # columns, or arrays of an NPZ file
     sheet: str | None = None
@@ -23,21 +23,6 @@ class ReadOptions:
 
     def spell(self, option: str, value: str) -> str:
         return "`" + self.spelling.format(option, value) + "`"
-
-
-@dataclass
-class Table:
-    """A file's cells. One that is not a number is NaN."""
-
-    names: list[str] | None  # None if the file has no header; "" for a column that has no name
-    values: np.ndarray
-    row_numbers: np.ndarray  # as the user's own program shows them
-    first_text: dict[int, tuple[int, str]] = field(
-        default_factory=dict
-    )  # column -> (row, cell), if not a number
-    summary_rows: int = 0  # at the end, that call themselves a total, a mean or another statistic
-    notes: list[str] = field(default_factory=list)
-    retyped: dict[int, str] = field(default_factory=dict)  # column -> what was reinterpreted in it
 
 
 def fold(name: str) -> str:
