@@ -1,7 +1,8 @@
-"""Arithmetic that users write in `where` and `derive`. It is parsed and walked, never run as code."""
+"""Arithmetic that users write in `where`, `derive` and laws. It is parsed and walked, never run as code."""
 
 import ast
 import contextlib
+import importlib
 import re
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -30,16 +31,40 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+
+
+def _special(name: str) -> Callable[..., Any]:
+    """One of SciPy's functions, imported when first called: most commands never need it."""
+    return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
+    "arccos": np.arccos,
+    "arcsin": np.arcsin,
+    "arctan": np.arctan,
+    "atan": np.arctan,
     "ceil": np.ceil,
+    "cos": np.cos,
+    "cosh": np.cosh,
+    "erf": _special("erf"),
+    "erfc": _special("erfc"),
     "exp": np.exp,
+    "expm1": np.expm1,
     "floor": np.floor,
     "log": np.log,
     "log10": np.log10,
+    "log1p": np.log1p,
     "log2": np.log2,
     "round": np.rint,
+    "sigmoid": _special("expit"),
+    "sign": np.sign,
+    "sin": np.sin,
+    "sinh": np.sinh,
+    "softplus": lambda x: np.logaddexp(0.0, x),
     "sqrt": np.sqrt,
+    "tan": np.tan,
+    "tanh": np.tanh,
 }
 _EXTREMES: dict[str, Callable[..., Any]] = {"min": np.minimum, "max": np.maximum}
 _CONSTANTS = {"true": True, "false": False, "inf": np.inf}
@@ -127,13 +152,15 @@ class Expression:
                 return self._compile(found if isinstance(operator, ast.In) else ast.UnaryOp(ast.Not(), found))
             case ast.Compare(left, operators, rest) if all(type(each) in _OPERATORS for each in operators):
                 return self._apply(lambda *sides: self._chain(operators, sides), [left, *rest], np.asarray)
-            case ast.Call(ast.Name(name), [argument], []) if name in _FUNCTIONS:
-                return self._apply(_FUNCTIONS[name], [argument], self._number)
+            case ast.Call(ast.Name(name), [argument], []) if name in FUNCTIONS:
+                return self._apply(FUNCTIONS[name], [argument], self._number)
             case ast.Call(ast.Name(name), [_, _, *_] as arguments, []) if name in _EXTREMES:
                 return self._apply(lambda *parts: reduce(_EXTREMES[name], parts), arguments, self._number)
+            case ast.BinOp(_, ast.BitXor(), _):
+                raise self._error(f"{ast.unparse(node)!r} is not allowed. Write powers with **")
         raise self._error(
             f"{ast.unparse(node)!r} is not allowed. Expressions have + - * / // % **, comparisons, "
-            f"and, or, not, min(a, b), max(a, b) and the functions {', '.join(_FUNCTIONS)}"
+            f"and, or, not, min(a, b), max(a, b) and the functions {', '.join(FUNCTIONS)}"
         )
 
     def _apply(
