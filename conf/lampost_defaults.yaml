@@ -16,4 +16,6 @@ store: null      # results/<name>.zarr
 report: true
 overwrite: false
 stop_early: true
+keep_source: true
+laws: null
 chunk_size: null # from the model's costs

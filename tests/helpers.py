@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import xarray as xr
 import yaml
 
 import lampost
@@ -122,6 +123,14 @@ def array_files(store):
     """The bytes of every array's metadata and chunks."""
     paths = (path for path in Path(store).glob("[!_]*/**/*") if path.is_file())
     return {str(path.relative_to(store)): path.read_bytes() for path in paths}
+
+
+def assert_same_cells(cube, expected):
+    """Results to the last bit. An extension derives coordinates afresh, and another processor rounds otherwise."""
+    derived = [name for name, each in cube.coords.items() if each.role == "derived" and each.dtype == float]
+    xr.testing.assert_equal(cube.drop_vars(derived), expected.drop_vars(derived))
+    for name in derived:
+        np.testing.assert_allclose(cube[name], expected[name], rtol=1e-13)
 
 
 def assert_right(cube, complete=True):

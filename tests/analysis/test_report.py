@@ -55,7 +55,7 @@ def test_a_report_has_its_page_results_figures_and_tables(written):
     assert pd.read_csv(folder / "tables/differences.csv")["largest"].tolist() == pytest.approx([0.1])
     assert r"\toprule" in (folder / "tables/claims.tex").read_text()
     page = written.path.read_text()
-    assert "2 cells are pending" in page and "would need a bundled model" in page
+    assert "2 cells are pending" in page and "never runs your model" in page
     assert "<script" not in page
 
 
@@ -167,7 +167,12 @@ def sampled(seed):
     point = {"nu": [0.5, 2], "width": 20, "depth": 2, "n_data": 10, "alpha0": 0.5}
     settings = {"samples": 200, "seed": seed}
     cube = lampost.evaluate("deep_linear", methods=["exact", "monte_carlo"], monte_carlo=settings, **point)
-    identity = {"model": "deep_linear", "monte_carlo.samples": "200", "monte_carlo.seed": "0"}
+    identity = {
+        "model": "deep_linear",
+        "revision": "1",
+        "monte_carlo.samples": "200",
+        "monte_carlo.seed": "0",
+    }
     return cube.copy(deep=True).assign_attrs(fingerprint=json.dumps({"monte_carlo": identity}))
 
 
@@ -184,7 +189,10 @@ def test_other_random_draws_are_no_alteration():
 
 
 def test_the_methods_that_a_subclass_inherits_are_recomputed(bundled):
-    identities = {"exact": {"model": "deep_linear"}, "asymptotic": {"model": "mine.py:Mine", "code": "1"}}
+    identities = {
+        "exact": {"model": "deep_linear", "revision": "1"},
+        "asymptotic": {"model": "mine.py:Mine", "code": "1"},
+    }
     cube = bundled.assign_attrs(model="mine.py:Mine", fingerprint=json.dumps(identities))
     assert recomputed(cube) == {"exact": 1800, "asymptotic": 0}
 

@@ -132,7 +132,7 @@ def test_another_seed_is_refused_and_overwrite_redoes_only_monte_carlo(project, 
 
 def test_edited_code_is_stale_but_an_edited_comment_or_an_upgrade_is_not(project, client, monkeypatch):
     project.write().sweep(client)
-    monkeypatch.setattr("lampost.study.design.__version__", "99")
+    monkeypatch.setattr("lampost.study.provenance.__version__", "99")
     project.write(COUNTING_MODEL + "\n# a thought\n").sweep(client)
     assert len(project.calls()) == 6
     project.write(COUNTING_MODEL.replace('cell["a"] - cell["n"]', "7"))

@@ -11,6 +11,7 @@ import click
 import numpy as np
 import pytest
 import xarray as xr
+from helpers import assert_same_cells
 
 import lampost
 from lampost.cli import commands
@@ -91,7 +92,7 @@ def test_the_public_surface_is_the_listed_one():
 
 def assert_holds_the_released_values(cube):
     expected = xr.Dataset.from_dict(json.loads((HERE / "format_1.json").read_text()))
-    xr.testing.assert_equal(cube.load(), expected)
+    assert_same_cells(cube.load(), expected)
 
 
 @pytest.mark.parametrize("opener", [lampost.open_cube, xr.open_zarr])

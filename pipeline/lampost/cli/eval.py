@@ -20,7 +20,7 @@ def command(model: str, assignments: tuple[str, ...], output_format: str) -> int
     """
     from lampost.engine.direct import check_given, evaluate_points
     from lampost.errors import InputError, LampostError, NotConverged
-    from lampost.plugins.registry import blamed_on, load_model
+    from lampost.plugins.loading import blamed_on, load_model
     from lampost.plugins.user_code import locator
     from lampost.scalars import parse_assignments
 

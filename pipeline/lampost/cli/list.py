@@ -17,7 +17,8 @@ def command(model: str | None) -> None:
 
     from lampost.config.compose import group_options
     from lampost.config.hydra_source import read_file
-    from lampost.plugins.registry import BUNDLED, load_model
+    from lampost.plugins.loading import load_model
+    from lampost.plugins.registry import registered_models
     from lampost.plugins.user_code import locator
 
     if model is not None:
@@ -28,7 +29,7 @@ def command(model: str | None) -> None:
         "  ",
     )
     click.echo("\nModels (lampost list NAME explains each parameter and output)")
-    for name in BUNDLED:
+    for name in registered_models():
         found = load_model(name, locator()).model
         click.echo(f"  {name}: {_headline(found)}")
         for field in ("parameters", "outputs", "methods"):

@@ -15,8 +15,7 @@ def command(cube: str, cells: int, seed: int | None) -> int:
     """Check every chunk's checksum, and recompute random cells."""
     from lampost.cube.chunks import load_cube
     from lampost.cube.integrity import find_damage
-    from lampost.errors import InputError
-    from lampost.execution.recompute import recompute, stored_computations
+    from lampost.engine.verifying import recompute
 
     opened = load_cube(cube)
     count, faults = find_damage(opened)
@@ -26,12 +25,13 @@ def command(cube: str, cells: int, seed: int | None) -> int:
     click.echo(f"Checksums of {count:,} chunks: {verdict}")
     if not cells:
         return int(bool(faults))
-    try:
-        computations = stored_computations(opened)
-    except InputError as error:
-        click.echo(f"No cells were recomputed: {error}")
+    result = recompute(opened, cells, seed)
+    for method, reason in result.left_out.items():
+        click.echo(
+            f"{f'No cells of {method} were' if result.cells else 'No cells were'} recomputed: {reason}"
+        )
+    if not result.cells:
         return int(bool(faults))
-    result = recompute(opened, computations, cells, seed)
     for mismatch in result.mismatches:
         click.echo(mismatch)
     counts = ", ".join(

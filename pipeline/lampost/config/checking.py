@@ -18,7 +18,9 @@ from lampost.engine.problem import Problem, defaults_for, expression_for, find_p
 from lampost.engine.settings import MonteCarlo, as_mapping, check_block
 from lampost.errors import InputError, unknown
 from lampost.expression import Expression
-from lampost.plugins.registry import BUNDLED, bundled_model, load_model
+from lampost.plugins.loading import load_model
+from lampost.plugins.places import portable_reference
+from lampost.plugins.registry import BUNDLED, bundled_model
 from lampost.plugins.user_code import locator
 from lampost.status import status_variable
 from lampost.study.axes import expand
@@ -26,7 +28,7 @@ from lampost.study.study import Study, check_size
 
 MAX_CHUNK_SIZE = 2**22
 
-_BLOCKS = ("model", "grid", "zip", "derive", "where", "methods", "outputs", "monte_carlo", "cluster")
+_BLOCKS = ("model", "grid", "zip", "derive", "where", "methods", "outputs", "monte_carlo", "cluster", "laws")
 _OPTIONS = (
     Parameter("name", kind="text", parse=str, default="study"),
     Parameter("description", kind="text", parse=str, default=""),
@@ -34,6 +36,7 @@ _OPTIONS = (
     Parameter("report", kind="boolean", default=True),
     Parameter("overwrite", kind="boolean", default=False),
     Parameter("stop_early", kind="boolean", default=True),
+    Parameter("keep_source", kind="boolean", default=True),
     Parameter("chunk_size", kind="integer", low=1, high=MAX_CHUNK_SIZE),
 )
 KEYS = (*_BLOCKS, *(option.name for option in _OPTIONS))
@@ -78,6 +81,9 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
         "monte_carlo": vars(monte_carlo),
     }
     tag = _tag(record) if isinstance(source, Mapping) and options["name"] == "study" else ""
+    record["model"] = portable_reference(loaded.reference, config.folder)
+    record |= {"laws": laws} if (laws := as_mapping("laws", values.get("laws"))) else {}
+    record |= {} if options["keep_source"] else {"keep_source": False}
     options["store"] = options["store"] or f"results/{options['name']}{tag}.zarr"
     cluster = as_mapping("cluster", values.get("cluster"))
     return Study(problem, grid, where, variables, monte_carlo, cluster, config.folder, record, **options)

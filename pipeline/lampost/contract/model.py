@@ -11,7 +11,10 @@ from lampost.contract.parameter import Parameter
 from lampost.errors import InputError
 
 Cells = Mapping[str, np.ndarray]
-"""Parameter name -> 1-D array, one entry a cell. Numbers, integers too, are float64; text is `str`."""
+"""Parameter name -> 1-D array, one entry a cell. Numbers, integers too, are float64; text is `str`.
+
+Its attribute `wanted` holds the names of the variables asked for. A method may return more.
+"""
 
 Cell = Mapping[str, Any]
 """Parameter name -> Python `int`, `float`, `bool` or `str`, for one cell."""
@@ -92,6 +95,10 @@ class Model:
     stream_keys: Sequence[str] | None = None
     # Parameters along which cells share work. Chunks are cut along them last.
     keep_together: Sequence[str] = ()
+    # Extras that are stored only when a study's `outputs` names them.
+    on_request: Sequence[str] = ()
+    # Report sections, as functions of the model's own file or as "module:name". They follow those of its parents.
+    sections: Sequence[Any] = ()
 
     def rules(self, given: Mapping[str, np.ndarray | None]) -> Sequence[Rule]:
         """The derived parameters, in order of dependence. Raises `InputError` if `given` does not fix a point.

@@ -1,14 +1,12 @@
 """The variables that a model's methods produce, named by output and method."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from lampost.contract.model import Method, Model, Output
-from lampost.contract.parameter import Parameter
+from lampost.contract.model import Method, Model
 from lampost.errors import InputError, unknown
-from lampost.status import status_variable
 
 NAME = re.compile(r"[^\W\d_]\w*")  # safe as an array's folder, and usable in an expression
 _QUALIFIERS = {"exact": "", "asymptotic": ", large-size limit", "monte_carlo": ", Monte Carlo"}
@@ -16,17 +14,22 @@ _QUALIFIERS = {"exact": "", "asymptotic": ", large-size limit", "monte_carlo": "
 
 @dataclass(frozen=True)
 class Variable:
+    """One stored number a cell: an output by one method, its standard error, or an extra."""
+
     name: str
     method: str
-    output: str  # empty for a diagnostic
+    output: str  # that it is stored with; empty for a diagnostic
     long_name: str
     symbol: str
     optional: bool
+    estimates: str = ""  # the output whose value it gives
+    standard_error: str = ""  # the variable that holds it
 
-    @property
-    def attrs(self) -> dict[str, str]:
-        attrs = {"long_name": self.long_name, "method": self.method, "output": self.output}
-        return attrs | ({"symbol": self.symbol} if self.symbol else {})
+    def attrs(self, samples: int | None) -> dict[str, Any]:
+        """What a cube says about the variable."""
+        always = {"long_name": self.long_name, "method": self.method, "output": self.output}
+        known = {"symbol": self.symbol, "standard_error": self.standard_error, "samples": samples}
+        return always | {"estimates": self.estimates} | {key: value for key, value in known.items() if value}
 
 
 def variables_of(model: Model, method: Method, outputs: Collection[str] | None = None) -> list[Variable]:
@@ -41,7 +44,9 @@ def variables_of(model: Model, method: Method, outputs: Collection[str] | None =
     for output in chosen:
         name = output.name + method.variable_suffix
         text = (output.description or output.name) + _QUALIFIERS.get(method.name, f", by {method.name}")
-        variables.append(Variable(name, method.name, output.name, text, output.symbol, output.optional))
+        variables.append(
+            Variable(name, method.name, output.name, text, output.symbol, output.optional, output.name)
+        )
         if method.is_sampled:
             error = f"standard error of {name}"
             variables.append(Variable(f"{name}_se", method.name, output.name, error, "", output.optional))
@@ -49,10 +54,17 @@ def variables_of(model: Model, method: Method, outputs: Collection[str] | None =
         owner = max(
             (each.name for each in model.outputs if extra.name.startswith(each.name)), key=len, default=""
         )
-        if (outputs is None or owner in outputs) if owner else (chosen or outputs is None):
+        is_wanted = outputs is None or (
+            extra.name in outputs if extra.name in model.on_request else owner in outputs if owner else chosen
+        )
+        if is_wanted:
             text = extra.description or extra.name
             variables.append(Variable(extra.name, method.name, owner, text, extra.symbol, extra.optional))
-    return variables
+    names = {variable.name for variable in variables}
+    return [
+        replace(each, standard_error=f"{each.name}_se") if f"{each.name}_se" in names else each
+        for each in variables
+    ]
 
 
 def choose_variables(
@@ -61,10 +73,14 @@ def choose_variables(
     """The variables by method. By default: every deterministic method, and every output."""
     known = {method.name: method for method in model.methods}
     default = [name for name, method in known.items() if not method.is_sampled] or list(known)
-    names = _names("method", methods, known) or default
-    wanted = _names("output", outputs, [output.name for output in model.outputs])
-    chosen = {name: found for name in names if (found := variables_of(model, known[name], wanted))}
-    covered = {variable.output for variables in chosen.values() for variable in variables}
+    names = check_names("method", methods, known) or default
+    wanted = check_names("output", outputs, [*(output.name for output in model.outputs), *model.on_request])
+    chosen = {}
+    for name in names:
+        found = variables_of(model, known[name], wanted)
+        if found := [each for each in found if wanted or each.name not in model.on_request]:
+            chosen[name] = found
+    covered = {name for found in chosen.values() for each in found for name in (each.output, each.name)}
     if lacking := [output for output in wanted or () if output not in covered]:
         able = [name for name, method in known.items() if variables_of(model, method, lacking)]
         raise InputError(
@@ -73,7 +89,7 @@ def choose_variables(
     return chosen
 
 
-def _names(what: str, given: Sequence[str] | str | None, known: Collection[str]) -> list[str] | None:
+def check_names(what: str, given: Sequence[str] | str | None, known: Collection[str]) -> list[str] | None:
     if given is None:
         return None
     names = [given] if isinstance(given, str) else given
@@ -83,34 +99,3 @@ def _names(what: str, given: Sequence[str] | str | None, known: Collection[str])
         if not isinstance(name, str) or name not in known:
             raise unknown(what, name, known)
     return [name for name in known if name in names]
-
-
-def check_declaration(model: Model) -> None:
-    """Refuse a user's model that could not be laid out as a cube."""
-    for field, kind in (("parameters", Parameter), ("outputs", Output), ("methods", Method)):
-        declared = getattr(model, field)
-        if (
-            not isinstance(declared, Sequence)
-            or not declared
-            or not all(isinstance(each, kind) for each in declared)
-        ):
-            raise InputError(
-                f"model {model.name}: `{field}` must be a list of one or more lampost.{kind.__name__}."
-            )
-    names = [parameter.name for parameter in model.parameters]
-    for method in model.methods:
-        if not callable(getattr(model, method.name, None)):
-            raise InputError(
-                f"model {model.name} declares the method {method.name!r} but does not define it."
-            )
-        _names("output", method.outputs, [output.name for output in model.outputs])
-        names += [status_variable(method.name), *(variable.name for variable in variables_of(model, method))]
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(
-                f"model {model.name} uses the name {name!r} twice. Rename a parameter or an output."
-            )
-        if not NAME.fullmatch(name):
-            raise InputError(
-                f"model {model.name}: the name {name!r} must be a letter, then letters, digits or _."
-            )

@@ -19,8 +19,6 @@ from lampost.cube.blocks import Index, block_counts, block_indices, block_slices
 CHUNK_KEY = re.compile(r"c(/\d+)*|\d+(\.\d+)*")
 _FILLS = {"float64": "NaN", "int64": 0, "uint8": 0, "bool": False, "string": ""}
 
-blosc.use_threads = False  # threads could reorder a chunk's blocks, and the workers already fill the cores
-
 
 def data_type(values: np.ndarray) -> str:
     return {"f": "float64", "i": "int64", "b": "bool"}.get(values.dtype.kind, "string")
@@ -36,6 +34,8 @@ def is_intact(raw: bytes | None) -> bool:
 
 @dataclass(frozen=True)
 class Array:
+    """One variable, status or coordinate. The field names are stored format."""
+
     name: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]

@@ -33,6 +33,8 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Cube:
+    """A store and its layout: reads and writes whole chunks."""
+
     storage: Storage
     layout: Layout
 
@@ -125,24 +127,36 @@ def read_state(storage: Storage) -> dict[str, str | int]:
         return {}
 
 
-def find_layout(storage: Storage) -> Layout | None:
-    """The stored layout; None if the place is free. Raises `InputError` if it holds something else."""
-    for key in (METADATA, BACKUP):
-        if layout := Layout.parse(storage.get(key), storage.location):
-            return layout
+def _stored_layout(storage: Storage) -> Layout | None:
+    return next(
+        filter(None, (Layout.parse(storage.get(key), storage.location) for key in (METADATA, BACKUP))), None
+    )
+
+
+def _is_foreign(storage: Storage) -> bool:
     is_begun = storage.get(f"{PRIVATE}/{METADATA}") is not None and storage.get(METADATA) is None
-    if not is_begun and any(not key.startswith(f"{PRIVATE}/") for key, _ in storage.sizes()):
+    return not is_begun and any(not key.startswith(f"{PRIVATE}/") for key, _ in storage.sizes())
+
+
+def find_layout(storage: Storage) -> Layout | None:
+    """For a writer: the stored layout, or None if the place is free. Raises `InputError` if it holds something else."""
+    layout = _stored_layout(storage)
+    if layout is None and _is_foreign(storage):
         raise InputError(
             f"{storage.location} exists and is not a lampost cube. It was left untouched: name another store."
         )
-    return None
+    return layout
 
 
 def load_cube(location: str | os.PathLike[str]) -> Cube:
     storage = open_storage(location)
-    layout = find_layout(storage)
-    if layout is None:
+    if layout := _stored_layout(storage):
+        return Cube(storage, layout)
+    if _is_foreign(storage):
         raise InputError(
-            f"there is no cube at {storage.location}. Check the path, or make one with `lampost run`."
+            f"{storage.location} is not a lampost cube. "
+            "To make one from a table or another tool's runs, use `lampost import`."
         )
-    return Cube(storage, layout)
+    raise InputError(
+        f"there is no cube at {storage.location}. Check the path, or make one with `lampost run`."
+    )

@@ -44,6 +44,8 @@ class Dimension:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """The product of some dimensions, and the parameters that have one value throughout."""
+
     dimensions: tuple[Dimension, ...]
     scalars: dict[str, np.ndarray]
 

@@ -17,6 +17,8 @@ _ATTRIBUTE, _CHECKSUM = "lampost_layout", "lampost_layout_crc32"
 
 @dataclass(frozen=True)
 class StoredMethod:
+    """What a cube holds of one method. The field names are stored format."""
+
     identity: dict[str, str]  # a change in any entry makes the method's cells stale
     variables: list[str]
     # Variables added since cells were finished. They stay hidden until each of those cells has them.
@@ -29,11 +31,13 @@ class StoredMethod:
 
 @dataclass(frozen=True)
 class Layout:
+    """A cube's labels, arrays and methods. The field names are stored format."""
+
     cube_id: str
     generation: int  # grows whenever arrays are rewritten
     grid: Grid
     derive: dict[str, str]
-    folder: str  # where the files that the study names were found
+    folder: str  # of the study's files, from the cube; the first release stored an absolute path
     coordinates: list[str]
     methods: dict[str, StoredMethod]
     arrays: dict[str, Array]

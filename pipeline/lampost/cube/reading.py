@@ -14,7 +14,7 @@ from lampost.cube.blocks import Index
 from lampost.cube.chunks import load_cube, read_state
 from lampost.cube.layout import FORMAT
 from lampost.cube.storage import Storage
-from lampost.errors import DamagedCube, LampostError
+from lampost.errors import CubeChanged, DamagedCube
 from lampost.status import Status
 
 _EAGER_CELLS = 2**16
@@ -34,9 +34,7 @@ class _Reader:
         # One generation on, this layout's keys are deleted; two on, they may hold other cells.
         newer = int(state.get("generation", self.generation)) - self.generation
         if state.get("cube_id", self.cube_id) != self.cube_id or newer > (values is not None):
-            raise LampostError(
-                f"{location} has been extended or replaced since it was opened. Open it again."
-            )
+            raise CubeChanged(f"{location} has been extended or replaced since it was opened. Open it again.")
         if values is None:
             raise DamagedCube(
                 f"{location}: the chunk {key} is missing, cut or corrupt. "

@@ -10,9 +10,10 @@ import numpy as np
 from lampost.contract.model import Method
 from lampost.contract.variables import Variable
 from lampost.cube.labels import as_number, canonical
-from lampost.engine.points import CellBatch, OneCell
+from lampost.engine.points import CellBatch, OneCell, Points
 from lampost.engine.problem import Problem
 from lampost.errors import LampostError, NotConverged
+from lampost.plugins.loading import blamed_on
 from lampost.plugins.sources import describe_error
 
 
@@ -26,8 +27,21 @@ class Sampling:
 
 @dataclass
 class Outcome:
+    """What a batch of cells gave."""
+
     values: dict[str, np.ndarray]
     errors: dict[int, str]  # position in the batch -> why the cell failed; its values are NaN
+
+    @classmethod
+    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        """Of batches that follow one another."""
+        errors, start = dict[int, str](), 0
+        for part in parts:
+            errors |= {start + position: reason for position, reason in part.errors.items()}
+            start += len(next(iter(part.values.values())))
+        return cls(
+            {name: np.concatenate([part.values[name] for part in parts]) for name in parts[0].values}, errors
+        )
 
 
 def explain(error: BaseException) -> str:
@@ -36,6 +50,8 @@ def explain(error: BaseException) -> str:
 
 @dataclass(frozen=True)
 class Computation:
+    """One method of a problem, with the variables asked of it. Calling it computes cells."""
+
     problem: Problem
     method: Method
     variables: Sequence[Variable]
@@ -45,13 +61,34 @@ class Computation:
     def is_vectorised(self) -> bool:
         return self.method.vectorised and not self.method.is_sampled
 
+    @property
+    def samples(self) -> int | None:
+        return self.sampling.samples if self.sampling else None
+
+    def seconds(self, points: Points, index: np.ndarray) -> np.ndarray | None:
+        """What the model says that each of these valid cells costs."""
+        if not len(index):
+            return None
+        with np.errstate(all="ignore"), blamed_on(self.problem.model, "seconds"):
+            seconds = self.problem.model.seconds(points.cells(index), self.method.name, self.samples or 0)
+        return None if seconds is None else np.broadcast_to(seconds, index.shape)
+
+    def affordable(
+        self, points: Points, index: np.ndarray, cap: float
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Those of these valid cells that stay under the cap on sampled ones, and what each costs."""
+        seconds = self.seconds(points, index)
+        if seconds is None or self.sampling is None:
+            return index, seconds
+        return index[seconds <= cap], seconds[seconds <= cap]
+
     def __call__(
         self, cells: CellBatch, flagged: tuple[type[BaseException], ...] = (NotConverged,)
     ) -> Outcome:
         """Compute the cells. A cell-by-cell method's `flagged` exceptions fail their cell; any other rises."""
         function = getattr(self.problem.model, self.method.name)
         errors: dict[int, str] = {}
-        realised = cells.with_aliases(self.problem.realised)
+        realised = cells.for_method(self.problem.realised, [variable.name for variable in self.variables])
         with np.errstate(all="ignore"):
             if self.is_vectorised:
                 values = self._call_vectorised(function, realised)
@@ -123,3 +160,17 @@ class Computation:
             for array in values.values():
                 array[list(errors)] = np.nan
         return Outcome(values, errors)
+
+
+def attempt(computation: Computation, points: Points, index: np.ndarray) -> Outcome:
+    """Compute valid cells, flagging any that raises. A batch that raises is split until those stand alone."""
+    try:
+        return computation(points.cells(index), flagged=(Exception, SystemExit))
+    except (Exception, SystemExit) as error:
+        if len(index) == 1:
+            return Outcome(
+                {each.name: np.full(1, np.nan) for each in computation.variables}, {0: explain(error)}
+            )
+    return Outcome.joined(
+        [attempt(computation, points, part) for part in np.array_split(index, min(len(index), 4))]
+    )

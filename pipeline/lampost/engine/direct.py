@@ -14,7 +14,7 @@ from lampost.engine.points import Points
 from lampost.engine.problem import Problem, defaults_for, find_parameter
 from lampost.engine.settings import MonteCarlo
 from lampost.errors import InputError, NotConverged
-from lampost.plugins.registry import LoadedModel
+from lampost.plugins.loading import LoadedModel
 from lampost.plugins.user_code import locator
 from lampost.status import Status
 
@@ -30,6 +30,7 @@ class Evaluation:
     problem: Problem
     points: Points
     variables: list[Variable]
+    samples: dict[str, int | None]  # by method
     values: dict[str, np.ndarray]
     status: dict[str, np.ndarray]
     failures: list[str]  # one example for each method that failed somewhere
@@ -70,10 +71,9 @@ def evaluate_points(
     if digits is not None:
         digits, methods = int(_DIGITS.check(digits)), methods or "exact"
     chosen = choose_variables(loaded.model, methods, outputs)
-    problem = Problem(loaded, given)
-    problem.prepare(locator())
+    problem = Problem(loaded, given, locate=locator())
     points = problem.points(given, _common_shape(given))
-    result = Evaluation(problem, points, [], {}, {}, [])
+    result = Evaluation(problem, points, [], {}, {}, {}, [])
     for name, variables in chosen.items():
         method = problem.method(name)
         computation = Computation(problem, method, variables, settings.sampling(method))
@@ -85,7 +85,8 @@ def evaluate_points(
             )
         status = np.full(points.size, Status.INVALID, dtype=np.uint8)
         if method.is_sampled and len(index):
-            index = _affordable(computation, points, index, status, (monte_carlo or {}).get("max_seconds"))
+            status[index] = Status.SKIPPED
+            index = _affordable(computation, points, index, (monte_carlo or {}).get("max_seconds"))
         if not len(index):
             outcome = Outcome({variable.name: np.empty(0) for variable in variables}, {})
         elif digits is not None and name == "exact":
@@ -100,27 +101,18 @@ def evaluate_points(
             )
         status[index[list(outcome.errors)]] = Status.FAILED
         result.variables += variables
-        result.status[name] = status
+        result.status[name], result.samples[name] = status, computation.samples
         result.values |= {key: _scatter(values, index, points.size) for key, values in outcome.values.items()}
     if digits is not None and "exact" not in chosen:
         raise InputError("digits applies to the method exact. Add it to methods, or leave digits out.")
     return result
 
 
-def _affordable(
-    computation: Computation, points: Points, index: np.ndarray, status: np.ndarray, cap: float | None
-) -> np.ndarray:
+def _affordable(computation: Computation, points: Points, index: np.ndarray, cap: float | None) -> np.ndarray:
     """Points asked for by name are sampled unless the caller sets a cap, or one would take very long."""
-    assert computation.sampling is not None
-    seconds = computation.problem.model.seconds(
-        points.cells(index), computation.method.name, computation.sampling.samples
-    )
-    if seconds is None:
+    index, seconds = computation.affordable(points, index, math.inf if cap is None else cap)
+    if seconds is None or cap is not None:
         return index
-    seconds = np.broadcast_to(seconds, index.shape)
-    if cap is not None:
-        status[index] = Status.SKIPPED
-        return index[seconds <= cap]
     if (longest := seconds[np.isfinite(seconds)].max(initial=0)) > _PATIENCE_SECONDS:
         raise InputError(
             f"{computation.method.name} would take about {longest / 3600:.2g} hours for one point. Lower "

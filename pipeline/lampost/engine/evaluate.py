@@ -1,5 +1,6 @@
 """`lampost.evaluate`: a model at given points, as a labelled dataset."""
 
+import json
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -10,7 +11,8 @@ import xarray as xr
 from lampost.contract.parameter import Parameter
 from lampost.engine.direct import Evaluation, check_given, evaluate_points
 from lampost.errors import InputError
-from lampost.plugins.registry import load_model
+from lampost.plugins.loading import load_model
+from lampost.plugins.sections import section_references
 from lampost.plugins.user_code import locator
 from lampost.status import status_attrs, status_variable
 
@@ -89,11 +91,24 @@ def _dataset(result: Evaluation, dims: list[str]) -> xr.Dataset:
         values = _padded(problem.coordinate(points, name), points.shape)
         kept = [axis for axis, size in enumerate(values.shape) if size != 1 or dims[axis] == name]
         shape = [values.shape[axis] for axis in kept]
-        coords[name] = xr.Variable([dims[axis] for axis in kept], values.reshape(shape), problem.attrs(name))
+        coords[name] = xr.Variable(
+            [dims[axis] for axis in kept], values.reshape(shape), problem.attrs(name, values)
+        )
     data = {
-        each.name: (dims, result.values[each.name].reshape(points.shape), each.attrs)
+        each.name: (
+            dims,
+            result.values[each.name].reshape(points.shape),
+            each.attrs(result.samples[each.method]),
+        )
         for each in result.variables
     }
     for method, status in result.status.items():
         data[status_variable(method)] = (dims, status.reshape(points.shape), status_attrs(method))
-    return xr.Dataset(data, coords, {"model": problem.loaded.reference})
+    reference = problem.loaded.reference
+    attrs = {
+        "model": reference,
+        "code": problem.loaded.code.digest,
+        "outputs": json.dumps([output.name for output in problem.model.outputs]),
+        "sections": json.dumps(section_references(problem.loaded, reference)),
+    }
+    return xr.Dataset(data, coords, attrs)

@@ -57,8 +57,13 @@ class CellBatch(Mapping[str, np.ndarray]):
     """What a vectorised method receives. Its arrays are copies, so a model cannot harm the grid."""
 
     def __init__(
-        self, points: Points, index: np.ndarray | None, aliases: Mapping[str, str] | None = None
+        self,
+        points: Points,
+        index: np.ndarray | None,
+        aliases: Mapping[str, str] | None = None,
+        wanted: Collection[str] = (),
     ) -> None:
+        self.wanted = frozenset(wanted)
         self._points, self._index, self._aliases = points, index, aliases or {}
         self._arrays: dict[str, np.ndarray] = {}
         self._position: tuple[np.ndarray, ...] | None = None
@@ -70,13 +75,13 @@ class CellBatch(Mapping[str, np.ndarray]):
             self._arrays[name] = self._spell_out(self._points[name])
         return self._arrays[name]
 
-    def with_aliases(self, aliases: Mapping[str, str]) -> "CellBatch":
-        """The same cells, in which each of these names gives another parameter's values."""
-        return CellBatch(self._points, self._index, aliases)
+    def for_method(self, aliases: Mapping[str, str], wanted: Collection[str]) -> "CellBatch":
+        """The same cells, in which each alias gives another parameter's values."""
+        return CellBatch(self._points, self._index, aliases, wanted)
 
     def one(self, position: int) -> "CellBatch":
         index = np.array([position if self._index is None else self._index[position]])
-        return CellBatch(self._points, index, self._aliases)
+        return CellBatch(self._points, index, self._aliases, self.wanted)
 
     def _spell_out(self, values: np.ndarray) -> np.ndarray:
         points, index = self._points, self._index
@@ -105,6 +110,7 @@ class OneCell(Mapping[str, Any]):
 
     def __init__(self, cells: CellBatch, position: int, integers: Collection[str]) -> None:
         self._cells, self._position, self._integers = cells, position, integers
+        self.wanted = cells.wanted
 
     def __getitem__(self, name: str) -> Any:
         value = self._cells[name].item(self._position)

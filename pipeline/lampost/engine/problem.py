@@ -13,8 +13,10 @@ from lampost.contract.parameter import Parameter
 from lampost.engine.points import OneCell, Points
 from lampost.errors import InputError, unknown
 from lampost.expression import Expression
-from lampost.plugins.registry import LoadedModel, blamed_on
+from lampost.plugins.loading import LoadedModel, blamed_on
 from lampost.plugins.user_code import Locate
+
+_KINDS = {"f": "real", "i": "integer", "b": "boolean", "U": "text", "O": "text", "T": "text"}
 
 
 @dataclass(frozen=True)
@@ -61,16 +63,24 @@ def defaults_for(model: Model, named: Mapping[str, Any] | set[str]) -> dict[str,
 
 
 class Problem:
-    """`given` holds each given parameter's values; `derive` holds the user's own rules."""
+    """A model with the parameters chosen for it. Every caller of a model goes through one.
+
+    `given` holds each given parameter's values, and `derive` the user's own rules. With `locate`, the model reads
+    its files at once, and `files` holds their hashes.
+    """
 
     def __init__(
         self,
         loaded: LoadedModel,
         given: Mapping[str, np.ndarray],
-        derive: Mapping[str, Expression] | None = None,
+        derive: Mapping[str, Expression | str] | None = None,
+        locate: Locate | None = None,
     ) -> None:
-        self.loaded, self.derive = loaded, dict(derive or {})
-        self.model = loaded.model
+        self.loaded, self.model = loaded, loaded.model
+        self.derive = {
+            name: expression_for(self.model, rule, f"derive.{name}") if isinstance(rule, str) else rule
+            for name, rule in (derive or {}).items()
+        }
         self._given = {
             name: values.astype(float) if values.dtype.kind == "i" else values
             for name, values in given.items()
@@ -88,6 +98,8 @@ class Problem:
             for name in self.rules
             if name.endswith("_realised") and name not in self.derive
         }
+        with blamed_on(self.model, "prepare"):
+            self.files = (locate and self.model.prepare(self.named, locate)) or {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Problem, (self.loaded, self._given, self.derive)
@@ -97,10 +109,6 @@ class Problem:
         """What the model is told about the study: the values of its parameters, or None where derived."""
         named: dict[str, np.ndarray | None] = {**self._given, **dict.fromkeys(self.derive)}
         return {name: values for name, values in named.items() if name in self.parameters}
-
-    def prepare(self, locate: Locate) -> dict[str, str]:
-        with blamed_on(self.model, "prepare"):
-            return self.model.prepare(self.named, locate) or {}
 
     def _user_rule(self, name: str, expression: Expression) -> Rule:
         inputs = tuple(sorted(expression.names))
@@ -140,12 +148,13 @@ class Problem:
             return {name}
         return {source for each in self.rules[name].inputs for source in self.sources(each)}
 
-    def attrs(self, name: str) -> dict[str, str]:
-        """The attributes of a parameter's coordinate."""
+    def attrs(self, name: str, values: np.ndarray) -> dict[str, Any]:
+        """The attributes of a parameter's coordinate, which holds such values."""
         described = self.rules.get(name) or self.parameters.get(name) or Parameter(name)
         attrs = {
             "long_name": described.description or name,
             "role": "derived" if name in self.rules else "given",
+            "kind": self.parameters[name].kind if name in self.parameters else _KINDS[values.dtype.kind],
         }
         return attrs | ({"symbol": described.symbol} if described.symbol else {})
 

@@ -38,6 +38,8 @@ def check_block(key: str, value: Any, *fields: Parameter) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class MonteCarlo:
+    """The `monte_carlo` block: how many cells are sampled, and how."""
+
     samples: int | None
     points: int | str
     seed: int

@@ -60,7 +60,7 @@ class Dispatcher:
 
     def run(self, works: list[Work]) -> None:
         self.waiting.extend(map(_Task, _scattered(works)))
-        delivery = Delivery(self.name, self.job)
+        delivery = Delivery(self.name, self.job, self.connection.is_ours)
         try:
             self.client.register_plugin(delivery)
         except Exception as error:

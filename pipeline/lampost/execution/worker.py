@@ -14,6 +14,7 @@ from lampost.cube.blocks import Index
 from lampost.errors import SweepError
 from lampost.execution.isolation import fill_with_forks, in_fresh_process
 from lampost.execution.task import Job, Receipt, fill_chunks
+from lampost.plugins.loading import mpmath_precision, set_mpmath_precision
 
 _OPENING = threading.Lock()
 
@@ -21,7 +22,8 @@ _OPENING = threading.Lock()
 class Delivery(WorkerPlugin):
     """Dask hands a plugin to every worker, also to those that join later. It is opened by the first task."""
 
-    def __init__(self, name: str, job: Job) -> None:
+    def __init__(self, name: str, job: Job, is_ours: bool) -> None:
+        self.is_ours = is_ours  # the workers were started for this run, so their processes are ours to tune
         self.name, self.token, self.version = name, job.writer.token, __version__
         self.pickled = pickle.dumps(job)
         self._job: Job | None = None
@@ -34,15 +36,18 @@ class Delivery(WorkerPlugin):
                     f"a worker has lampost {__version__}, not {self.version}. Install the same everywhere."
                 )
             if self._job is None:
+                self._precision = mpmath_precision()
                 self._job = pickle.loads(self.pickled)
                 # The last bits of a BLAS result depend on its thread count, which must not vary by cluster.
                 self._limits = threadpool_limits(1)
-                _keep_freed_memory()
+                if self.is_ours:
+                    _keep_freed_memory()
             return self._job
 
     def teardown(self, worker: Any) -> None:
         if self._limits is not None:
             self._limits.restore_original_limits()
+            set_mpmath_precision(self._precision)
 
 
 def _keep_freed_memory() -> None:

@@ -70,6 +70,7 @@ class DeepLinear(Model):
     """Exact Bayesian posterior of a deep linear network that interpolates its data."""
 
     name = "deep_linear"
+    sections = ("lampost_analysis.sections.deep_linear",)
     parameters = (
         *SIZES,
         Parameter(

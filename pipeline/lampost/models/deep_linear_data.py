@@ -46,6 +46,7 @@ class DeepLinearData(Model):
     """Exact inference with label noise on subsets of a data file."""
 
     name = "deep_linear_data"
+    sections = ("lampost_analysis.sections.deep_linear_data",)
     parameters = (
         Parameter("data", "the file, or sklearn:diabetes or sklearn:digits", "text", parse=_name),
         Parameter("target", "the column of labels; every other is a feature", "text", parse=_name),

@@ -31,6 +31,7 @@ class DeepLinearPrior(Model):
     """
 
     name = "deep_linear_prior"
+    sections = ("lampost_analysis.sections.deep_linear_prior",)
     parameters = (
         *ARCHITECTURE,
         N_INPUT,

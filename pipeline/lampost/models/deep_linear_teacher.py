@@ -23,6 +23,7 @@ class DeepLinearTeacher(Model):
     """
 
     name = "deep_linear_teacher"
+    sections = ("lampost_analysis.sections.deep_linear_teacher",)
     parameters = (
         *SIZES,
         Parameter("label_noise", "variance of the noise on a label", low=0, high=1e12, symbol=r"\epsilon"),

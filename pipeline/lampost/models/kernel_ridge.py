@@ -12,6 +12,7 @@ class KernelRidge(ErrorModel):
     """Training and test error of ridge regression with a linear, random-feature or neural tangent kernel."""
 
     name = "kernel_ridge"
+    sections = ("lampost_analysis.sections.kernel_ridge",)
     parameters = ERROR_PARAMETERS
     methods = (Method("asymptotic"), Method("monte_carlo", extras=MEDIANS, samples=DRAWS))
     stream_keys = ERROR_KEYS

@@ -22,6 +22,7 @@ class KernelSpectrum(KernelModel):
     """Eigenvalue density, atom and edges of the m × m kernel matrix; Marchenko-Pastur for the linear kernel."""
 
     name = "kernel_spectrum"
+    sections = ("lampost_analysis.sections.kernel_spectrum",)
     parameters = (
         *KERNEL_PARAMETERS,
         Parameter("eigenvalue", "eigenvalue of the kernel matrix", default=1.0, symbol=r"\lambda"),

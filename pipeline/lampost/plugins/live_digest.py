@@ -7,13 +7,26 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lampost.plugins.sources import is_users
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, np.generic, logging.Logger)
+
+
+_RELEASED: dict[int, tuple[Any, Any]] = {}
+Declared = TypeVar("Declared")
+
+
+def hashed_as(declaration: Declared, released: Declared) -> Declared:
+    """For a bundled `Method`, `Output` or `Parameter` that has changed since it was released.
+
+    Users' subclasses list their parent's declarations, and their cubes must not go stale when ours gain something.
+    """
+    _RELEASED[id(declaration)] = declaration, released
+    return declaration
 
 
 def digest(value: Any) -> str:
@@ -28,7 +41,7 @@ def digest(value: Any) -> str:
             text = f"again {seen[id(each)][0]}"
         else:
             seen[id(each)] = len(seen), each
-            text, parts = _open(each)
+            text, parts = _open(_RELEASED[id(each)][1] if id(each) in _RELEASED else each)
             text += f" of {len(parts)}"
             waiting += parts
         hashed.update(text.encode(errors="backslashreplace") + b"\0")

@@ -1,20 +1,14 @@
-"""Finding a model, bundled or the user's, and telling one version of it from another."""
+"""Models and studies by name: the bundled ones, and those that installed packages register."""
 
-import contextlib
-import copy
-import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from importlib import import_module
+from functools import cache
+from importlib import import_module, resources
+from pathlib import Path
 from typing import Any
 
-from lampost.contract.function import FunctionModel
-from lampost.contract.model import Model
-from lampost.contract.variables import check_declaration
-from lampost.errors import InputError, LampostError, unknown
-from lampost.plugins import user_code
-from lampost.plugins.sources import Sources, describe_error
+from lampost.errors import InputError, unknown
 
+MODELS_GROUP, STUDIES_GROUP = "lampost.models", "lampost.studies"
+# A bundled model's name is its module's too, and identifies it in stored cubes.
 BUNDLED = (
     "deep_linear",
     "deep_linear_teacher",
@@ -24,114 +18,43 @@ BUNDLED = (
     "kernel_descent",
     "kernel_spectrum",
 )
-_DEFAULT_PRECISION = 53
-_DECLARATIONS = {"name", "methods", "outputs"}
+_OURS = {name: f"lampost.models.{name}:{name.title().replace('_', '')}" for name in BUNDLED}
 
 
-@dataclass(frozen=True)
-class LoadedModel:
-    """A model instance. For a user's model `code` holds it, so that its source reaches a worker first."""
+@cache
+def _entry_points(group: str) -> dict[str, str]:
+    from importlib.metadata import entry_points  # scanning takes a while, and a bundled model never needs it
 
-    reference: str
-    code: user_code.UserCode
-    precision: int | None = None  # mpmath's, in bits: a global that the user's code depends on unseen
-
-    @property
-    def model(self) -> Model:
-        return self.code.value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A function from a file has no state but its source.
-        is_source = self.code.sources is not None and isinstance(self.model, FunctionModel)
-        return _arrive, (self.reference, self.code.sources if is_source else self.code, self.precision)
-
-    def identity(self, method: str) -> dict[str, str]:
-        """What must be unchanged for this method's stored cells to be believed."""
-        revision = {"revision": str(self.model.revision)}
-        if bundled := _bundled_source(self.model, method):
-            return {"model": bundled} | revision
-        identity = {"model": self.code.name} | revision | {"code": self.code.digest}
-        return identity | (
-            {} if self.precision == _DEFAULT_PRECISION else {"mpmath.mp.prec": str(self.precision)}
-        )
+    return {point.name: point.value for point in entry_points(group=group)}
 
 
-def _arrive(reference: str, code: user_code.UserCode | Sources, precision: int | None) -> LoadedModel:
-    if isinstance(code, Sources):
-        code.load(on_worker=True)
-        code = _from_code(reference, user_code.pick(reference, code)).code
-    if precision is not None and precision != _precision():
-        import_module("mpmath").mp.prec = precision
-    return LoadedModel(reference, code, precision)
+def registered_models() -> dict[str, str]:
+    """Each name with its `module:attribute`. No package can take a bundled name."""
+    return _OURS | {name: place for name, place in _entry_points(MODELS_GROUP).items() if name not in _OURS}
 
 
-def _precision() -> int:
-    return sys.modules["mpmath"].mp.prec if "mpmath" in sys.modules else _DEFAULT_PRECISION
+def place_of(name: str) -> str | None:
+    return _OURS.get(name) or registered_models().get(name)
 
 
-def _bundled_source(model: Model, method: str) -> str | None:
-    """The bundled model that `method` comes from, if a subclass only adds to it: its edits then spare the method."""
-    classes = type(model).__mro__
-    for bundled in classes:
-        source = bundled.__module__.removeprefix("lampost.models.")
-        if source in BUNDLED and hasattr(bundled, method):
-            added = {name for each in classes if each not in bundled.__mro__ for name in vars(each)}
-            overridden = {
-                name for name in added if hasattr(bundled, name) and (name[:2] != "__" or name == "__init__")
-            }
-            return source if overridden <= _DECLARATIONS else None
-    return None
-
-
-@contextlib.contextmanager
-def blamed_on(model: Model, step: str, kind: type[LampostError] = InputError) -> Iterator[None]:
-    """Turn an exception from a model's own code into one line that names the place."""
-    try:
-        yield
-    except LampostError:
-        raise
-    except Exception as error:
-        raise kind(f"model {model.name}: {step} raised {describe_error(error)}") from error
+def import_object(place: str) -> Any:
+    """What `module:attribute`, or a bare module's name, stands for."""
+    module, _, attribute = place.partition(":")
+    return getattr(import_module(module), attribute) if attribute else import_module(module)
 
 
 def bundled_model(name: str) -> Any:
-    """The class of a bundled model, to subclass: a method of your own then sits beside the exact one."""
-    if name not in BUNDLED:
-        raise unknown("model", name, BUNDLED)
-    return getattr(import_module(f"lampost.models.{name}"), name.title().replace("_", ""))
+    """The class of a bundled or registered model, to subclass: a method of your own then sits beside the exact one."""
+    if (place := place_of(name)) is None:
+        raise unknown("model", name, registered_models())
+    return import_object(place)
 
 
-def load_model(reference: Any, locate: user_code.Locate) -> LoadedModel:
-    """A fresh instance from a bundled name, `my_file.py:name`, `my_module:name`, or a class, instance or function."""
-    if isinstance(reference, str) and reference in BUNDLED:
-        return LoadedModel(reference, user_code.UserCode(reference, bundled_model(reference)(), ""))
-    if isinstance(reference, str):
-        if ":" not in reference and not reference.endswith(".py"):
-            raise InputError(f"{unknown('model', reference, BUNDLED)} Your own is named as my_file.py:name.")
-        code = user_code.load(reference, locate)
-    else:
-        code = user_code.wrap(reference)
-        reference = f"<python>:{code.name}"
-    return _from_code(reference, code)
-
-
-def _from_code(reference: str, code: user_code.UserCode) -> LoadedModel:
-    model = _instantiate(code.value, reference)
-    model.name = code.name if not model.name or model.name in BUNDLED else model.name
-    check_declaration(model)
-    return LoadedModel(reference, replace(code, value=model), _precision())
-
-
-def _instantiate(value: Any, reference: str) -> Model:
-    if isinstance(value, Model):
-        return copy.copy(value)
-    if isinstance(value, type) and issubclass(value, Model):
-        try:
-            return value()
-        except Exception as error:
-            raise InputError(f"model {reference}: creating it failed: {describe_error(error)}") from error
-    if callable(value) and not isinstance(value, type):
-        return FunctionModel(value, outputs=None, vectorised=False, seconds=None)
-    raise InputError(
-        f"model must be a name, a function or a subclass of lampost.Model, but is {value!r:.80}."
-    )
+def study_folders() -> list[Path]:
+    """The packages, as folders, whose YAML files other distributions offer as studies."""
+    try:
+        return [Path(str(resources.files(package))) for package in _entry_points(STUDIES_GROUP).values()]
+    except ImportError as error:
+        raise InputError(
+            f"a package registers studies under {STUDIES_GROUP}, but {error}. Reinstall it."
+        ) from None

@@ -82,6 +82,17 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         texts = [essence(file.text) for _, file in sorted(self._files.items())]
         return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
 
+    def texts(self) -> dict[str, str]:
+        """Each file's text, under its path from its package's root."""
+        named = {}
+        for name, file in self._files.items():
+            parts = name.count(".") + 1 + (file.path.name == "__init__.py")
+            named["/".join(file.path.parts[-parts:])] = file.text
+        return {} if self._installed_package else named
+
+    def has_module(self, name: str) -> bool:
+        return name in self._files
+
     def lies_in(self, folder: Path) -> bool:
         return any(folder in file.path.parents for file in self._files.values())
 

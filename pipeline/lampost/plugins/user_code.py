@@ -1,8 +1,12 @@
 """An object of the user's, with a fingerprint of its code, in a form that can travel to workers."""
 
+import contextlib
 import importlib.util
+import inspect
 import os
 import pickle
+import sys
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,17 +14,32 @@ from typing import Any
 
 from lampost.errors import InputError, unknown
 from lampost.plugins import live_digest, pickling
-from lampost.plugins.sources import Sources, module_file
+from lampost.plugins.sources import Sources, is_users, module_file
 
 Locate = Callable[[str], Path]
 
 
 @dataclass(frozen=True)
 class UserCode:
+    """A user's object, the hash of its code, and its files if it came from any."""
+
     name: str
     value: Any
     digest: str
     sources: Sources | None = None
+
+    def texts(self) -> dict[str, str]:
+        """The source by file name, for people to read. That of an installed package is left to the package."""
+        if self.sources is not None:
+            return self.sources.texts()
+        value = getattr(self.value, "function", self.value)
+        definitions = [value] if inspect.isroutine(value) else type(value).__mro__
+        texts = []
+        for each in reversed(definitions):
+            if is_users(sys.modules.get(each.__module__)):
+                with contextlib.suppress(OSError, TypeError):  # typed at a prompt
+                    texts.append(textwrap.dedent(inspect.getsource(each)))
+        return {f"{self.name}.py": "\n\n".join(texts)} if texts else {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _arrive, (self.name, pickling.dumps(self.value), self.digest, self.sources)
@@ -44,6 +63,21 @@ def locator(*folders: Path) -> Locate:
         raise InputError(f"there is no file {name!r} in {' or '.join(map(str, places))}. Check its path.")
 
     return locate
+
+
+def nowhere(name: str) -> Path:
+    """A `Locate` for an installed module, which no file in the working folder may stand in for."""
+    raise InputError(f"there is no file {name!r}.")
+
+
+def read_unchanged(reference: str, locate: Locate, digests: set[str], cube: str) -> Sources:
+    """A cube may come from anyone. It gets to run only the user's own copy of the code that made it."""
+    if reference.startswith("<"):
+        raise InputError("the model was a Python object, and has no file to load it from.")
+    sources = read(reference, locate)
+    if digests != {sources.digest} or (cube and sources.lies_in(Path(cube).resolve())):
+        raise InputError(f"{reference} is not known to be the code that made the cube, so it was not run.")
+    return sources
 
 
 def read(reference: str, locate: Locate) -> Sources:

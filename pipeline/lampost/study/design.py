@@ -1,35 +1,37 @@
 """Deciding the layout that a study needs, given what is stored already. Nothing is written here."""
 
-import json
-import platform
 import uuid
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from lampost import __version__
 from lampost.contract.variables import Variable, variables_of
 from lampost.cube.arrays import Array, data_type
 from lampost.cube.blocks import block_shape
 from lampost.cube.grid import Grid
 from lampost.cube.layout import Layout, StoredMethod
+from lampost.cube.storage import open_storage
 from lampost.engine.compute import Computation
+from lampost.engine.identity import differences, identity_of, stored_sampling
 from lampost.engine.problem import Problem
 from lampost.errors import InputError
+from lampost.plugins.places import way_to
 from lampost.plugins.user_code import locator
 from lampost.status import status_attrs, status_variable
+from lampost.study.provenance import describe
 from lampost.study.request import Request
-from lampost.study.staleness import compatible_grid, differences, identity_of, refusal, stored_sampling
+from lampost.study.staleness import compatible_grid, refusal
 from lampost.study.study import Study, check_size
 
 CHUNK_CELLS = 2**19  # 4 MB a variable: larger chunks write no faster, and make slices slower
-_LIBRARIES = ("numpy", "scipy", "numba", "mpmath", "distributed")
 
 
 @dataclass(frozen=True)
 class Design:
+    """The plan of a run: the layout that it needs, and what becomes of the stored one."""
+
     layout: Layout
     previous: Layout | None
     request: Request
@@ -52,8 +54,7 @@ def design(study: Study, previous: Layout | None) -> Design:
                 raise refusal(study.store, [str(error)], "replaces the whole cube") from None
             old_grid = None
         check_size(grid)
-    problem = Problem(study.problem.loaded, grid.labels, study.problem.derive)
-    loaded_files = problem.prepare(locator(study.folder))
+    problem = Problem(study.problem.loaded, grid.labels, study.problem.derive, locator(study.folder))
     stored = previous.methods if previous is not None and old_grid is not None else {}
     computations, identities, changes = {}, {}, {}
     for method in problem.model.methods:
@@ -69,7 +70,7 @@ def design(study: Study, previous: Layout | None) -> Design:
         )
         variables = [variable for variable in variables_of(problem.model, method) if variable.name in wanted]
         computations[name] = Computation(problem, method, variables, sampling)
-        identities[name] = identity_of(computations[name], loaded_files)
+        identities[name] = identity_of(computations[name])
         if old is not None:
             changes[name] = differences(old.identity, identities[name])
             changes[name] += [
@@ -96,7 +97,14 @@ def design(study: Study, previous: Layout | None) -> Design:
         for name, computation in computations.items()
     }
     return Design(
-        builder.layout(methods), previous, request, computations, builder.rewritten, carried, stale, old_grid
+        builder.layout(methods, carried),
+        previous,
+        request,
+        computations,
+        builder.rewritten,
+        carried,
+        stale,
+        old_grid,
     )
 
 
@@ -127,9 +135,14 @@ class _Builder:
             axes = grid.axes_of(problem.sources(name))
             shape = tuple(grid.shape[axis] for axis in axes)
             chunks = block_shape(shape, CHUNK_CELLS) if name in problem.rules else shape
-            kind = data_type(problem.coordinate(corner, name))
+            example = problem.coordinate(corner, name)
             array = Array(
-                name, tuple(grid.dims[axis] for axis in axes), shape, chunks, kind, problem.attrs(name)
+                name,
+                tuple(grid.dims[axis] for axis in axes),
+                shape,
+                chunks,
+                data_type(example),
+                problem.attrs(name, example),
             )
             old = self.old_arrays.get(name)
             is_same = old is not None and replace(old, attrs=array.attrs, flipped=False) == array
@@ -149,7 +162,7 @@ class _Builder:
             anew = chunks != old_chunks if self.study.chunk_size else is_coarse
             chunks = chunks if anew else old_chunks
 
-        def add(array: str, kind: str, attrs: dict[str, str], anew: bool) -> None:
+        def add(array: str, kind: str, attrs: dict[str, Any], anew: bool) -> None:
             self._add(Array(array, self.grid.dims, self.grid.shape, chunks, kind, attrs), anew)
 
         variables: list[Variable] = list(computation.variables)
@@ -157,7 +170,7 @@ class _Builder:
             add(
                 variable.name,
                 "float64",
-                variable.attrs,
+                variable.attrs(computation.samples),
                 anew or (old is not None and variable.name not in old.written),
             )
         add(status_variable(name), "uint8", status_attrs(name), anew)
@@ -187,24 +200,17 @@ class _Builder:
             cells = min(largest, size / max(1, min(count, 2 * work)))
         return block_shape(self.grid.shape, cells, self.grid.axes_of(self.problem.model.keep_together))
 
-    def layout(self, methods: dict[str, StoredMethod]) -> Layout:
+    def layout(self, methods: dict[str, StoredMethod], carried: set[str]) -> Layout:
         previous, study = self.previous, self.study
-        versions = {"lampost": __version__, "python": platform.python_version()}
-        attrs = (previous.attrs if previous else {"timings": "{}"}) | {
-            "model": self.problem.loaded.reference,
-            "study": json.dumps(study.record, default=lambda value: value.item()),
-            "fingerprint": json.dumps({name: stored.identity for name, stored in methods.items()}),
-            "versions": json.dumps(versions | {name: version(name) for name in _LIBRARIES}),
-        }
         return Layout(
             cube_id=previous.cube_id if previous else uuid.uuid4().hex,
             generation=previous.generation + bool(self.rewritten) if previous else 0,
             grid=self.grid,
             derive={name: expression.canonical for name, expression in self.problem.derive.items()},
-            folder=str(study.folder),
+            folder=way_to(study.folder, open_storage(study.store).location) or "",
             coordinates=self.coordinates,
             methods=methods,
             arrays=self.arrays,
-            attrs=attrs,
+            attrs=describe(study, methods, previous, carried),
             retired=[name for name in self.old_arrays if name not in self.arrays],
         )

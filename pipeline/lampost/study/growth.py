@@ -19,6 +19,7 @@ from lampost.cube.threads import in_threads
 from lampost.cube.writer import Writer
 from lampost.status import Status
 from lampost.study.design import Design
+from lampost.study.provenance import with_last_study_listed
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ def grow(
     )
     chunks = ((method, index) for method in layout.methods for index in layout.status_array(method).indices())
     found = in_threads(lambda each: grower.prepare(*each), chunks)
+    if any(work.cells for work in found):
+        layout = with_last_study_listed(layout)
     writer.commit(layout)
     if design.previous is not None and (design.rewritten or layout.retired):
         writer.tidy(layout)

@@ -13,7 +13,6 @@ from lampost.engine.points import Points
 from lampost.engine.problem import Problem
 from lampost.engine.settings import MonteCarlo
 from lampost.expression import Expression
-from lampost.plugins.registry import blamed_on
 
 _DRAWS = 2**12
 _MAX_DRAWS = 2**20
@@ -30,6 +29,8 @@ class Survey:
 
 
 class Request:
+    """The cells that a run asks of each method, within the cube's grid."""
+
     def __init__(
         self,
         problem: Problem,
@@ -65,9 +66,9 @@ class Request:
             mask &= self.where(points)
         mask = mask.reshape(-1)
         if self.computations[method].sampling is not None:
-            valid, seconds = self._costs(method, points, np.flatnonzero(mask))
-            if seconds is not None:
-                mask[valid[~(seconds <= self._monte_carlo.max_seconds)]] = False
+            valid, _ = self.problem.screen(points, np.flatnonzero(mask), method)
+            mask[valid] = False  # an invalid cell is still asked for, and so gets its reason
+            mask[self.computations[method].affordable(points, valid, self._monte_carlo.max_seconds)[0]] = True
         return mask
 
     def excluded(self, block: Sequence[slice]) -> np.ndarray:
@@ -92,27 +93,13 @@ class Request:
         mask[tuple(position[((position >= 0) & (position < points.shape)).all(axis=1)].T)] = True
         return mask.reshape(-1)
 
-    def _costs(self, method: str, points: Points, index: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        valid, _ = self.problem.screen(points, index, method)
-        sampling = self.computations[method].sampling
-        if not len(valid):
-            return valid, None
-        with np.errstate(all="ignore"), blamed_on(self.problem.model, "seconds"):
-            seconds = self.problem.model.seconds(
-                points.cells(valid), method, sampling.samples if sampling else 0
-            )
-        return valid, None if seconds is None else np.broadcast_to(seconds, valid.shape)
-
     def eligible(self, method: str, points: Points) -> tuple[np.ndarray, np.ndarray | None]:
         """Those of the points that pass `where`, are valid and, if sampled, are below the cost cap; and their costs."""
         index = (
             np.arange(points.size) if self.where is None else np.flatnonzero(points.flat(self.where(points)))
         )
-        valid, seconds = self._costs(method, points, index)
-        if seconds is None or self.computations[method].sampling is None:
-            return valid, seconds
-        affordable = seconds <= self._monte_carlo.max_seconds
-        return valid[affordable], seconds[affordable]
+        valid, _ = self.problem.screen(points, index, method)
+        return self.computations[method].affordable(points, valid, self._monte_carlo.max_seconds)
 
     def _choose(self, method: str, count: int) -> np.ndarray:
         """Flat positions of `count` eligible cells, or all if fewer. A larger count keeps the earlier ones."""

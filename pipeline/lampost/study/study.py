@@ -33,6 +33,7 @@ class Study:
     report: bool
     overwrite: bool
     stop_early: bool
+    keep_source: bool
     chunk_size: int | None
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import xarray as xr
 
 from lampost.errors import unknown
-from lampost.plugins.registry import BUNDLED, load_model
+from lampost.plugins.loading import load_model
+from lampost.plugins.registry import BUNDLED
 from lampost.plugins.user_code import locator
 from lampost.status import Status
 from lampost_analysis.blocks import block_shape, blocks, dimensions, load, read

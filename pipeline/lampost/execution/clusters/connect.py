@@ -28,6 +28,14 @@ DASK_SETTINGS = {
     "distributed.worker.daemon": False,  # a model may start processes of its own
 }
 _ANSWER_SECONDS = 60
+_DASKS_LOGGERS = (
+    "distributed",
+    "distributed.client",
+    "dask_jobqueue",
+    "tornado",
+    "tornado.application",
+    "bokeh",
+)
 
 
 @dataclass
@@ -77,13 +85,12 @@ def connect(settings: dict[str, Any], client: Client | None, tasks: int) -> Iter
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """Dask logs lost workers with tracebacks. lampost deals with those, and reports what remains in its own words."""
-    previous = logging.root.manager.disable
-    if not os.environ.get("LAMPOST_DEBUG"):
-        logging.disable(logging.CRITICAL)
-    try:
+    loggers = [] if os.environ.get("LAMPOST_DEBUG") else [logging.getLogger(name) for name in _DASKS_LOGGERS]
+    with contextlib.ExitStack() as stack:
+        for logger in loggers:
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
         yield
-    finally:
-        logging.disable(previous)
 
 
 def _reach(settings: dict[str, Any]) -> Client:

@@ -1,0 +1,31 @@
+"""What a method's stored cells depend on, besides their own parameters."""
+
+from lampost.engine.compute import Computation, Sampling
+
+_FILE = "contents of "
+_SAMPLES, _SEED = "monte_carlo.samples", "monte_carlo.seed"
+_WORDS = {"code": "the model's code (by its hash)", "revision": "the model's revision"}
+
+
+def identity_of(computation: Computation) -> dict[str, str]:
+    """Everything but its own parameters that a cell's value depends on. lampost's version is not part of it."""
+    problem = computation.problem
+    identity = problem.loaded.identity(computation.method.name)
+    identity |= {f"derive.{name}": expression.canonical for name, expression in problem.derive.items()}
+    identity |= {_FILE + name: digest for name, digest in problem.files.items()}
+    if computation.sampling is not None:
+        identity |= {_SAMPLES: str(computation.sampling.samples), _SEED: str(computation.sampling.seed)}
+    return identity
+
+
+def stored_sampling(identity: dict[str, str]) -> Sampling | None:
+    return Sampling(int(identity[_SAMPLES]), int(identity[_SEED])) if _SEED in identity else None
+
+
+def differences(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    return [
+        f"{_WORDS.get(key, key)}: {old.get(key, 'none')} in the cube, {new.get(key, 'none')} now"
+        for key in old | new
+        if old.get(key) != new.get(key)
+        and (key in old or not key.startswith(_FILE))  # a further file only extends
+    ]

@@ -1,0 +1,151 @@
+"""Computing stored cells again, to see whether they still come out as stored. `verify` and the report share it."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lampost.contract.variables import variables_of
+from lampost.data import PACKAGED
+from lampost.engine.compute import Computation, Outcome, attempt
+from lampost.engine.identity import differences, identity_of, stored_sampling
+from lampost.engine.points import Points
+from lampost.engine.problem import Problem
+from lampost.errors import InputError, NotConverged
+from lampost.plugins import user_code
+from lampost.plugins.loading import LoadedModel, load_model
+from lampost.plugins.places import locator_of
+from lampost.plugins.registry import BUNDLED, place_of
+
+Rows = Mapping[str, np.ndarray]
+"""Cells as flat columns: their given parameters, and any of their variables and derived parameters."""
+
+_DIGITS = 25
+
+
+@dataclass(frozen=True)
+class Replay:
+    """One stored method, ready to run on any of its cells."""
+
+    computation: Computation
+
+    def points(self, rows: Rows) -> Points:
+        problem = self.computation.problem
+        given = {name: np.asarray(rows[name]) for name in problem.chosen if name not in problem.derive}
+        return problem.points(given, (len(next(iter(rows.values()))),))
+
+    def seconds(self, rows: Rows) -> np.ndarray:
+        """What each cell costs by the model's own formula; infinite if it has none."""
+        points = self.points(rows)
+        seconds = self.computation.seconds(points, np.arange(points.size))
+        return np.full(points.size, math.inf) if seconds is None else seconds
+
+    def fresh(self, rows: Rows) -> Outcome:
+        """The variables and derived parameters among the rows, computed now. NaN where a cell fails."""
+        points, problem = self.points(rows), self.computation.problem
+        valid, _ = problem.screen(points, np.arange(points.size), self.computation.method.name)
+        values = {each.name: np.full(points.size, np.nan) for each in self.computation.variables}
+        errors = dict.fromkeys(np.setdiff1d(np.arange(points.size), valid).tolist(), "it is invalid")
+        if len(valid):
+            outcome = attempt(self.computation, points, valid)
+            errors |= {int(valid[at]): reason for at, reason in outcome.errors.items()}
+            for name, array in values.items():
+                array[valid] = outcome.values[name]
+        derived = {name: points.flat(problem.coordinate(points, name)) for name in problem.rules}
+        found = values | {name: array for name, array in derived.items() if array.dtype.kind in "if"}
+        return Outcome({name: array for name, array in found.items() if name in rows}, errors)
+
+    def refine(self, rows: Rows, outcome: Outcome) -> bool:
+        """Put arbitrary-precision values in a fresh outcome, wherever the model manages. False if it offers none."""
+        problem, points = self.computation.problem, self.points(rows)
+        if self.computation.method.name != "exact":
+            return False
+        for row in set(range(points.size)) - outcome.errors.keys():
+            try:
+                found = problem.model.precise(problem.cell(points, row), _DIGITS)
+            except NotConverged:
+                continue  # the usual evaluator still gives a check
+            if found is None:
+                return False
+            for name in outcome.values.keys() & found.keys():
+                outcome.values[name][row] = float(found[name])
+        return True
+
+    def mismatches(self, rows: Rows, fresh: Rows, slack: float = 0.0) -> Iterator[tuple[str, int]]:
+        """The name and row of each stored number beyond both the model's tolerance and this relative slack."""
+        for name, found in fresh.items():
+            stored = rows[name].astype(float)
+            for row in np.flatnonzero(
+                ~np.isclose(stored, found, rtol=slack, atol=0, equal_nan=True)
+            ).tolist():
+                value = float(found[row])
+                allowed = self.computation.problem.model.tolerance(name, value)
+                if not abs(float(stored[row]) - value) <= allowed < math.inf:
+                    yield name, row
+
+
+def replays(
+    attrs: Mapping[str, Any],
+    labels: Mapping[str, np.ndarray],
+    stored: Mapping[str, Any],
+    location: str | None,
+) -> tuple[dict[str, Replay], dict[str, str]]:
+    """The methods of a cube that can be run here, unchanged, and for each other one the reason.
+
+    `labels` holds the given parameters, and `stored` the variables by method. Without the cube's `location`, nothing
+    but registered models is run, and no file that the cube names is opened.
+    """
+    identities = json.loads(attrs.get("fingerprint", "{}"))
+    found, reasons, problems = {}, {}, dict[str, Problem]()
+    for name, variables in stored.items():
+        identity = identities.get(name)
+        reference = str(attrs.get("model", ""))
+        if identity and "code" not in identity and identity["model"] in BUNDLED:
+            reference = identity["model"]  # even if a subclass inherited the method
+        try:
+            if reference not in problems:
+                problems[reference] = _problem(reference, identity or {}, labels, location)
+            problem = problems[reference]
+            method = problem.method(name)
+            sampling = stored_sampling(identity or {})
+            if method.is_sampled and sampling is None:
+                raise InputError("its samples and seed are not recorded.")
+            chosen = [each for each in variables_of(problem.model, method) if each.name in variables]
+            computation = Computation(problem, method, chosen, sampling)
+            if identity and (changed := differences(identity, identity_of(computation))):
+                raise InputError(f"the model has changed ({changed[0]}).")
+            found[name] = Replay(computation)
+        except InputError as error:
+            reasons[name] = str(error)
+    return found, reasons
+
+
+def _problem(
+    reference: str, identity: Mapping[str, str], labels: Mapping[str, np.ndarray], location: str | None
+) -> Problem:
+    locate = user_code.locator() if location is None else locator_of(location)
+    if not reference:
+        raise InputError("the cube was not computed by a model.")
+    if place_of(reference) is None:
+        if location is None:
+            raise InputError("a report never runs your model, but `lampost verify` does.")
+        user_code.read_unchanged(reference, locate, {identity.get("code", "")}, location)
+    loaded = load_model(reference, locate)
+    if location is None:
+        _refuse_files(loaded, labels)
+    derive = {
+        key.removeprefix("derive."): text for key, text in identity.items() if key.startswith("derive.")
+    }
+    return Problem(loaded, labels, derive, locate)
+
+
+def _refuse_files(loaded: LoadedModel, labels: Mapping[str, np.ndarray]) -> None:
+    for parameter in loaded.model.parameters:
+        if parameter.kind == "text" and parameter.name in labels:
+            words = np.ravel(labels[parameter.name]).tolist()
+            if any(re.search(r"[:./\\]", str(word)) for word in words if word not in PACKAGED):
+                raise InputError(f"`{parameter.name}` names a file, which only `lampost verify` opens.")

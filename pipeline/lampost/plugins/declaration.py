@@ -1,0 +1,41 @@
+"""Checking what a user's model declares."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from lampost.contract.model import Method, Model, Output
+from lampost.contract.parameter import Parameter
+from lampost.contract.variables import NAME, check_names, variables_of
+from lampost.errors import InputError
+from lampost.status import status_variable
+
+
+def check_declaration(model: Model) -> None:
+    """Refuse a user's model that could not be laid out as a cube."""
+    for field, kind in (("parameters", Parameter), ("outputs", Output), ("methods", Method)):
+        declared = getattr(model, field)
+        if (
+            not isinstance(declared, Sequence)
+            or not declared
+            or not all(isinstance(each, kind) for each in declared)
+        ):
+            raise InputError(
+                f"model {model.name}: `{field}` must be a list of one or more lampost.{kind.__name__}."
+            )
+    names = [parameter.name for parameter in model.parameters]
+    for method in model.methods:
+        if not callable(getattr(model, method.name, None)):
+            raise InputError(
+                f"model {model.name} declares the method {method.name!r} but does not define it."
+            )
+        check_names("output", method.outputs, [output.name for output in model.outputs])
+        names += [status_variable(method.name), *(variable.name for variable in variables_of(model, method))]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(
+                f"model {model.name} uses the name {name!r} twice. Rename a parameter or an output."
+            )
+        if not NAME.fullmatch(name):
+            raise InputError(
+                f"model {model.name}: the name {name!r} must be a letter, then letters, digits or _."
+            )
