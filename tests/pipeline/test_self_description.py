@@ -95,6 +95,8 @@ def test_a_sweep_leaves_the_process_as_it_was(project, monkeypatch):
     def settings():
         return logging.root.manager.disable, logging.root.level
 
+    import lampost.execution.worker  # noqa: F401  threadpoolctl sets a variable of its own on import
+
     during, environment = [], dict(os.environ)
     monkeypatch.setattr(Progress, "__enter__", lambda self: during.append(settings()) or self)
     project.write().sweep(None)

@@ -120,7 +120,12 @@ def _reach(settings: dict[str, Any]) -> Client:
 @contextlib.contextmanager
 def _local(settings: dict[str, Any], tasks: int) -> Iterator[Connection]:
     dashboard = dashboard_options(settings)
-    with script_left_alone(dask.config.get("distributed.nanny.pre-spawn-environ")):
+    set_by_dask = [
+        *dask.config.get("distributed.nanny.pre-spawn-environ"),
+        "PYTHONHASHSEED",
+        "__DASK_PARENT_PID",
+    ]
+    with script_left_alone(set_by_dask):
         with deaf_to_ctrl_c():
             cluster = LocalCluster(
                 n_workers=0,
