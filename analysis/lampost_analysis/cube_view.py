@@ -149,6 +149,11 @@ def _inferred(cube: xr.Dataset, name: str) -> dict[str, Any]:
     }
 
 
+def samples(cube: xr.Dataset, *names: str) -> int:
+    """The fewest samples behind a cell of these sampled variables; 0 if the cube does not say."""
+    return min(variable(cube, name).samples or 0 for name in names)
+
+
 def variables(cube: xr.Dataset) -> dict[str, Variable]:
     """Each of the `results`, with its meaning."""
     return {name: variable(cube, name) for name in results(cube)}

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from matplotlib.figure import Figure as Canvas
+from judging import checks_of, decided, parts_of
 
 import lampost
 from lampost.status import Status
-from lampost_analysis.memory import remembering
-from lampost_analysis.sections import Check, Figure, Needs, Table
+from lampost_analysis.sections import Check, Table
 from lampost_analysis.sections import deep_linear as laws
 from lampost_analysis.sections.deep_linear.peaks import peak
 
@@ -41,24 +40,11 @@ def bundled(name):
 
 
 def parts(cube, sections=laws.SECTIONS):
-    found = []
-    with remembering():
-        for section in sections:
-            try:
-                for part in section.build(cube):
-                    found.append(part)
-                    if isinstance(part, Table):
-                        assert set(part.prose) <= set(part.data)
-                    if isinstance(part, Figure):
-                        assert not part.draw(cube, ax=Canvas().subplots(), **part.options).empty
-            except Needs as lacking:
-                found.append(lacking)
-    return found
+    return parts_of(cube, sections, draw=True)
 
 
 def checks(cube, *sections):
-    with remembering():
-        return {p.name: p for section in sections for p in section.build(cube) if isinstance(p, Check)}
+    return checks_of(cube, sections)
 
 
 def named(found, words):
@@ -299,10 +285,10 @@ GRIDS = {
 
 
 def assert_sound(found, expected=()):
-    verdicts = {part.name: part for part in found if isinstance(part, Check)}
+    verdicts = decided(found)
     assert [name for name, check in verdicts.items() if not check.passed] == []
     assert [words for words in expected if not any(words in name for name in verdicts)] == []
-    assert any(isinstance(part, Needs) for part in found)
+    assert any(isinstance(part, Check) and part.verdict == "undecided" and part.needs for part in found)
 
 
 @pytest.mark.parametrize("name", GRIDS)

@@ -1,8 +1,7 @@
-from importlib import import_module
-
 import matplotlib.figure
 import numpy as np
 import pytest
+from judging import decided, parts_of
 
 import lampost
 from lampost.status import Status
@@ -50,7 +49,7 @@ CHECKS = {
     "descent": {
         "Test error below": "test_error_mc",
         "Test error above": "test_error_mc",
-        r"Test error at $\alpha_0": "test_error_mc",
+        "Test error follows the corrected": "test_error_mc",
         "Bias at finite size": "bias_mc",
         "Test error is bias plus variance": "variance_mc",
         "Test error on real input matrices": "test_error_data_matrices",
@@ -86,19 +85,8 @@ def run(study, folder, client):
     return lampost.sweep(whole, client=client).load()
 
 
-def parts_of(cube):
-    parts = []
-    for section in import_module(f"lampost_analysis.sections.{cube.attrs['model']}").SECTIONS:
-        try:
-            for part in section.build(cube):
-                parts.append(part)
-        except Needs as needs:
-            parts.append(needs)
-    return parts
-
-
 def checks_of(cube):
-    return [part for part in parts_of(cube) if isinstance(part, Check)]
+    return list(decided(parts_of(cube)).values())
 
 
 def draw_all(cube):

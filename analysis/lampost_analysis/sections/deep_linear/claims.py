@@ -14,7 +14,7 @@ import pandas as pd
 
 from lampost.errors import InputError
 from lampost_analysis.fits._estimate import UNDEFINED, Estimate
-from lampost_analysis.sections import Check, Needs
+from lampost_analysis.sections import Check
 
 MARGIN = 2.0  # on what the rehearsal reaches
 LOOSEST = 0.25  # a wider tolerance, in units of the quantity's scale, would test nothing
@@ -68,11 +68,11 @@ def _attempt(measure: Measure, values: np.ndarray) -> dict[str, Estimate]:
         return {}
 
 
-def claim(name: str, trials: Sequence[Trial], aim: float, otherwise: str) -> Check | Needs:
+def claim(name: str, trials: Sequence[Trial], aim: float, otherwise: str) -> Check:
     """The worst of the decisive trials. The tolerance is `aim` of the scale, wherever the grid can reach that."""
     decisive = [trial for trial in trials if trial.is_decisive]
     if not decisive:
-        return Needs(otherwise)
+        return Check.undecided(name, otherwise)
 
     def tolerance(trial: Trial) -> float:
         return max(aim * trial.scale, MARGIN * trial.reach)

@@ -13,10 +13,17 @@ from lampost_analysis.sections import Figure, Needs, Part, Table, cached, figure
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, claim
 from lampost_analysis.sections.deep_linear.lines import SYMBOLS, point, some_values
 from lampost_analysis.sections.deep_linear.posteriors import exact_values
+from lampost_analysis.verdicts import UNDECIDED
 
 LAMBDA_POST = f"${SYMBOLS['lambda_post']} = LP/N$"
 FITTED_ROWS = 12_000
 LARGER = "a grid with three or more values each of depth, `n_data` and width, reaching $L, P \\gtrsim 100$"
+_ON_THE_CURVE = r"Collapse: greatest relative distance from $1/(1+t)$, at the largest sizes"
+_EXPONENTS = {
+    name: f"Collapse: exponent ${letter}$ in $L^a P^b/N$"
+    for name, letter in (("depth", "a"), ("n_data", "b"))
+}
+_RIVALS = "Collapse: scatter with $LP/N$, over that with the best of $L/N$, $P/N$ and $LP^2/N$"
 
 
 @cached
@@ -159,22 +166,17 @@ def _exponents(table: pd.DataFrame) -> Iterator[Part]:
         return {**fit.exponents, "scatter": Estimate(own / max(min(others), 1e-300), 0.0)}
 
     found = Rehearsed(rows, measure)
-    exponents = [
-        claim(f"Collapse: exponent ${letter}$ in $L^a P^b/N$", [found.trial(name, 1.0)], 0.01, LARGER)
-        for letter, name in (("a", "depth"), ("b", "n_data"))
-    ]
-    if all(isinstance(part, Needs) for part in exponents):
-        yield Needs(f"{LARGER}, to fit the exponents of the collapse")
-        return
+    exponents = [claim(words, [found.trial(name, 1.0)], 0.01, LARGER) for name, words in _EXPONENTS.items()]
+    if all(check.verdict == UNDECIDED for check in exponents):
+        raise Needs(f"{LARGER}, to fit the exponents of the collapse")
     yield (
         f"The exponents in $L^a P^b/N$ are fitted to $\\log c$ at {len(rows):,} points, with a free smooth curve "
         r"for each $\nu$ and no use of the formula. Their uncertainty includes the drift when the smaller half "
         "of each size is dropped. The scatter about the curves is 0 for a perfect collapse and 1 for none."
     )
     yield from exponents
-    rivals = "Collapse: scatter with $LP/N$, over that with the best of $L/N$, $P/N$ and $LP^2/N$"
     yield claim(
-        rivals,
+        _RIVALS,
         [found.trial("scatter", 0.0, 2.0, biased=True)],
         0.05,
         f"{LARGER}, to tell $LP/N$ from its rivals",
@@ -193,11 +195,10 @@ def _on_the_curve(table: pd.DataFrame) -> Part:
         return {"distance": Estimate(float(np.abs(values / rows["limit"].to_numpy() - 1).max()), 0.0)}
 
     trial = Rehearsed(rows, measure).trial("distance", 0.0, 0.4, biased=True)
-    name = r"Collapse: greatest relative distance from $1/(1+t)$, at the largest sizes"
-    return claim(name, [trial], 1e-9, "larger depths and data sizes, to test the curve")
+    return claim(_ON_THE_CURVE, [trial], 1e-9, "larger depths and data sizes, to test the curve")
 
 
-@section(r"The $\lambda_\mathrm{post}$ law")
+@section(r"The $\lambda_\mathrm{post}$ law", [_ON_THE_CURVE, *_EXPONENTS.values(), _RIVALS])
 def collapse_law(cube: xr.Dataset) -> Iterator[Part]:
     table = against_limit(cube)
     yield (
@@ -213,7 +214,5 @@ def collapse_law(cube: xr.Dataset) -> Iterator[Part]:
         collapse, "Exact results (markers) and the limit (lines). The width changes along each curve."
     )
     yield Figure(collapse_residuals, r"What the limit leaves, at the smallest and the largest $\nu$.")
-    parts = list(_exponents(table))
-    yield from parts
-    if len(parts) > 1:
-        yield Figure(collapse_rival, "The same results against $L/N$, a rival variable.")
+    yield from _exponents(table)
+    yield Figure(collapse_rival, "The same results against $L/N$, a rival variable.")

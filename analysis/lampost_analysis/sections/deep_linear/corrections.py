@@ -13,6 +13,7 @@ from lampost_analysis.sections import Figure, Needs, Part, cached, figure, secti
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, claim
 from lampost_analysis.sections.deep_linear.collapse import LAMBDA_POST, against_limit
 from lampost_analysis.sections.deep_linear.lines import point, some_values
+from lampost_analysis.verdicts import UNDECIDED
 
 LARGER = r"larger depths and data sizes, with $\lambda_\mathrm{post}$ near 1 and $\nu \neq 1$"
 # Each correction: the size that it falls with, and the other correction.
@@ -20,6 +21,7 @@ _TERMS = {
     "data_correction": ("n_data", "depth_correction"),
     "depth_correction": ("effective_depth", "data_correction"),
 }
+_CLAIM = "Collapse: the $1/{}$ correction, over its prediction"
 
 
 @cached
@@ -78,7 +80,7 @@ def depth_correction(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFra
     return _draw(cube, ax, "depth_correction", most)
 
 
-@section(r"The $1/P$ and $1/L$ corrections")
+@section(r"The $1/P$ and $1/L$ corrections", [_CLAIM.format(letter) for letter in "PL"])
 def collapse_corrections(cube: xr.Dataset) -> Iterator[Part]:
     rows = _terms(cube)
     neglected, limit = rows["neglected"].to_numpy(), rows["limit"].to_numpy()
@@ -94,14 +96,14 @@ def collapse_corrections(cube: xr.Dataset) -> Iterator[Part]:
     found = Rehearsed(rows, measure)
     verdicts = {
         name: claim(
-            f"Collapse: the $1/{letter}$ correction, over its prediction",
+            _CLAIM.format(letter),
             [found.trial(name, 1.0)],
             0.01,
             f"{LARGER}, to measure the $1/{letter}$ term",
         )
         for name, letter in zip(_TERMS, "PL", strict=True)
     }
-    if all(isinstance(verdict, Needs) for verdict in verdicts.values()):
+    if all(check.verdict == UNDECIDED for check in verdicts.values()):
         raise Needs(LARGER)
     yield (
         r"With $r = 1/(1 + \lambda_\mathrm{post}(1+t))$, the first corrections to the law are "
@@ -116,5 +118,5 @@ def collapse_corrections(cube: xr.Dataset) -> Iterator[Part]:
         ("data_correction", data_correction, "A"),
         ("depth_correction", depth_correction, "B"),
     ):
-        if not isinstance(verdicts[name], Needs):
+        if verdicts[name].verdict != UNDECIDED:
             yield Figure(draw, f"Exact results at several sizes (markers) and ${letter}$ (lines).")

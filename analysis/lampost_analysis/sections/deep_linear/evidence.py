@@ -27,6 +27,9 @@ from lampost_analysis.sections.deep_linear.posteriors import exact_values
 
 # The gain in evidence is measured up to here: it has all but stopped, and the law needs λ_post ≪ P.
 LAST_LAMBDA_POST = 10.5
+_SLOPE = "Evidence: slope over $P t^2/4$, at the largest $P$"
+_APPROACH = "Evidence: exponent in $1/P$ of the slope's approach"
+_RATE = r"Penalty on a fixed depth: rate $\kappa$"
 
 
 @cached
@@ -116,7 +119,7 @@ def evidence_convergence(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return table[["depth", "n_data", "nu", "slope_ratio"]]
 
 
-@section("The slope of the evidence")
+@section("The slope of the evidence", [_SLOPE, _APPROACH])
 def evidence_growth(cube: xr.Dataset) -> Iterator[Part]:
     table = _slope_ratios(cube)
     ratios, exponents = zip(*(_slope_trials(rows) for _, rows in table.groupby("nu")), strict=True)
@@ -129,9 +132,9 @@ def evidence_growth(cube: xr.Dataset) -> Iterator[Part]:
         r"Both sides are averaged over the grid's range of $\lambda_\mathrm{post}$, up to 10. "
         "The uncertainty of their ratio is the finite-size term that the saddle point predicts."
     )
-    yield claim("Evidence: slope over $P t^2/4$, at the largest $P$", ratios, 0.001, "a larger `n_data`")
+    yield claim(_SLOPE, ratios, 0.001, "a larger `n_data`")
     yield claim(
-        "Evidence: exponent in $1/P$ of the slope's approach",
+        _APPROACH,
         exponents,
         0.05,
         "three or more data sizes, with depths in proportion, to measure how fast the slope converges",
@@ -192,7 +195,7 @@ def evidence_penalty(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd.DataFra
     return pd.concat(lines)[["depth", "width", "n_data", "nu", "loss", "predicted"]]
 
 
-@section("The penalty on shallow networks")
+@section("The penalty on shallow networks", [_RATE])
 def shallow_penalty(cube: xr.Dataset) -> Iterator[Part]:
     trials = [trial for _, trial in _penalties(cube)]
     yield (
@@ -202,7 +205,7 @@ def shallow_penalty(cube: xr.Dataset) -> Iterator[Part]:
         r"\frac{L}{2}\left(z - \log(1+z)\right) \geq 0.$$ "
         "Corollary 3.8 of Hanin and Zlokapa (version of January 3, 2023) prints the opposite sign."
     )
-    yield claim(r"Penalty on a fixed depth: rate $\kappa$", trials, 1e-3, "larger widths")
+    yield claim(_RATE, trials, 1e-3, "larger widths")
     yield Figure(
         evidence_penalty,
         r"Exact losses against the best deep network's limit (markers), and $\kappa N$ (lines).",

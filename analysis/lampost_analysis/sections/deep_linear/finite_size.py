@@ -27,6 +27,13 @@ _NEEDS = {
 }
 MOST_CURVES = 12
 PRECISION = 1e-12  # of the exact variance ratio, relative
+# Each fitted quantity, in words and with the relative tolerance aimed at.
+_QUANTITIES = {
+    "exponent": ("exponent of the correction", 0.01),
+    "limit": (r"extrapolated $c_\infty$", 1e-4),
+    "correction": ("coefficient $C$ of $1/N$", 1e-3),
+}
+_DEEP, _EQUAL, _UNEQUAL = r"Fixed $\lambda_\mathrm{prior}$", "Fixed depth", "Fixed depth, unequal widths"
 
 
 @dataclass(frozen=True)
@@ -180,14 +187,14 @@ def finite_size_residuals(
     return _data(drawn, "residual", "uncertainty")
 
 
-def _verdicts(title: str, curves: list[Curve]) -> Iterator[Part]:
-    for quantity, words, aim in (
-        ("exponent", "exponent of the correction", 0.01),
-        ("limit", r"extrapolated $c_\infty$", 1e-4),
-        ("correction", "coefficient $C$ of $1/N$", 1e-3),
-    ):
+def _claims(*titles: str) -> list[str]:
+    return [f"{title}: {words}" for title in titles for words, _ in _QUANTITIES.values()]
+
+
+def _verdicts(title: str, curves: list[Curve], lacking: str = "") -> Iterator[Part]:
+    for name, (quantity, (words, aim)) in zip(_claims(title), _QUANTITIES.items(), strict=True):
         trials = [curve.trials[quantity] for curve in curves]
-        yield claim(f"{title}: {words}", trials, aim, f"more or larger widths, for the {words}")
+        yield claim(name, trials, aim, f"more or larger widths, for the {words}" if curves else lacking)
 
 
 def _findings(cube: xr.Dataset, fixed: str) -> Iterator[Part]:
@@ -235,7 +242,7 @@ def _findings(cube: xr.Dataset, fixed: str) -> Iterator[Part]:
         yield Table(f"{stem}_{name}", caption, shown, prose=list(shown), digits=10)
 
 
-@section(r"The $1/N$ law at fixed $\lambda_\mathrm{prior}$")
+@section(r"The $1/N$ law at fixed $\lambda_\mathrm{prior}$", _claims(_DEEP))
 def fixed_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
     curves = _curves(cube, "lambda_prior")
     yield (
@@ -246,11 +253,11 @@ def fixed_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
         "The exponent is fitted first; the limit and $C$ are then extrapolated. Theorem 4.1 of Hanin and Zlokapa "
         "(version of January 3, 2023) prints another constant, which is shown beside this one."
     )
-    yield from _verdicts(r"Fixed $\lambda_\mathrm{prior}$", curves)
+    yield from _verdicts(_DEEP, curves)
     yield from _findings(cube, "lambda_prior")
 
 
-@section("The limit at fixed depth")
+@section("The limit at fixed depth", _claims(_EQUAL, _UNEQUAL))
 def fixed_depth_law(cube: xr.Dataset) -> Iterator[Part]:
     curves = _curves(cube, "depth")
     yield (
@@ -261,7 +268,7 @@ def fixed_depth_law(cube: xr.Dataset) -> Iterator[Part]:
         r"$$C = \frac{1}{\alpha + z}\left(1 - \frac{2}{(\alpha + z) B_1} + \frac{B_2}{B_1^2}\right), \qquad "
         r"B_k = (\alpha + z)^{-k} + \sum_l (w_l + z)^{-k}.$$"
     )
-    for title, is_equal in (("Fixed depth", True), ("Fixed depth, unequal widths", False)):
-        if some := [curve for curve in curves if (curve.rows["shape"].iloc[0] == "") == is_equal]:
-            yield from _verdicts(title, some)
+    for title, kind in ((_EQUAL, "equal"), (_UNEQUAL, "unequal")):
+        some = [curve for curve in curves if (curve.rows["shape"].iloc[0] == "") == (kind == "equal")]
+        yield from _verdicts(title, some, f"three or more sizes of a network whose layers have {kind} widths")
     yield from _findings(cube, "depth")

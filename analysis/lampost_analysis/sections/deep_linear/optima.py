@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from lampost.theory import deep_linear
 from lampost_analysis.fits import Estimate
 from lampost_analysis.fits._estimate import as_formula
-from lampost_analysis.sections import Figure, Needs, Part, Table, cached, figure, section, series
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, cached, figure, section, series
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
 from lampost_analysis.sections.deep_linear.lines import SYMBOLS, point, scattered, some_values
 from lampost_analysis.sections.deep_linear.peaks import largest_of_each, peak, peaked_lines
 from lampost_analysis.sections.deep_linear.posteriors import exact_values
-from lampost_analysis.sections.deep_linear.selection import evidence_map, variance_at_optimum
+from lampost_analysis.sections.deep_linear.selection import AT_OPTIMUM, evidence_map, variance_at_optimum
 
 
 @dataclass(frozen=True)
@@ -131,9 +131,13 @@ def best_parameter(cube: xr.Dataset, ax: Axes, *, parameter: str = "sigma2") -> 
     return table
 
 
+def _claim(parameter: str) -> str:
+    return f"Model selection: best ${SYMBOLS[parameter]}$"
+
+
 def _findings(cube: xr.Dataset, parameter: str) -> Iterator[Part]:
     trials, name = list(_optima(cube, parameter)["trial"]), f"${SYMBOLS[parameter]}$"
-    yield claim(f"Model selection: best {name}", trials, 0.01, _SEARCHES[parameter].needs)
+    yield claim(_claim(parameter), trials, 0.01, _SEARCHES[parameter].needs)
     frame = pd.DataFrame(
         {"at": trial.where, f"best {name}": as_formula(trial.measured), "large-size law": trial.predicted}
         for trial in scattered(trials, 12)
@@ -144,15 +148,18 @@ def _findings(cube: xr.Dataset, parameter: str) -> Iterator[Part]:
     yield Table(f"best_{parameter}", caption, frame, prose=list(frame), digits=7)
 
 
-@section("The best prior variance")
+@section("The best prior variance", [_claim("sigma2"), AT_OPTIMUM])
 def best_sigma2_law(cube: xr.Dataset) -> Iterator[Part]:
     parts: list[Part] = []
-    for more in (lambda: _findings(cube, "sigma2"), lambda: variance_at_optimum(cube)):
+    for name, more in (
+        (_claim("sigma2"), _findings(cube, "sigma2")),
+        (AT_OPTIMUM, variance_at_optimum(cube)),
+    ):
         try:
-            parts += more()
+            parts += more
         except Needs as lacking:
-            parts.append(lacking)
-    if all(isinstance(part, Needs) for part in parts):
+            parts.append(Check.undecided(name, lacking.what))
+    if not any(isinstance(part, Figure) for part in parts):
         raise Needs(f"{_SEARCHES['sigma2'].needs}, or `sigma2: optimal`")
     yield (
         r"At fixed depth the evidence is greatest where the prior's scale matches the data's, and there the "
@@ -162,7 +169,7 @@ def best_sigma2_law(cube: xr.Dataset) -> Iterator[Part]:
     yield from sorted(parts, key=lambda part: isinstance(part, Figure) + 2 * isinstance(part, Table))
 
 
-@section("The best depth")
+@section("The best depth", [_claim("depth")])
 def best_depth_law(cube: xr.Dataset) -> Iterator[Part]:
     parts = list(_findings(cube, "depth"))
     yield (
@@ -177,7 +184,7 @@ def best_depth_law(cube: xr.Dataset) -> Iterator[Part]:
     yield from parts[1:]
 
 
-@section(r"The best $\lambda_\mathrm{prior}$")
+@section(r"The best $\lambda_\mathrm{prior}$", [_claim("lambda_prior")])
 def best_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
     parts = list(_findings(cube, "lambda_prior"))
     yield (

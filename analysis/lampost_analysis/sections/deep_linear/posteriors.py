@@ -9,6 +9,7 @@ import xarray as xr
 from lampost.models.layers import parse_layers
 from lampost.theory import deep_linear
 from lampost_analysis.blocks import dimensions
+from lampost_analysis.cube_view import realised
 from lampost_analysis.sections import Needs, axes, cached, cells, require, spread
 
 MAX_ROWS = 100_000
@@ -49,13 +50,10 @@ def _posteriors(cube: xr.Dataset, unit_variance: bool) -> pd.DataFrame:
     if found.empty:
         raise Needs("finished cells of depth 1 or more")
 
-    def realised(name: str) -> pd.Series:
-        return found.get(f"{name}_realised", found[name]).astype(float)
-
-    table = pd.DataFrame({name: realised(name) for name in ("depth", "n_data", "n_input", "nu", "sigma2")})
+    names = ("depth", "n_data", "n_input", "nu", "sigma2", "lambda_prior")
+    table = pd.DataFrame({name: realised(found, name).astype(float) for name in names})
     table[stored] = found[stored]
     table["is_optimal"] = found["sigma2"].isin(["optimal"])
-    table["lambda_prior"] = realised("lambda_prior")
     table["lambda_post"] = table["lambda_prior"] * table["n_data"]
     if "layers" in found:
         parts = [_with_theory(rows, parse_layers(name)) for name, rows in table.groupby(found["layers"])]

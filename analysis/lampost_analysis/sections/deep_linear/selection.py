@@ -17,6 +17,7 @@ from lampost_analysis.sections.deep_linear.peaks import peak, peaked_lines
 from lampost_analysis.sections.deep_linear.posteriors import exact_values
 
 SMALLEST_DATA = 10
+AT_OPTIMUM = r"Model selection: $c$ at the best $\sigma^2$"
 
 
 @figure
@@ -123,7 +124,5 @@ def variance_at_optimum(cube: xr.Dataset) -> Iterator[Part]:
     shown = table.iloc[int((strain + passed * table["n_data"].to_numpy()).argmax())]
     where = point(shown, ["depth", "n_data", "nu"])
     rule = f"within $2/(P-2)$ and the interpolation error at all {len(table):,} maxima; shown at {where}"
-    yield Check(
-        r"Model selection: $c$ at the best $\sigma^2$", 1.0, shown["value"], shown["allowed"], passed, rule
-    )
+    yield Check(AT_OPTIMUM, 1.0, shown["value"], shown["allowed"], passed, rule)
     yield Figure(optimal_variance, "The posterior at the maximum of the evidence tends to $c = 1$.")

@@ -23,7 +23,7 @@ from lampost_analysis.sections import (
 from lampost_analysis.sections.deep_linear_data.selection import (
     EVIDENCE,
     comparable,
-    finished,
+    exact_cells,
     largest_subset,
     model_axes,
     preferred,
@@ -98,7 +98,11 @@ def evidence(cube: xr.Dataset) -> Iterator[Part]:
         r"An average cannot beat its best term: depth can make up for a poor $\sigma^2$, but cannot beat depth 0 "
         r"at its best $\sigma^2$."
         + (f" The figures and the table are for {which}." if which else "")
-        + (" They use an evenly thinned grid." if len(finished(cube)) < finished(cube).attrs["total"] else "")
+        + (
+            " They use an evenly thinned grid."
+            if len(exact_cells(cube)) < exact_cells(cube).attrs["total"]
+            else ""
+        )
     )
     if not names:
         yield Needs("an axis of the architecture, `sigma2` or `noise_variance`, for the landscape")

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.sections import Check, Needs, Part, cells, section
-from lampost_analysis.sections.deep_linear_data.selection import COVERAGES, EVIDENCE, finished
+from lampost_analysis.sections import Check, Part, cells, section
+from lampost_analysis.sections.deep_linear_data.selection import COVERAGES, EVIDENCE, exact_cells
 
 _TOLERANCE = 1e-6
 _RIDGE = {
-    EVIDENCE: "evidence",
-    "holdout_error": "held-out error",
-    "holdout_log_density": "held-out log density",
+    EVIDENCE: "At depth 0 the evidence is that of Bayesian ridge",
+    "holdout_error": "At depth 0 the held-out error is that of Bayesian ridge",
+    "holdout_log_density": "At depth 0 the held-out log density is that of Bayesian ridge",
 }
 
 
@@ -24,44 +24,41 @@ def _gaps(rows: pd.DataFrame, name: str) -> pd.Series:
     return ((exact - ridge).abs() / (ridge.abs() + size)).fillna(np.inf)
 
 
-def _against_ridge(cube: xr.Dataset) -> Iterator[Check]:
-    for name, words in _RIDGE.items():
-        if name in cube and f"{name}_ridge" in cube:
-            rows = cells(cube, [name, f"{name}_ridge"], where="depth == 0").dropna(subset=[f"{name}_ridge"])
-            if len(rows):
-                rule = f"largest relative difference over {len(rows):,} cells, at most $10^{{-6}}$"
-                worst = _gaps(rows, name).max()
-                yield Check.within(
-                    f"At depth 0 the {words} is that of Bayesian ridge", 0, worst, 0, _TOLERANCE, rule
-                )
+def _against_ridge(cube: xr.Dataset, name: str, claim: str) -> Check:
+    rows = pd.DataFrame()
+    if name in cube and f"{name}_ridge" in cube:
+        rows = cells(cube, [name, f"{name}_ridge"], where="depth == 0").dropna(subset=[f"{name}_ridge"])
+    if rows.empty:
+        return Check.undecided(claim, "this output by `exact` and by `ridge`, in cells at depth 0 with noise")
+    rule = f"largest relative difference over {len(rows):,} cells, at most $10^{{-6}}$"
+    return Check.within(claim, 0, _gaps(rows, name).max(), 0, _TOLERANCE, rule)
 
 
-def _violations(name: str, holds: pd.Series) -> Iterator[Check]:
-    if len(holds):
-        count = int((~holds).sum())
-        yield Check(name, 0, count, 0, not count, f"cells that break it, of {len(holds):,}")
+def _violations(name: str, holds: pd.Series, needs: str) -> Check:
+    if not len(holds):
+        return Check.undecided(name, needs, "integrity")
+    return Check.never(name, int((~holds).sum()), f"cells that break it, of {len(holds):,}", "integrity")
 
 
-@section("Checks that hold on any data")
+@section("Checks that hold on any data", list(_RIDGE.values()))
 def identities(cube: xr.Dataset) -> Iterator[Part]:
-    table = finished(cube)
+    table = exact_cells(cube)
     yield (
         "At depth 0 the model is Bayesian ridge regression, which the method `ridge` computes by a QR "
         "factorisation, with no SVD and no integral. With hidden layers, `monte_carlo` draws real weight matrices "
         "and weights them by the data, in the cells where those weights do not collapse; it is scored below."
     )
-    ridge: list[Part] = list(_against_ridge(cube))
-    yield from ridge or [
-        Needs("the method `ridge` and cells at depth 0 with noise, for the check against ridge")
-    ]
+    yield from (_against_ridge(cube, name, claim) for name, claim in _RIDGE.items())
     if EVIDENCE in table:
         noisy = table[table["noise_variance"] > 0]
         ceiling = (
             -(noisy["n_data"] - noisy["centre"].astype(int)) / 2 * np.log(2 * np.pi * noisy["noise_variance"])
         )
         holds = noisy[EVIDENCE] <= ceiling + _TOLERANCE * (noisy["n_data"] + ceiling.abs())
-        yield from _violations("No evidence exceeds the likelihood of a perfect fit", holds)
+        yield _violations("No evidence exceeds the likelihood of a perfect fit", holds, "cells with noise")
     if "holdout_coverage" in table:
         shares = table.loc[table["n_holdout_realised"] > 0, [*COVERAGES.values()]]
         holds = (np.diff(shares, axis=1, prepend=0, append=1) >= 0).all(axis=1)
-        yield from _violations("A wider interval covers at least as many labels", pd.Series(holds))
+        yield _violations(
+            "A wider interval covers at least as many labels", pd.Series(holds), "held-out rows"
+        )

@@ -3,7 +3,8 @@
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.sections import Needs, axes, cached, cells, describe, require
+from lampost_analysis.cube_view import finished, variables
+from lampost_analysis.sections import Needs, axes, cached, describe, require
 
 EVIDENCE = "log_marginal_likelihood"
 COVERAGES = {
@@ -16,20 +17,19 @@ COVERAGES = {
 _DATA_KEYS = ("data", "target", "split_seed", "centre", "scale", "n_holdout")
 
 
-@cached
-def finished(cube: xr.Dataset) -> pd.DataFrame:
-    names = [str(name) for name, values in cube.data_vars.items() if values.attrs.get("method") == "exact"]
-    table = cells(cube, names, keep=["n_data"]) if names else pd.DataFrame()
-    if table.empty:
+def exact_cells(cube: xr.Dataset) -> pd.DataFrame:
+    """The cells that `exact` has finished, with all of its variables."""
+    names = [name for name, each in variables(cube).items() if each.method == "exact"]
+    if not names:
         raise Needs("cells finished by `exact`")
-    return table
+    return finished(cube, *names, keep=["n_data"], limit=200_000)
 
 
 @cached
 def comparable(cube: xr.Dataset) -> tuple[pd.DataFrame, str]:
     """The cells of one data set and split, and words that name it if the cube has others."""
     require(cube, EVIDENCE)
-    table = finished(cube)
+    table = exact_cells(cube)
     varying = {name: table[name].iloc[0] for name in _DATA_KEYS if name in axes(cube)}
     for name, value in varying.items():
         table = table[table[name] == value]

@@ -8,25 +8,40 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.special import ndtri, polygamma
 
-from lampost_analysis.sections import Figure, Needs, Part, Table, cached, figure, section, series, spread
-from lampost_analysis.sections._margins import every_cell, finished
+from lampost_analysis.cube_view import samples
+from lampost_analysis.sections import (
+    Check,
+    Figure,
+    Needs,
+    Part,
+    Table,
+    cached,
+    figure,
+    section,
+    series,
+    spread,
+)
+from lampost_analysis.sections._margins import every_cell, networks
 
 _NETWORK = ["true_lambda_prior", "depth", "narrowest", "n_input", "sigma2"]
 _MOMENTS = ("log_norm2_mean", "log_norm2_variance")
 _LARGEST_SKEWNESS = 0.3
 _LAMBDA = r"$\lambda_\mathrm{prior}$"
+_MEAN = r"Mean of $\log\|\theta\|^2$"
+_VARIANCE = r"Variance of $\log\|\theta\|^2$"
+_NORMAL = r"Standardised quantiles of $\log\|\theta\|^2$ are normal"
 
 
 @cached
 def _moments(cube: xr.Dataset) -> pd.DataFrame:
     """One row a network, with the mean taken at σ² = 1. Cells that differ only in `quantile` are pooled."""
     if "log_norm2_mean_mc" in cube or "log_norm2_mean" not in cube:
-        table = finished(cube, *(name + suffix for name in _MOMENTS for suffix in ("_mc", "_mc_se")))
+        table = networks(cube, *(name + suffix for name in _MOMENTS for suffix in ("_mc", "_mc_se")))
         mean, mean_error, variance, variance_error = (
             table[name + suffix] for name in _MOMENTS for suffix in ("_mc", "_mc_se")
         )
     else:
-        table = finished(cube, *_MOMENTS)
+        table = networks(cube, *_MOMENTS)
         mean, variance = (table[name] for name in _MOMENTS)
         mean_error = variance_error = 0.0 * mean
     offset = (table.depth + 1) * np.log(table.sigma2)
@@ -41,7 +56,7 @@ def _moments(cube: xr.Dataset) -> pd.DataFrame:
 
 @cached
 def _standardised(cube: xr.Dataset) -> pd.DataFrame:
-    table = finished(cube, "log_norm2_quantile_mc", "log_norm2_quantile_mc_se", *_MOMENTS)
+    table = networks(cube, "log_norm2_quantile_mc", "log_norm2_quantile_mc_se", *_MOMENTS)
     table = table[np.isfinite(table.log_norm2_quantile_mc_se)]
     deviation = np.sqrt(table.log_norm2_variance)
     rows = table[[*_NETWORK, "quantile"]].assign(
@@ -93,7 +108,7 @@ def prior_norm_quantiles(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd.Dat
     return pd.concat(picked)
 
 
-@section("The norm is log-normal")
+@section("The norm is log-normal", [_MEAN, _VARIANCE, _NORMAL])
 def norm(cube: xr.Dataset) -> Iterator[Part]:
     table = _moments(cube)
     yield (
@@ -108,24 +123,29 @@ def norm(cube: xr.Dataset) -> Iterator[Part]:
     rounding = 1e-12 * (table.depth + 1) * np.abs(np.log(table.sigma2))
     mean_terms = depth_ratio / (3 * width) + (1 + 1 / (3 * inputs)) / inputs + rounding
     variance_terms = depth_ratio * (2 + 4 / (3 * width)) / width + polygamma(1, inputs / 2)
+    draws = samples(cube, "log_norm2_mean_mc") if "log_norm2_mean_mc" in cube else 0
     for name, limit, column, terms in (
-        (r"Mean of $\log\|\theta\|^2$", -depth_ratio, "centre", mean_terms),
-        (r"Variance of $\log\|\theta\|^2$", 2 * depth_ratio, "variance", variance_terms),
+        (_MEAN, -depth_ratio, "centre", mean_terms),
+        (_VARIANCE, 2 * depth_ratio, "variance", variance_terms),
     ):
         allowed_for = "the $L/N^2$ and $1/N_0$ terms"
-        yield every_cell(cube, name, limit, table[column], table[f"{column}_error"], terms, allowed_for)
+        yield every_cell(
+            name, limit, table[column], table[f"{column}_error"], terms, allowed_for, samples=draws
+        )
     source = "Real weight matrices" if table.centre_error.any() else "Exact values"
     yield Figure(prior_norm_moments, f"{source}. The offsets at small $N$ are the $1/N_0$ and $L/N^2$ terms.")
     try:
         rows = _standardised(cube)
     except Needs as needs:
-        yield needs
+        yield Check.undecided(_NORMAL, needs.what)
     else:
         skew_terms = (
             rows.skewness * ((rows.normal**2 - 1).abs() + rows.skewness * (1 + rows.normal.abs() ** 3)) / 6
         )
-        name = r"Standardised quantiles of $\log\|\theta\|^2$ are normal"
-        yield every_cell(cube, name, rows.normal, rows.measured, rows.error, skew_terms, "the skewness term")
+        draws = samples(cube, "log_norm2_quantile_mc")
+        yield every_cell(
+            _NORMAL, rows.normal, rows.measured, rows.error, skew_terms, "the skewness term", samples=draws
+        )
         yield Figure(
             prior_norm_quantiles, "Real matrices at the largest width, by the exact mean and variance."
         )

@@ -9,11 +9,14 @@ from matplotlib.axes import Axes
 
 from lampost.models.layers import parse_layers
 from lampost.theory.deep_linear.prior import log_singular_value
-from lampost_analysis.sections import Figure, Needs, Part, cached, figure, section, series, spread
-from lampost_analysis.sections._margins import every_cell, finished
+from lampost_analysis.cube_view import samples
+from lampost_analysis.sections import Check, Figure, Needs, Part, cached, figure, section, series, spread
+from lampost_analysis.sections._margins import every_cell, networks
 
 _NETWORK = ["depth", "true_lambda_prior", "narrowest", "n_input"]
 _DEEP = 16
+_FUSS_CATALAN = "Gain per layer follows the Fuss-Catalan law"
+_UNIFORM = "Gain per layer of a deep product is uniform"
 
 
 def _limit(rows: pd.DataFrame, quantile: np.ndarray) -> np.ndarray:
@@ -30,7 +33,7 @@ def _limit(rows: pd.DataFrame, quantile: np.ndarray) -> np.ndarray:
 
 def _gains_of_values(cube: xr.Dataset) -> pd.DataFrame:
     """The gains that the singular values imply, for a cube that stores only those."""
-    table = finished(cube, "singular_value_mc", "singular_value_mc_se")
+    table = networks(cube, "singular_value_mc", "singular_value_mc_se")
     values, power = table.singular_value_mc.abs(), 2 / table.depth.clip(lower=1)
     gain = values**power
     table = table.assign(
@@ -42,7 +45,7 @@ def _gains_of_values(cube: xr.Dataset) -> pd.DataFrame:
 @cached
 def _gains(cube: xr.Dataset) -> pd.DataFrame:
     if "singular_gain_mc" in cube:
-        table = finished(cube, "singular_gain_mc", "singular_gain_mc_se")
+        table = networks(cube, "singular_gain_mc", "singular_gain_mc_se")
     elif "singular_value_mc" in cube:
         table = _gains_of_values(cube)
     else:
@@ -104,7 +107,7 @@ def prior_spectrum_gap(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return gaps
 
 
-@section("The singular values of the product")
+@section("The singular values of the product", [_FUSS_CATALAN, _UNIFORM])
 def spectrum(cube: xr.Dataset) -> Iterator[Part]:
     rows = _gains(cube)
     yield (
@@ -116,22 +119,22 @@ def spectrum(cube: xr.Dataset) -> Iterator[Part]:
     )
     side = np.sign(rows.gain - rows.limit)
     level = np.abs(_limit(rows, rows["quantile"] + side / rows.levels) - rows.limit)
-    yield every_cell(
-        cube,
-        "Gain per layer follows the Fuss-Catalan law",
-        rows.limit,
-        rows.gain,
-        rows.error,
-        level,
-        "one level",
-    )
+    draws = samples(cube, "singular_gain_mc" if "singular_gain_mc" in cube else "singular_value_mc")
+    yield every_cell(_FUSS_CATALAN, rows.limit, rows.gain, rows.error, level, "one level", samples=draws)
 
     if "singular_gain_mc" in cube and "singular_value_mc" in cube:
-        both = finished(cube, "singular_gain_mc", "singular_value_mc")
+        both = networks(cube, "singular_gain_mc", "singular_value_mc")
         both = both[both.singular_value_mc.abs().between(1e-300, 1e300) & (both.depth > 0)]
         if not both.empty:
             implied = both.singular_value_mc ** (2 / both.depth)
-            yield every_cell(cube, "Singular values give the same gains", both.singular_gain_mc, implied, 0.0)
+            yield every_cell(
+                "Singular values give the same gains",
+                both.singular_gain_mc,
+                implied,
+                0.0,
+                samples=draws,
+                kind="integrity",
+            )
 
     square = (rows.n_input == rows.narrowest) & np.isclose(
         rows.true_lambda_prior * rows.narrowest, rows.depth
@@ -140,11 +143,12 @@ def spectrum(cube: xr.Dataset) -> Iterator[Part]:
         square & (rows.depth >= _DEEP) & (rows.levels >= _DEEP) & rows["quantile"].between(0.05, 0.95)
     ]
     if deep.empty:
-        yield Needs(f"square layers with a depth and a width of {_DEEP} or more, for the uniform law")
+        yield Check.undecided(_UNIFORM, f"square layers with a depth and a width of {_DEEP} or more")
     else:
         terms = 2.5 / deep.depth + 1 / deep.levels
-        name = "Gain per layer of a deep product is uniform"
-        yield every_cell(cube, name, deep["quantile"], deep.gain, deep.error, terms, "$2.5/L + 1/N$")
+        yield every_cell(
+            _UNIFORM, deep["quantile"], deep.gain, deep.error, terms, "$2.5/L + 1/N$", samples=draws
+        )
     yield Figure(
         prior_singular_values, "Points: real matrices, as geometric means. Lines: the law at that depth."
     )

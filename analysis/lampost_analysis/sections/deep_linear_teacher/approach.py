@@ -8,7 +8,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from lampost.errors import InputError
+from lampost_analysis.cube_view import samples
 from lampost_analysis.fits import fit_finite_size
+from lampost_analysis.fits._estimate import DECISIVE, UNDEFINED, Estimate
 from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, cached, curves, figure, section
 from lampost_analysis.sections._margins import every_cell
 from lampost_analysis.sections.deep_linear_teacher.drawn import (
@@ -21,6 +23,8 @@ from lampost_analysis.sections.deep_linear_teacher.drawn import (
 _FEWEST_SIZES = 4
 _PROPORTION = 1.1  # how far size × predicted gap may vary along a curve that follows the law
 _CLEAR = 5  # standard errors by which a gap must be predicted to stand out
+_FIRST_ORDER = "Test error at finite size, against the limit with its $1/N$ term"
+_EXPONENT = "Exponent of the approach"
 
 
 @cached
@@ -67,7 +71,7 @@ def generalisation_approach(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return gaps
 
 
-@section("The $1/N$ approach of the test error")
+@section("The $1/N$ approach of the test error", [_FIRST_ORDER, _EXPONENT])
 def approach(cube: xr.Dataset) -> Iterator[Part]:
     rows = large(with_limits(cube))
     if rows.empty:
@@ -78,13 +82,13 @@ def approach(cube: xr.Dataset) -> Iterator[Part]:
         "order $1/N$, and `test_error_first_order` holds all three. Below, $n$ is the smallest of the sizes."
     )
     yield every_cell(
-        cube,
-        "Test error at finite size, against the limit with its $1/N$ term",
+        _FIRST_ORDER,
         rows.test_error_first_order,
         rows.test_error_mc,
         rows.test_error_mc_se,
         rows.remainder,
         f"a relative ${SECOND_ORDER}/n^2$",
+        samples=samples(cube, "test_error_mc"),
     )
     gaps = _mean_gaps(cube)
     yield _exponent(gaps)
@@ -95,18 +99,23 @@ def approach(cube: xr.Dataset) -> Iterator[Part]:
     yield Table("approach", "The gaps in the figure.", gaps[list(headers)].rename(columns=headers), digits=3)
 
 
-def _exponent(gaps: pd.DataFrame) -> Check | Needs:
-    wanting = Needs("more samples or a wider range of sizes, for the exponent of the approach")
+def _exponent(gaps: pd.DataFrame) -> Check:
+    wanting = Check.undecided(_EXPONENT, "more samples or a wider range of sizes")
     clear = gaps[gaps.predicted > _CLEAR * gaps.error]
     if len(clear) < _FEWEST_SIZES or clear.n_data.max() < 8 * clear.n_data.min():
         return wanting
-    try:
-        found = fit_finite_size(clear.gap, clear.n_data.to_numpy(), errors=clear.error, limit=0.0).exponent
-    except InputError:
+
+    def fitted(values: pd.Series) -> Estimate:
+        try:
+            return fit_finite_size(values, clear.n_data.to_numpy(), errors=clear.error, limit=0.0).exponent
+        except InputError:
+            return UNDEFINED
+
+    # Whether the sizes can decide is asked of the predicted gaps, so that wrong ones cannot excuse themselves.
+    if not fitted(clear.predicted).uncertainty < DECISIVE:
         return wanting
-    if not found.uncertainty < 0.25:
-        return wanting
+    found = fitted(clear.gap)
     rule = "within twice the uncertainty, plus 0.05 for drifting ratios"
     return Check.within(
-        "Exponent of the approach", 1, found.value, found.uncertainty, 2 * found.uncertainty + 0.05, rule
+        _EXPONENT, 1, found.value, found.uncertainty, 2 * min(found.uncertainty, DECISIVE) + 0.05, rule
     )

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from lampost.theory.deep_linear.teacher import Errors, expected_bias, printed_test_error
 from lampost_analysis.blocks import dimensions
+from lampost_analysis.cube_view import samples
 from lampost_analysis.sections import (
     Check,
     Figure,
@@ -23,12 +24,15 @@ from lampost_analysis.sections import (
     series,
     spread,
 )
-from lampost_analysis.sections._margins import every_cell, finished
+from lampost_analysis.sections._margins import FEWEST_SAMPLES, every_cell, networks
 from lampost_analysis.sections.deep_linear_teacher.drawn import large, with_limits
 
 _NEAR = 0.05  # the largest predicted correction of a cell that is held to a limit
 _PRINTED = "Theorem 4.2 as printed (January 3, 2023)"
 _ALPHA0 = r"$\alpha_0 = P/N_0$"
+_BELOW = r"Test error below the threshold, $2(1-\alpha_0) + \epsilon/(1-\alpha_0)$"
+_ABOVE = r"Test error above the threshold, $\epsilon/(\alpha_0-1)$"
+_CORRECTED = "Test error follows the corrected formula, and not the printed one"
 
 
 @cached
@@ -48,7 +52,7 @@ def _curves(cube: xr.Dataset, most: int) -> tuple[str, list[tuple[str, pd.DataFr
 def _whole_line(cube: xr.Dataset, dimension: str, sampled: pd.DataFrame) -> pd.DataFrame:
     """Every cell with a limit on the line of these sampled ones: a curve through a few would be wrong."""
     line = cube.sel({name: sampled[name].iloc[0] for name in dimensions(cube) if name != dimension})
-    limits = finished(line, *(f"{name}_limit" for name in Errors._fields))
+    limits = networks(line, *(f"{name}_limit" for name in Errors._fields))
     drawn = sampled[[dimension, *(name for name in sampled if name not in limits)]]
     return limits.merge(drawn, how="left", on=dimension).sort_values("true_alpha0")
 
@@ -112,7 +116,7 @@ def bias_and_variance(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return rows[["true_alpha0", "n_data", "n_input", "label_noise", "bias_exact", *columns]]
 
 
-@section("Double descent")
+@section("Double descent", [_BELOW, _ABOVE, _CORRECTED])
 def double_descent(cube: xr.Dataset) -> Iterator[Part]:
     _, shown = _curves(cube, 4)
     yield (
@@ -152,25 +156,28 @@ def _limit_checks(cube: xr.Dataset) -> Iterator[Part]:
     rows = rows.assign(margin=(rows.test_error_first_order - rows.best).abs() + rows.remainder)
     rows = rows[rows.margin <= _NEAR * rows.best]
     below, above = rows[rows.true_alpha0 < 1], rows[rows.true_alpha0 > 1]
-    for side, name in (
-        (below, r"Test error below the threshold, $2(1-\alpha_0) + \epsilon/(1-\alpha_0)$"),
-        (above, r"Test error above the threshold, $\epsilon/(\alpha_0-1)$"),
-    ):
-        if not side.empty:
+    draws = samples(cube, "test_error_mc")
+    for side, name, where in ((below, _BELOW, "below"), (above, _ABOVE, "above")):
+        if side.empty:
+            yield Check.undecided(name, rf"cells {where} $\alpha_0 = 1$ at large sizes, with $c$ near 1")
+        else:
             measured, error = side.test_error_mc, side.test_error_mc_se
-            yield every_cell(cube, name, side.best, measured, error, side.margin, "the finite-size terms")
-    if below.empty:
-        yield Needs(r"cells below $\alpha_0 = 1$ at large sizes with $c$ near 1, to test the printed formula")
-        return
+            yield every_cell(
+                name, side.best, measured, error, side.margin, "the finite-size terms", samples=draws
+            )
     printed = printed_test_error(below.true_alpha0, below.label_noise)
     power = (printed - below.best) / (below.margin + 6 * below.test_error_mc_se)
-    if power.max() > 4:
-        row, wrong = below.iloc[power.argmax()], printed[power.argmax()]
-        yield Check.within(
-            rf"Test error at $\alpha_0 = {row.true_alpha0:.3g}$, where the printed formula gives {wrong:.4g}",
-            row.best,
-            row.test_error_mc,
-            row.test_error_mc_se + row.margin,
-            (wrong - row.best) / 2,
-            "nearer to the corrected formula than to the printed one",
+    if not power.max() > 4 or draws < FEWEST_SAMPLES:
+        yield Check.undecided(
+            _CORRECTED, r"cells well below $\alpha_0 = 1$ at large sizes, with $c$ near 1 and many samples"
         )
+        return
+    row, wrong = below.iloc[power.argmax()], printed[power.argmax()]
+    yield Check.within(
+        _CORRECTED,
+        row.best,
+        row.test_error_mc,
+        row.test_error_mc_se + row.margin,
+        (wrong - row.best) / 2,
+        rf"at $\alpha_0 = {row.true_alpha0:.3g}$, nearer to it than to the printed {wrong:.4g}",
+    )

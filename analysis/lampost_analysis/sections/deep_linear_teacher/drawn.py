@@ -6,7 +6,7 @@ import xarray as xr
 
 from lampost.theory.deep_linear.teacher import Errors
 from lampost_analysis.sections import Needs, cached
-from lampost_analysis.sections._margins import finished
+from lampost_analysis.sections._margins import networks
 
 SMALLEST_SIZE = 16  # below it an expansion in 1/size says nothing
 SECOND_ORDER = 6  # the relative error of `test_error_first_order` stays below this over size²
@@ -18,7 +18,7 @@ def with_limits(cube: xr.Dataset) -> pd.DataFrame:
     names = [name + suffix for name in Errors._fields for suffix in ("_mc", "_mc_se", "_limit")]
     if not all(name in cube for name in names):
         raise Needs("the methods `asymptotic` and `monte_carlo`, with all three outputs")
-    table = finished(cube, *names, "test_error_first_order").copy()
+    table = networks(cube, *names, "test_error_first_order").copy()
     sigma2 = table.get("sigma2_realised", table.sigma2).astype(float)
     table["rho"] = np.log(table.nu) - (table.depth + 1) * np.log(sigma2)
     # The posterior shifts P and every width by the same amount, P/c − P, and the smallest result counts.

@@ -8,7 +8,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from lampost.theory import deep_linear
+from lampost_analysis.cube_view import samples
 from lampost_analysis.sections import (
+    Check,
     Figure,
     Needs,
     Part,
@@ -26,6 +28,7 @@ from lampost_analysis.sections.deep_linear_teacher.drawn import large, with_limi
 _NEAR = 0.01  # the largest predicted correction of a cell that is held to the curve
 _FAMILY = ["family_alpha0", "label_noise", "family_scale"]
 _LAMBDA = r"$\lambda_\mathrm{post}$"
+_CLAIMS = [f"Test error on the {_LAMBDA} curve, {kind} scaled priors" for kind in ("well", "badly")]
 
 
 def _law(lambda_post: np.ndarray, alpha0: np.ndarray, nu: np.ndarray, rho: np.ndarray) -> np.ndarray:
@@ -103,7 +106,7 @@ def generalisation_residuals(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd
     return pd.concat(drawn)
 
 
-@section(rf"The test error is one function of {_LAMBDA}")
+@section(rf"The test error is one function of {_LAMBDA}", _CLAIMS)
 def effective_depth(cube: xr.Dataset) -> Iterator[Part]:
     table = _rows(cube)
     yield (
@@ -118,15 +121,16 @@ def effective_depth(cube: xr.Dataset) -> Iterator[Part]:
     )
     held = large(table)
     near = held[held.correction.abs() + held.remainder / held.curve <= _NEAR]
-    for kind, rows in (("well", near[near.rho.abs() < 0.1]), ("badly", near[near.rho.abs() >= 0.1])):
-        name = f"Test error on the {_LAMBDA} curve, {kind} scaled priors"
-        if not rows.empty:
-            measured, error = rows.test_error_mc, rows.test_error_mc_se
-            yield every_cell(
-                cube, name, rows.curve, measured, error, _NEAR * rows.curve, "1% for finite size"
+    for name, rows in zip(_CLAIMS, (near[near.rho.abs() < 0.1], near[near.rho.abs() >= 0.1]), strict=True):
+        if rows.empty:
+            yield Check.undecided(
+                name, "such a prior, at sizes so large that the predicted corrections are below 1%"
             )
-    if near.empty:
-        yield Needs("sizes so large that the predicted corrections are below 1%, for a verdict on the curve")
+        else:
+            measured, error, draws = rows.test_error_mc, rows.test_error_mc_se, samples(cube, "test_error_mc")
+            yield every_cell(
+                name, rows.curve, measured, error, _NEAR * rows.curve, "1% for finite size", samples=draws
+            )
     yield Figure(
         generalisation_curve,
         "Means over drawn data sets, at every size in the cube. Black: the limit. Dotted: the error under the "
