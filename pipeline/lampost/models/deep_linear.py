@@ -10,6 +10,7 @@ from lampost.contract.model import Cell, Cells, Method, Model, Output, Rule
 from lampost.contract.parameter import Parameter
 from lampost.errors import InputError, NotConverged
 from lampost.models.sizes import SIGMA2, SIZE_KEYS, SIZES, layers_of, over_architectures, size_rules
+from lampost.plugins.live_digest import hashed_as
 from lampost.theory import deep_linear as theory
 from lampost.theory.deep_linear.arrays import LARGEST, SMALLEST
 
@@ -17,11 +18,24 @@ OPTIMAL = "optimal"
 TUNABLE_SIGMA2 = replace(SIGMA2, low=SMALLEST, high=LARGEST, choices=(OPTIMAL,))
 
 _SECONDS = {"exact": 4e-7, "asymptotic": 1e-7}  # a cell and a distinct width
+_LIMITS = ("log_evidence_limit", "log_density_limit", "variance_ratio_limit", "variance_ratio_first_order")
+_LIMIT_ERRORS = tuple(f"{name}_error" for name in _LIMITS)
+_ERROR_OUTPUTS = [Output(f"{name}_error", f"error of {name}, estimated by the next term") for name in _LIMITS]
+_ASYMPTOTIC = Method(
+    "asymptotic",
+    outputs=("log_evidence", "log_density", "variance_ratio"),
+    extras=(Output("variance_ratio_first_order", "c with its first correction, to order 1/N", "c_1"),),
+)
 
 
 def sigma2_of(cells: Mapping[str, Any]) -> Any:
     """σ² as a number, of cells or of one cell, whether it was given or is the optimum."""
     return cells["sigma2_realised" if "sigma2_realised" in cells else "sigma2"]
+
+
+def is_wanted(cells: Cells, *variables: str) -> bool:
+    """Whether the caller keeps any of these variables. A plain mapping of cells asks for all."""
+    return not set(variables).isdisjoint(getattr(cells, "wanted", None) or variables)
 
 
 def sigma2_rules(given: Mapping[str, np.ndarray | None], rules: Sequence[Rule]) -> list[Rule]:
@@ -90,18 +104,13 @@ class DeepLinear(Model):
     )
     methods = (
         Method("exact"),
-        Method(
-            "asymptotic",
-            outputs=("log_evidence", "log_density", "variance_ratio"),
-            extras=(
-                Output("variance_ratio_first_order", "c with its first correction, to order 1/N", "c_1"),
-            ),
-        ),
+        hashed_as(replace(_ASYMPTOTIC, extras=(*_ASYMPTOTIC.extras, *_ERROR_OUTPUTS)), _ASYMPTOTIC),
         Method("monte_carlo", extras=(Output("effective_samples", "effective sample size, (Σw)²/Σw²"),)),
         Method(
             "weight_matrices", sampled=True, extras=(Output("effective_networks", "effective sample size"),)
         ),
     )
+    on_request = _LIMIT_ERRORS
     stream_keys = (*SIZE_KEYS, "nu", "sigma2")
 
     def rules(self, given: Mapping[str, np.ndarray | None]) -> Sequence[Rule]:
@@ -136,10 +145,15 @@ class DeepLinear(Model):
         )
 
     def asymptotic(self, cells: Cells) -> dict[str, np.ndarray]:
-        limits = over_architectures(
-            cells, lambda layers, index: theory.asymptotic(layers, *_point(cells, index))._asdict()
-        )
-        return {name if name.endswith("_order") else f"{name}_limit": value for name, value in limits.items()}
+        def part(layers: Any, index: Any) -> dict[str, np.ndarray]:
+            found = dict(zip(_LIMITS, theory.asymptotic(layers, *_point(cells, index)), strict=True))
+            if is_wanted(cells, *_LIMIT_ERRORS):
+                found |= zip(
+                    _LIMIT_ERRORS, theory.asymptotic_error(layers, *_point(cells, index)), strict=True
+                )
+            return found
+
+        return over_architectures(cells, part)
 
     def monte_carlo(self, cell: Cell, samples: int, rng: np.random.Generator) -> dict[str, float]:
         estimate = theory.monte_carlo(layers_of(cell), *map(float, _point(cell)), samples=samples, rng=rng)

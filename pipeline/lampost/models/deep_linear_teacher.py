@@ -8,8 +8,9 @@ import numpy as np
 from lampost.contract.model import Cell, Cells, Method, Model, Output, Rule
 from lampost.contract.parameter import Parameter
 from lampost.errors import InputError
-from lampost.models.deep_linear import TUNABLE_SIGMA2, sigma2_of, sigma2_rules
+from lampost.models.deep_linear import TUNABLE_SIGMA2, is_wanted, sigma2_of, sigma2_rules
 from lampost.models.sizes import SIZE_KEYS, SIZES, layers_of, over_architectures, size_rules
+from lampost.plugins.live_digest import hashed_as
 from lampost.theory.deep_linear import teacher
 
 _POINT = ("n_data", "n_input", "label_noise")
@@ -35,7 +36,7 @@ class DeepLinearTeacher(Model):
         Output("variance", "mean of ‖θ − θ*‖² over posterior draws"),
     )
     methods = (
-        Method("exact", outputs=("bias",)),
+        hashed_as(Method("exact"), Method("exact", outputs=("bias",))),
         Method("asymptotic", extras=(Output("test_error_first_order", "test error with its 1/N term"),)),
         Method("monte_carlo"),
         Method("data_matrices", sampled=True),
@@ -52,7 +53,17 @@ class DeepLinearTeacher(Model):
         return [*rules, *sigma2_rules(given, rules)]
 
     def exact(self, cells: Cells) -> dict[str, np.ndarray]:
-        return {"bias": teacher.expected_bias(*(cells[name] for name in _POINT))}
+        bias = teacher.expected_bias(*(cells[name] for name in _POINT))
+        if not is_wanted(cells, "variance", "test_error"):
+            return {"bias": bias}
+        from lampost.theory.deep_linear.teacher_variance import expected_variance
+
+        def part(layers: Any, index: Any) -> dict[str, np.ndarray]:
+            n_data, n_input, noise = (cells[name][index] for name in _POINT)
+            return {"variance": expected_variance(layers, n_data, n_input, noise, sigma2_of(cells)[index])}
+
+        variance = over_architectures(cells, part)["variance"]
+        return {"test_error": bias + variance, "bias": bias, "variance": variance}
 
     def asymptotic(self, cells: Cells) -> dict[str, np.ndarray]:
         def limits(layers: Any, index: Any) -> dict[str, np.ndarray]:
@@ -70,15 +81,27 @@ class DeepLinearTeacher(Model):
         return _sampled(teacher.sample_matrix_errors, "_data_matrices", cell, samples, rng)
 
     def seconds(self, cells: Cells, method: str, samples: int) -> np.ndarray | float:
-        if method in ("exact", "asymptotic"):
-            return 1e-6 if method == "asymptotic" else 3e-8
+        if method == "asymptotic":
+            return 1e-6
         n_data, n_input, noise = (cells[name] for name in _POINT)
         groups = np.strings.count(cells["layers"], "x") if "layers" in cells else 1
+        if method == "exact":  # few samples, or few spare inputs, spread ν widely and need more nodes
+            fewest = np.maximum(np.minimum(n_data, n_input - n_data), 1)
+            integral = np.where(noise > 0, 1e-4 + 2e-2 / fewest, 2e-5 + 3e-4 / fewest)
+            return 1e-7 + groups * integral * (n_data < n_input)
         draw = 2e-7 + (groups + 1) * (3e-7 + 6e-6 / n_data) * (n_data < n_input)
         if method == "monte_carlo":
             return 5e-4 + samples * draw
         algebra = 2e-6 + n_data * n_input * (2.5e-8 + 2e-10 * np.minimum(n_data, n_input))
         return np.where(teacher.is_heavy_tailed(n_data, n_input, noise), np.inf, samples * (draw + algebra))
+
+    def tolerance(self, variable: str, value: float) -> float:
+        if variable in (
+            "variance",
+            "test_error",
+        ):  # another processor may stop at another level of refinement
+            return 1e-6 * abs(value)
+        return super().tolerance(variable, value)
 
 
 def _sampled(

@@ -2,6 +2,8 @@ from .evidence import exact as exact
 from .evidence import log_prior_density as log_prior_density
 from .evidence import log_prior_moments as log_prior_moments
 from .evidence import optimal_sigma2 as optimal_sigma2
+from .expansion import series as series
+from .limit_errors import asymptotic_error as asymptotic_error
 from .limits import asymptotic as asymptotic
 from .multiprecision import precise as precise
 from .predictive import characteristic_function as characteristic_function

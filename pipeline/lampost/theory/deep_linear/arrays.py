@@ -1,6 +1,7 @@
 """From arguments that broadcast to the flat arrays that compiled code takes, and back."""
 
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -36,6 +37,13 @@ def depth_of(layers: Layers) -> np.ndarray:
 
 def within(values: np.ndarray, low: float = SMALLEST, high: float = LARGEST) -> np.ndarray:
     return (values >= low) & (values <= high)
+
+
+def whole_number(value: Any, name: str, low: int, high: int) -> int:
+    is_number: bool = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high and value == int(value)):
+        raise InputError(f"{name} must be a whole number from {low} to {high:g}, but is {value!r:.80}.")
+    return int(value)
 
 
 def is_group(width: np.ndarray, count: np.ndarray) -> np.ndarray:

@@ -33,6 +33,7 @@ class Saddle(NamedTuple):
     correction: np.ndarray  # of the variance ratio, relative
     exponent: np.ndarray  # Σ a log(1 + τ/a) − τ
     tau: np.ndarray
+    gap: np.ndarray  # τ + min a
 
 
 def asymptotic(
@@ -147,4 +148,4 @@ def _run(
             cell = start + i
             out[0, cell], out[1, cell] = work.log_evidence[i], work.log_density[i]
             out[2, cell], out[3, cell] = work.variance_ratio[i], work.ratio[i]
-            out[4, cell], out[5, cell] = work.third[i], work.t[i]
+            out[4, cell], out[5, cell], out[6, cell] = work.third[i], work.t[i], work.gap[i]

@@ -1,7 +1,6 @@
 """The exact posterior to any number of digits, in mpmath. It shares no code with the compiled kernel."""
 
 import math
-import numbers
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,8 +8,8 @@ from typing import Any
 
 import mpmath
 
-from lampost.errors import InputError, NotConverged
-from lampost.theory.deep_linear.arrays import Layers, Posterior, one_point
+from lampost.errors import NotConverged
+from lampost.theory.deep_linear.arrays import Layers, Posterior, one_point, whole_number
 
 MAX_DIGITS = 1000
 
@@ -39,8 +38,7 @@ def precise(
     The variance ratio and the kurtosis have `digits` significant digits, as do logs above 1 in size.
     """
     groups = one_point(layers, n_data, n_input, nu, sigma2)
-    if isinstance(digits, bool) or not isinstance(digits, numbers.Integral) or not 1 <= digits <= MAX_DIGITS:
-        raise InputError(f"digits must be a whole number from 1 to {MAX_DIGITS}, but is {digits!r}.")
+    digits = whole_number(digits, "digits", 1, MAX_DIGITS)
     n_data, n_input, nu, sigma2 = float(n_data), float(n_input), float(nu), float(sigma2)
     depth = sum(count for _, count in groups)
     # Room for the largest log Γ that is subtracted, and for a kurtosis that is a small difference.
@@ -51,7 +49,7 @@ def precise(
         rho = mp.log(nu) - (depth + 1) * mp.log(sigma2)
         if groups:
             factors = [(p, p, 1), *((mp.mpf(width) / 2, mp.mpf(width) / 2, count) for width, count in groups)]
-            plain, first, second = _log_integrals(mp, factors, rho, int(digits))
+            plain, first, second = _log_integrals(mp, factors, rho, digits)
             values = plain, p * mp.exp(first - plain), 3 * mp.expm1(second + plain - 2 * first)
         else:
             values = p * (rho + mp.log(p) - mp.exp(rho)) - mp.loggamma(p), mp.exp(-rho), mp.zero
