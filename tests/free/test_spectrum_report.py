@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 import xarray as xr
+from judging import checks_of
 from matplotlib.figure import Figure as Canvas
 
 import lampost
 from lampost_analysis import figures
-from lampost_analysis.sections import Check, Figure, Needs
-from lampost_analysis.sections.kernel_spectrum import SECTIONS
 
 SAMPLED = {"methods": ["asymptotic", "monte_carlo"], "monte_carlo": {"samples": 12}}
 GAP, PENCIL = "The gap", "The density"
@@ -18,18 +17,7 @@ def evaluate(**grid):
 
 
 def verdicts(cube, draw=False):
-    found = {}
-    for section in SECTIONS:
-        try:
-            parts = list(section.build(cube))
-        except Needs:
-            continue
-        for part in parts:
-            if isinstance(part, Check):
-                found[" ".join(part.name.split()[:2])] = part.passed
-            elif isinstance(part, Figure) and draw:
-                assert len(part.draw(cube, ax=Canvas(layout="constrained").subplots(), **part.options))
-    return found
+    return {" ".join(name.split()[:2]): check.passed for name, check in checks_of(cube, draw=draw).items()}
 
 
 @pytest.fixture(scope="module")

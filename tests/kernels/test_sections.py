@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 import pytest
-from kernels.cubes import checks_of, cube_of
+from judging import checks_of
+from kernels.cubes import cube_of
 
 pytestmark = pytest.mark.slow
 

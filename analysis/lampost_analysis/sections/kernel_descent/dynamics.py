@@ -6,27 +6,31 @@ import numpy as np
 import xarray as xr
 
 import lampost
-from lampost_analysis.sections import Check, Needs, Part, section
+from lampost_analysis.sections import Check, Part, section
 from lampost_analysis.sections.kernel_shared.curves import curve_figures
 from lampost_analysis.sections.kernel_shared.regime import is_bundled
-from lampost_analysis.sections.kernel_shared.results import OUTPUTS, settings, theory
+from lampost_analysis.sections.kernel_shared.results import OUTPUTS, settings, stored_outputs, theory
 
 _ROUNDING = 1e-9
+_NEVER_RISES = "Without a ridge the training error never rises"
+_ENDS = {output: f"Descent ends at the {words} of ridge regression" for output, words in OUTPUTS.items()}
 
 
-def _never_rises(cube: xr.Dataset) -> Check | Needs:
+def _never_rises(cube: xr.Dataset) -> Check:
     table = theory(cube, "train_error", "steps")
     keys = [*settings(cube, "steps"), "true_phi", "true_psi"]
     groups = table[table.gamma == 0].sort_values("steps").groupby(keys, dropna=False).limit
     if not groups.ngroups or groups.size().max() < 2:
-        return Needs("an axis of `steps` at `gamma` = 0, to see the training error fall at every step")
+        return Check.undecided(_NEVER_RISES, "an axis of `steps` at `gamma` = 0")
     changes = groups.diff() - _ROUNDING * groups.transform("max") - 1e-14
     rises = int((changes > 0).sum())
     rule = f"rises between neighbouring times, out of {changes.count():,}"
-    return Check("Without a ridge the training error never rises", 0, rises, 0, not rises, rule)
+    return Check.never(_NEVER_RISES, rises, rule)
 
 
-def _ends_at_ridge(cube: xr.Dataset, output: str) -> Check | Needs:
+def _ends_at_ridge(cube: xr.Dataset, output: str) -> Check:
+    if f"{output}_limit" not in cube:
+        return Check.undecided(_ENDS[output], f"`{output}_limit`")
     table = theory(cube, output, "steps")
     table = table[is_bundled(table)].nlargest(5000, "steps")
     names = [name for name in ("kernel", "activation", "input_scale", "readout_std") if name in cube.coords]
@@ -43,8 +47,8 @@ def _ends_at_ridge(cube: xr.Dataset, output: str) -> Check | Needs:
         )
         converged = (slowest * table.steps > 25).to_numpy()
     if not len(table) or not converged.any():
-        return Needs(
-            "enough `steps` for descent to converge with bundled activations, to compare it with ridge"
+        return Check.undecided(
+            _ENDS[output], "enough `steps` for descent to converge with bundled activations"
         )
     static = lampost.evaluate(
         "kernel_ridge", **{name: values[converged] for name, values in (kernel | task).items()}
@@ -54,15 +58,13 @@ def _ends_at_ridge(cube: xr.Dataset, output: str) -> Check | Needs:
         expected + 1 + (table.label_noise + (table.readout_std * table.input_scale) ** 2)[converged]
     )
     worst = int(np.argmax(np.nan_to_num(np.abs(found - expected) / tolerance, nan=np.inf)))
-    name = f"Descent ends at the {OUTPUTS[output]} of ridge regression"
     rule = f"worst of {len(found):,} converged cells: within rounding"
-    return Check.within(name, expected[worst], found[worst], 0, tolerance.iloc[worst], rule)
+    return Check.within(_ENDS[output], expected[worst], found[worst], 0, tolerance.iloc[worst], rule)
 
 
-@section("Error against time")
+@section("Error against time", [*_ENDS.values(), _NEVER_RISES])
 def dynamics(cube: xr.Dataset) -> Iterator[Part]:
-    stored = [name for name in OUTPUTS if f"{name}_limit" in cube or f"{name}_mc" in cube]
-    figures = [each for output in stored for each in curve_figures(cube, output, 2)]
+    figures = [each for output in stored_outputs(cube) for each in curve_figures(cube, output, 2)]
     yield (
         r"Gradient descent on $|wZ - y|^2 + \gamma |w|^2$ starts from $w = 0$. After $t$ steps a mode of the kernel "
         r"with eigenvalue $\lambda$ has $(1 - 2\eta(\lambda + \gamma))^t$ of its way left to go, so large modes are "
@@ -70,5 +72,5 @@ def dynamics(cube: xr.Dataset) -> Iterator[Part]:
         "which `kernel_ridge` finds from other equations, on the real axis."
     )
     yield from figures
-    yield from (_ends_at_ridge(cube, output) for output in stored if f"{output}_limit" in cube)
+    yield from (_ends_at_ridge(cube, output) for output in OUTPUTS)
     yield _never_rises(cube)

@@ -26,6 +26,7 @@ from lampost_analysis.sections.kernel_shared.results import at_largest_size, lin
 from lampost_analysis.sections.kernel_shared.trends import trend
 
 _MOST_CURVES = 24
+_OVERFITS = "Real descent overfits after its best time"
 
 
 def _best(rows: pd.DataFrame) -> tuple[float, float, str]:
@@ -85,7 +86,7 @@ def best_stopping_time(cube: xr.Dataset, ax: Axes, *, most: int = 6) -> pd.DataF
     return drawn[[*axes(cube), "limit"]]
 
 
-@section("The best stopping time")
+@section("The best stopping time", [_OVERFITS])
 def stopping(cube: xr.Dataset) -> Iterator[Part]:
     optima = _optima(cube)
     yield (
@@ -98,4 +99,4 @@ def stopping(cube: xr.Dataset) -> Iterator[Part]:
     )
     yield Table("best_stopping_time", "The least test error in the limit.", optima, digits=4)
     simulated = lines(cube, comparable(cube, "test_error"), "steps")
-    yield trend(cube, "Real descent overfits after its best time", simulated)
+    yield trend(_OVERFITS, simulated)

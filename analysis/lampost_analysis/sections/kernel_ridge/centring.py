@@ -12,6 +12,9 @@ from lampost_analysis.sections.kernel_shared.gap import comparable
 from lampost_analysis.sections.kernel_shared.results import lines, settings, theory
 from lampost_analysis.sections.kernel_shared.trends import trend
 
+_PAY = "Real networks pay for their initial output"
+_TOO_WIDE = "A real uncentred network can be too wide"
+
 
 def _side_by_side(cube: xr.Dataset) -> pd.DataFrame:
     table = theory(cube, "test_error", "centred")
@@ -52,13 +55,12 @@ def _simulated_trends(cube: xr.Dataset) -> Iterator[Part]:
     table = comparable(cube, "test_error")
     table = table[(table.kernel != "linear") & (table.readout_std > 0)]
     pairs = (rows[::-1] for rows in lines(cube, table, "centred"))
-    yield trend(cube, "Real networks pay for their initial output", pairs)
-    if "psi" in cube.coords:
-        widenings = (rows[::-1] for rows in lines(cube, table[~table.centred], "psi"))
-        yield trend(cube, "A real uncentred network can be too wide", widenings)
+    yield trend(_PAY, pairs)
+    widenings = lines(cube, table[~table.centred], "psi") if "psi" in cube.coords else []
+    yield trend(_TOO_WIDE, (rows[::-1] for rows in widenings))
 
 
-@section("The wide network, centred and not")
+@section("The wide network, centred and not", [_PAY, _TOO_WIDE])
 def centring(cube: xr.Dataset) -> Iterator[Part]:
     require(cube, along="centred")
     pairs = _side_by_side(cube)
@@ -69,7 +71,7 @@ def centring(cube: xr.Dataset) -> Iterator[Part]:
     )
     worse = int((~(pairs.limit <= pairs.limit_uncentred * (1 + 1e-12))).sum())
     rule = f"cells in which it does, out of {len(pairs):,}"
-    yield Check("Centring never raises the test error", 0, worse, 0, not worse, rule)
+    yield Check.never("Centring never raises the test error", worse, rule, "integrity")
     along = main_axis(cube)
     if free_axes(cube)[along] != axes(cube)["centred"]:
         yield curve_figure("test_error", along, "centred")

@@ -10,7 +10,11 @@ from lampost_analysis.sections import Check, Figure, Needs, Part, section
 from lampost_analysis.sections.generic.heat_maps import heat_map
 from lampost_analysis.sections.kernel_shared.curves import curve_figure, curve_figures, free_axes, main_axis
 from lampost_analysis.sections.kernel_shared.regime import is_bundled
-from lampost_analysis.sections.kernel_shared.results import OUTPUTS, lines, theory
+from lampost_analysis.sections.kernel_shared.results import OUTPUTS, lines, stored_outputs, theory
+
+_INFINITE = "The ridgeless test error is infinite just on the threshold"
+_ZERO = "The ridgeless training error is zero just from the threshold on"
+_EXPONENT = r"Exponent of the peak's height in $\gamma$"
 
 
 @section("Training and test error")
@@ -21,7 +25,7 @@ def error_curves(cube: xr.Dataset) -> Iterator[Part]:
         r"units. The limit takes all three large at fixed $\phi = n_0/m$ and $\psi = n_0/n_1$. The test error is "
         "measured against noise-free labels. A line that breaks off or leaves the frame is infinite or zero there."
     )
-    stored = [name for name in OUTPUTS if f"{name}_limit" in cube or f"{name}_mc" in cube]
+    stored = stored_outputs(cube)
     for output in stored:
         yield from curve_figures(cube, output, 3 if output == stored[0] else 1, without="centred")
     long = [
@@ -53,27 +57,25 @@ def _exactly_where(name: str, expected: pd.Series, found: pd.Series) -> Check:
     return Check(name, expected.sum(), found.sum(), 0, (expected == found).all(), rule)
 
 
-def _ridgeless(cube: xr.Dataset) -> Iterator[Part]:
-    for output in (name for name in OUTPUTS if f"{name}_limit" in cube):
-        rows = _with_threshold(theory(cube, output))
-        rows = rows[rows.gamma == 0]
-        if rows.empty:
-            yield Needs("cells with `gamma` = 0, for the ridgeless claims")
-            return
-        if output == "test_error":
-            name = "The ridgeless test error is infinite just on the threshold"
-            yield _exactly_where(name, rows.capacity == 1, rows.limit == np.inf)
-        else:
-            name = "The ridgeless training error is zero just from the threshold on"
-            yield _exactly_where(name, rows.capacity >= 1, rows.limit == 0)
+def _ridgeless(cube: xr.Dataset, output: str, name: str) -> Check:
+    rows = (
+        _with_threshold(theory(cube, output)).query("gamma == 0")
+        if f"{output}_limit" in cube
+        else pd.DataFrame()
+    )
+    if rows.empty:
+        return Check.undecided(name, f"`{output}_limit` in cells with `gamma` = 0")
+    if output == "test_error":
+        return _exactly_where(name, rows.capacity == 1, rows.limit == np.inf)
+    return _exactly_where(name, rows.capacity >= 1, rows.limit == 0)
 
 
-def _peak_exponent(cube: xr.Dataset, table: pd.DataFrame) -> Check | Needs:
+def _peak_exponent(cube: xr.Dataset, table: pd.DataFrame) -> Check:
     is_plain = table.true_phi.between(0.05, 20) & (table.label_noise >= 0.01) & table.centred
     peaks = table[(table.capacity == 1) & (table.gamma > 0) & (table.gamma <= 1e-6) & is_plain]
     pairs = [rows.iloc[:2] for rows in lines(cube, peaks, "gamma") if len(rows) > 1] if len(peaks) else []
     if not pairs:
-        return Needs("two values of `gamma` up to $10^{-6}$ on the threshold, for the height of the peak")
+        return Check.undecided(_EXPONENT, "two values of `gamma` up to $10^{-6}$ on the threshold")
     with np.errstate(all="ignore"):
         slopes = np.array([np.diff(np.log(rows.limit))[0] / np.diff(np.log(rows.gamma))[0] for rows in pairs])
     # The next term is smaller by the square root of the ridge, here averaged over log gamma.
@@ -81,11 +83,10 @@ def _peak_exponent(cube: xr.Dataset, table: pd.DataFrame) -> Check | Needs:
     drift = 30 * np.diff(roots)[:, 0] / np.diff(np.log(roots))[:, 0] + 1e-6
     worst = int(np.argmax(np.nan_to_num(np.abs(slopes + 0.5) / drift, nan=np.inf)))
     rule = rf"worst of {len(slopes):,} settings: within the next order, $30\sqrt{{\gamma}}$"
-    name = r"Exponent of the peak's height in $\gamma$"
-    return Check.within(name, -0.5, slopes[worst], drift[worst], drift[worst], rule)
+    return Check.within(_EXPONENT, -0.5, slopes[worst], drift[worst], drift[worst], rule)
 
 
-@section("Double descent")
+@section("Double descent", [_INFINITE, _ZERO, _EXPONENT])
 def threshold(cube: xr.Dataset) -> Iterator[Part]:
     table = _with_threshold(theory(cube, "test_error", "gamma"))
     if table.empty or not table.capacity.min() <= 1 <= table.capacity.max():
@@ -98,5 +99,6 @@ def threshold(cube: xr.Dataset) -> Iterator[Part]:
         "random features, and at $n_0 = m$ for the linear kernel. There the spectrum of the kernel reaches down "
         r"to zero. Without a ridge the test error is infinite, and with one its peak falls as $\gamma^{-1/2}$."
     )
-    yield from _ridgeless(cube)
+    yield _ridgeless(cube, "test_error", _INFINITE)
+    yield _ridgeless(cube, "train_error", _ZERO)
     yield _peak_exponent(cube, table)

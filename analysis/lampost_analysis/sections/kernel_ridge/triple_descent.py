@@ -10,8 +10,12 @@ from matplotlib.axes import Axes
 from lampost_analysis.sections import Check, Figure, Needs, Part, cached, describe, figure, section, series
 from lampost_analysis.sections.kernel_shared.gap import FEWEST_DRAWS, comparable
 from lampost_analysis.sections.kernel_shared.regime import is_bundled
-from lampost_analysis.sections.kernel_shared.results import draws, lines, settings, simulated
+from lampost_analysis.sections.kernel_shared.results import lines, settings, simulated
 from lampost_analysis.sections.kernel_shared.trends import trend
+
+_FIRST = "First peak, in simulation only: the median at parameters $= m$ over that to either side"
+_RISE = "Second peak: real networks rise to it"
+_FALL = "Second peak: real networks descend from it"
 
 
 @cached
@@ -53,7 +57,7 @@ def triple_descent_curve(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return rows[["width", "limit", "mc", "mc_se", "mc_median", "mc_median_se"]]
 
 
-def _first_peak(cube: xr.Dataset) -> Check | Needs:
+def _first_peak(cube: xr.Dataset) -> Check:
     heights = []
     for rows in _widenings(cube):
         first = rows.iloc[0]
@@ -61,20 +65,20 @@ def _first_peak(cube: xr.Dataset) -> Check | Needs:
             first.label_noise >= 0.2 and first.gamma <= 2e-4 * (first.readout_std * first.input_scale) ** 2
         )
         is_plain = is_bundled(rows).all() and first.activation in ("relu", "abs") and first.centred
-        is_large = first.n_input >= 40 and first.n_data >= 200 and draws(cube) >= FEWEST_DRAWS
+        is_large = first.n_input >= 40 and first.n_data >= 200 and first.draws >= FEWEST_DRAWS
         top = rows[(rows.capacity - 1).abs() <= 0.03]
         sides = pd.concat([rows[rows.capacity <= 0.4].tail(1), rows[rows.capacity.between(3, 6)].head(1)])
         if is_sharp and is_plain and is_large and len(top) and len(sides) == 2:
             side = sides.mc_median.max(skipna=False)
             heights.append((top.mc_median.iloc[0] / side, top.mc_median_se.iloc[0] / side))
     if not heights:
-        return Needs(
+        return Check.undecided(
+            _FIRST,
             r"a centred `relu` network with `label_noise` of 0.2 or more, a tiny `gamma`, $m \ge 200$, and widths "
-            "of about 1/3, 1 and 4 times $m/n_0$, for a verdict on the first peak"
+            "of about 1/3, 1 and 4 times $m/n_0$",
         )
     height, error = min(heights, key=lambda pair: np.nan_to_num(pair[0]))
-    name = "First peak, in simulation only: the median at parameters $= m$ over that to either side"
-    return Check(name, 1, height, error, height > 1, "above 1; no formula predicts its height")
+    return Check(_FIRST, 1, height, error, height > 1, "above 1; no formula predicts its height")
 
 
 def _second_peak(cube: xr.Dataset) -> Iterator[Part]:
@@ -85,11 +89,11 @@ def _second_peak(cube: xr.Dataset) -> Iterator[Part]:
         if 0 < top < len(rows) - 1:
             rises.append(rows[top:][::-1])
             falls.append(rows[: top + 1][::-1])
-    yield trend(cube, "Second peak: real networks rise to it", rises)
-    yield trend(cube, "Second peak: real networks descend from it", falls, -1)
+    yield trend(_RISE, rises)
+    yield trend(_FALL, falls, -1)
 
 
-@section("Triple descent")
+@section("Triple descent", [_FIRST, _RISE, _FALL])
 def triple_descent(cube: xr.Dataset) -> Iterator[Part]:
     _widenings(cube)
     yield (

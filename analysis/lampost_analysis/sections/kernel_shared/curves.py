@@ -49,9 +49,10 @@ def _tables(cube: xr.Dataset, output: str, along: str) -> tuple[pd.DataFrame, pd
 
 
 def _anchor(table: pd.DataFrame, fixed: list[str]) -> pd.Series:
-    """A row of the fullest slice; of those, a middle one with the least ridge, where peaks are sharpest."""
+    """A row of the slice with the most and largest cells; of those, a middle one with the least ridge."""
     if fixed:
-        counts = table.groupby(fixed).kernel.transform("size")
+        sizes = table.n_data if "mc" in table else 1
+        counts = table.assign(size=sizes).groupby(fixed)["size"].transform("sum")
         table = table[counts == counts.max()]
         table = table[table.gamma == table.gamma.min()].drop_duplicates(fixed).sort_values(fixed)
     return table.iloc[len(table) // 2]

@@ -1,15 +1,16 @@
 """Simulation against theory. The theory is a limit, so the verdict is that the gap shrinks with size."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
-from scipy import stats
+from scipy import special
 
+from lampost_analysis.cube_view import samples
 from lampost_analysis.sections import (
     Check,
     Figure,
@@ -22,28 +23,36 @@ from lampost_analysis.sections import (
     section,
     series,
 )
+from lampost_analysis.sections.kernel_shared.extrapolation import effective_count, extrapolated
 from lampost_analysis.sections.kernel_shared.regime import (
     REGIME,
     finite_size_effect,
     is_asymptotic,
     narrowest,
 )
-from lampost_analysis.sections.kernel_shared.results import OUTPUTS, draws, settings, simulated
+from lampost_analysis.sections.kernel_shared.results import (
+    OUTPUTS,
+    settings,
+    simulated,
+    stored_outputs,
+)
+from lampost_analysis.verdicts import FALSE_ALARM, reach
 
 FEWEST_DRAWS = 6
-_FALSE_ALARM = 1e-5  # of one check, over all of its cells
-
-
-def reach(cube: xr.Dataset, cells: int, pooled: int = 1) -> float:
-    """How many standard errors the worst of `cells` means may be off, each made of `pooled` cells."""
-    return float(stats.t.isf(_FALSE_ALARM / (2 * cells), pooled * (draws(cube) - 1)))
+_BLUNTEST = 0.5  # a wider bound on a relative gap would test nothing
+_SHARPER = "more or larger matrices, for a bound on the gap below one half"
+_CLAIMS = (
+    "The gap in the {} shrinks with size",
+    "The gap in the {} shrinks in every setting",
+    "The mean gap in the {} extrapolates to zero",
+)
 
 
 @cached
 def comparable(cube: xr.Dataset, output: str) -> pd.DataFrame:
     """The simulated cells that the limit should describe, with their relative `gap` to it and its `error`."""
     table = simulated(cube, output)
-    if draws(cube) < FEWEST_DRAWS:
+    if samples(cube, f"{output}_mc") < FEWEST_DRAWS:
         raise Needs(f"`monte_carlo.samples` of {FEWEST_DRAWS} or more, for a verdict on the simulation")
     table = table[is_asymptotic(table)] if len(table) else table
     # A vanishing error has no relative gap. Where both vanish there is nothing to compare, and elsewhere
@@ -54,6 +63,7 @@ def comparable(cube: xr.Dataset, output: str) -> pd.DataFrame:
     return table.assign(
         gap=(table.mc - table.limit) / unit,
         error=table.mc_se / unit,
+        share=table.limit / unit,
         narrowest=narrowest(table),
         effect=finite_size_effect(table),
     )
@@ -85,77 +95,68 @@ def _rms(values: pd.Series) -> float:
     return float(np.sqrt(np.mean(values.to_numpy() ** 2)))
 
 
-def _effective_count(errors: pd.Series) -> int:
-    """The noisiest settings make up a pooled standard error, so it has only their degrees of freedom."""
-    return int(np.sum(errors**2) ** 2 / np.sum(errors**4)) or 1 if 1e-70 < _rms(errors) < 1e70 else 1
-
-
-def _overall(cube: xr.Dataset, output: str) -> Check:
+def _overall(cube: xr.Dataset, output: str, name: str) -> Check:
     small, large = _pairs(cube, output, "first")
     shrink = np.sqrt(small.n_data / large.n_data)
     noise = np.hypot(large.error, shrink * small.error)
-    count = _effective_count(noise)
-    errors = np.sqrt(stats.f.isf(_FALSE_ALARM, count, count * (draws(cube) - 1)))
+    count = effective_count(noise)
+    errors = np.sqrt(special.fdtri(count, count * (large.draws.min() - 1), 1 - FALSE_ALARM))
     bound = _rms(shrink * small.gap) + errors * _rms(noise) + _rms(1 / large.narrowest)
     rule = (
         rf"r.m.s. of {len(large):,} settings, from ${number(_rms(small.gap), 2)}$ at the smallest size: falls as "
         rf"$1/\sqrt{{m}}$ or faster, within {errors:.1f} standard errors and $1/n$"
     )
     predicted, measured = np.hypot(_rms(shrink**2 * small.gap), _rms(large.error)), _rms(large.gap)
-    name = f"The gap in the {OUTPUTS[output]} shrinks with size"
-    return Check(
-        name, predicted, measured, _rms(large.error) / np.sqrt(count), measured <= bound < np.inf, rule
-    )
+    error, needs = _rms(large.error) / np.sqrt(count), "" if bound <= _BLUNTEST else _SHARPER
+    return Check(name, predicted, measured, error, measured <= bound < np.inf, rule, needs=needs)
 
 
-def _worst_setting(cube: xr.Dataset, output: str) -> Check:
+def _worst_setting(cube: xr.Dataset, output: str, name: str) -> Check:
     small, large = _pairs(cube, output)
     shrink = np.sqrt(small.n_data / large.n_data)
     error = np.hypot(large.error, shrink * small.error)
-    errors = reach(cube, len(large))
+    errors = reach(len(large), large.draws.min() - 1)
     # The last term serves a setting whose corrections happen to cancel at the smaller size.
     bound = shrink * small.gap.abs() + errors * error + 2 / large.narrowest
     used = (large.gap.abs() / bound).fillna(np.inf).to_numpy()
     worst = int(used.argmax())
     rule = rf"worst of {len(large):,}: falls as $1/\sqrt{{m}}$ or faster, within {errors:.1f} standard errors and $2/n$"
-    name = f"The gap in the {OUTPUTS[output]} shrinks in every setting"
     predicted = small.gap.iloc[worst] * shrink.iloc[worst] ** 2
-    return Check(name, predicted, large.gap.iloc[worst], error.iloc[worst], used[worst] <= 1, rule)
-
-
-def _extrapolation(cube: xr.Dataset, output: str) -> Check:
-    small, large = _pairs(cube, output)
-    weight = large.effect**-2 / np.sum(large.effect**-2)  # settings nearer the limit say more about it
-    lever = small.n_data / (large.n_data - small.n_data)
-    correction = lever * (large.gap - small.gap)
-    errors = weight * np.hypot((1 + lever) * large.error, lever * small.error)
-    error = float(np.sqrt(np.sum(errors**2)))
-    # What would be left over if the gap fell only as 1 / sqrt(m).
-    slower = np.sum(weight * correction * np.sqrt(large.n_data / small.n_data))
-    truncation = abs(slower) + np.sum(weight / large.narrowest)
-    errors_allowed = reach(cube, 1, _effective_count(errors))
-    return Check.within(
-        f"The mean gap in the {OUTPUTS[output]} extrapolates to zero",
-        0.0,
-        (weight * (large.gap + correction)).sum(skipna=False),
-        error,
-        errors_allowed * error + truncation,
-        f"within {errors_allowed:.1f} standard errors plus the truncation of the $1/m$ series, {truncation:.2g}",
+    needs = "" if bound.min() <= _BLUNTEST else _SHARPER
+    return Check(
+        name, predicted, large.gap.iloc[worst], error.iloc[worst], used[worst] <= 1, rule, needs=needs
     )
+
+
+def _extrapolation(cube: xr.Dataset, output: str, name: str) -> Check:
+    found = extrapolated(_ladders(cube, output), settings(cube))
+    errors = reach(1, found.freedom)
+    tolerance = errors * found.error + found.truncation
+    rule = (
+        f"within {tolerance:.1%}: {errors:.1f} standard errors plus the truncation of the $1/m$ series, "
+        f"{found.truncation:.2g}"
+    )
+    needs = "" if tolerance <= _BLUNTEST else _SHARPER
+    return Check(name, 0.0, found.gap, found.error, abs(found.gap) <= tolerance, rule, needs=needs)
+
+
+def _lacks(cube: xr.Dataset) -> dict[str, Needs | None]:
+    """For each error, what it needs for a verdict, if anything."""
+    lacks: dict[str, Needs | None] = dict.fromkeys(OUTPUTS)
+    for output in OUTPUTS:
+        try:
+            _ladders(cube, output)
+        except Needs as needs:
+            lacks[output] = needs
+    return lacks
 
 
 def _judged(cube: xr.Dataset) -> list[str]:
     """The outputs that allow a verdict. If there is none, it says what the first stored one needs."""
-    found, lacks = [], []
-    for output in [name for name in OUTPUTS if f"{name}_mc" in cube] or OUTPUTS:
-        try:
-            _ladders(cube, output)
-            found.append(output)
-        except Needs as lack:
-            lacks.append(lack)
-    if not found:
-        raise lacks[0]
-    return found
+    lacks = _lacks(cube)
+    if None not in lacks.values():
+        raise cast(Needs, lacks[[*stored_outputs(cube), *OUTPUTS][0]])
+    return [output for output, needs in lacks.items() if needs is None]
 
 
 def _by_size(cube: xr.Dataset) -> pd.DataFrame:
@@ -195,22 +196,25 @@ def kernel_gap_by_size(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return table
 
 
-@section("Real matrices approach the limit")
+@section(
+    "Real matrices approach the limit",
+    [claim.format(words) for words in OUTPUTS.values() for claim in _CLAIMS],
+)
 def approach(cube: xr.Dataset) -> Iterator[Part]:
     outputs = _judged(cube)
-    checks = [
-        check(cube, output) for output in outputs for check in (_overall, _worst_setting, _extrapolation)
-    ]
     yield (
         "The simulation draws real data and weights, with the true nonlinear features and the exact tangent "
         "kernel, and shares no equation with the theory. At finite size the two must differ, so no fixed "
         "tolerance is used. Instead the relative gap must shrink as all dimensions grow together, overall and "
-        "setting by setting, and its mean, weighted towards the larger networks, must extrapolate in $1/m$ to "
-        "zero. In the rules, $n$ is the smallest dimension. The verdict "
+        "setting by setting. Each setting's gap is also extrapolated in $1/m$, and the weighted mean of those must "
+        "be zero, which is the sharpest of these checks. In the rules, $n$ is the smallest dimension. The verdict "
         f"covers {len(_ladders(cube, outputs[0])):,} of {len(simulated(cube, outputs[0])):,} simulated cells: "
         f"those with a partner of another size, and with {REGIME}."
     )
-    yield from checks
+    for output, needs in _lacks(cube).items():
+        for claim, check in zip(_CLAIMS, (_overall, _worst_setting, _extrapolation), strict=True):
+            name = claim.format(OUTPUTS[output])
+            yield Check.undecided(name, needs.what) if needs else check(cube, output, name)
     yield Figure(
         kernel_gap_by_size, "The gap against size, and the part of it that sampling alone would give."
     )

@@ -63,6 +63,4 @@ def is_asymptotic(table: pd.DataFrame) -> pd.Series:
     # The derivative of a steep activation is sparse, and so converges only at far larger sizes.
     is_steep = has_first & (table.input_scale > 3) & ~table.activation.isin(["identity", "relu", "abs"])
     is_calm = table.learning_rate <= 0.8 * table.max_learning_rate if "steps" in table else True
-    # How fast a user's function converges is unknown, so there the gap itself must be moderate.
-    is_known = is_bundled(table) | ((table.mc - table.limit).abs() < 0.3 * table.limit)
-    return is_clear & is_large & ~is_steep & is_calm & is_known
+    return is_clear & is_large & ~is_steep & is_calm

@@ -5,8 +5,8 @@ import pandas as pd
 import xarray as xr
 
 from lampost_analysis.blocks import dimensions
-from lampost_analysis.cube_view import study_of
-from lampost_analysis.sections import Needs, cached, cells, require
+from lampost_analysis.cube_view import estimates, finished, realised, samples
+from lampost_analysis.sections import cached
 
 OUTPUTS = {"test_error": "test error", "train_error": "training error"}
 _SETTINGS = (
@@ -14,6 +14,11 @@ _SETTINGS = (
     *("label_noise", "gamma", "centred", "learning_rate", "steps"),
 )
 _UNUSED = {"activation": "identity", "psi": np.nan, "width": np.nan, "readout_std": 0.0}
+
+
+def stored_outputs(cube: xr.Dataset) -> list[str]:
+    """Those of the errors that any method has given."""
+    return [name for name in OUTPUTS if name in estimates(cube)]
 
 
 def settings(cube: xr.Dataset, *without: str) -> list[str]:
@@ -27,35 +32,30 @@ def free_dimensions(cube: xr.Dataset) -> list[str]:
     return [name for name in dimensions(cube) if name in in_use]
 
 
-def draws(cube: xr.Dataset) -> int:
-    """The number of matrices drawn for each simulated cell."""
-    return int((study_of(cube).get("monte_carlo") or {}).get("samples") or 16)
-
-
-def _table(cube: xr.Dataset, variables: list[str], keep: tuple[str, ...] = ()) -> pd.DataFrame:
-    require(cube, *variables)
-    table = cells(cube, variables, keep=keep, limit=100_000)
-    if table.empty:
-        raise Needs(f"finished cells of `{variables[0]}`")
+def kernel_cells(cube: xr.Dataset, *variables: str, keep: tuple[str, ...] = ()) -> pd.DataFrame:
+    """The `finished` cells, with stand-ins for what no kernel of the cube uses, and `true_phi` and `true_psi`."""
+    table = finished(cube, *variables, keep=keep)
     table = table.assign(**{name: value for name, value in _UNUSED.items() if name not in table})
-    return table.assign(
-        **{f"true_{name}": table.get(f"{name}_realised", table[name]) for name in ("phi", "psi")}
-    )
+    return table.assign(**{f"true_{name}": realised(table, name) for name in ("phi", "psi")})
 
 
 @cached
 def theory(cube: xr.Dataset, output: str, along: str = "") -> pd.DataFrame:
     """The cells in which the limit is done, with it as `limit`. A large cube is thinned along `along` last."""
-    return _table(cube, [f"{output}_limit"], (along,)).rename(columns={f"{output}_limit": "limit"})
+    return kernel_cells(cube, f"{output}_limit", keep=(along,)).rename(columns={f"{output}_limit": "limit"})
 
 
 @cached
 def simulated(cube: xr.Dataset, output: str, with_limit: bool = True) -> pd.DataFrame:
-    """The simulated cells on which descent was stable, as `mc`, `mc_se`, `mc_median`, `mc_median_se`, `limit`."""
+    """The simulated cells on which descent was stable, as `mc`, `mc_se`, `mc_median`, `mc_median_se`, `limit`.
+
+    `draws` is the number of matrices behind each.
+    """
     suffixes = ["mc", "mc_se", "mc_median", "mc_median_se", *["limit"] * with_limit]
     names = {f"{output}_{suffix}": suffix for suffix in suffixes}
     unstable = [name for name in ["unstable_fraction_mc"] if name in cube]
-    table = _table(cube, [*names, *unstable], ("n_data", "n_input", "width")).rename(columns=names)
+    table = kernel_cells(cube, *names, *unstable, keep=("n_data", "n_input", "width")).rename(columns=names)
+    table["draws"] = samples(cube, f"{output}_mc")
     return table[table.unstable_fraction_mc == 0] if unstable else table
 
 

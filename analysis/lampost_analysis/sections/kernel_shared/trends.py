@@ -4,11 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from lampost_analysis.sections import Check, Needs, spread
-from lampost_analysis.sections.kernel_shared.gap import reach
+from lampost_analysis.sections import Check, spread
 from lampost_analysis.sections.kernel_shared.regime import finite_size_effect
+from lampost_analysis.verdicts import reach
 
 _MOST = 200  # curves, and cells of each
 
@@ -26,14 +25,17 @@ def _clearest(rows: pd.DataFrame, sign: int) -> tuple[float, float, float] | Non
     return end.limit - start.limit, end.mc - start.mc, np.hypot(start.mc_se, end.mc_se)
 
 
-def trend(cube: xr.Dataset, name: str, curves: Iterable[pd.DataFrame], sign: int = 1) -> Check | Needs:
+def trend(name: str, curves: Iterable[pd.DataFrame], sign: int = 1) -> Check:
     """The check that the error rises (or falls, for `sign` = -1) down the rows of each `comparable` curve."""
-    claims = [claim for rows in spread(list(curves), _MOST) if (claim := _clearest(rows, sign))]
-    errors = reach(cube, max(len(claims), 1), pooled=2)
+    chosen = spread(list(curves), _MOST)
+    claims = [claim for rows in chosen if (claim := _clearest(rows, sign))]
+    errors = reach(len(claims), 2 * (chosen[0].draws.min() - 1)) if claims else np.inf
     # Where the sampling error alone could pass the check, passing would show nothing.
     claims = [claim for claim in claims if not 2 * errors * claim[2] >= abs(claim[0])]
     if not claims:
-        return Needs(f"larger matrices or more of them, to resolve this claim: {name}")
+        return Check.undecided(
+            name, "simulated cells between which the limit changes so, with larger matrices or more of them"
+        )
     predicted, measured, error = np.transpose(claims)
     shown = (sign * measured + errors * error) / np.abs(predicted)
     worst = int(np.argmin(np.nan_to_num(shown, nan=-np.inf)))

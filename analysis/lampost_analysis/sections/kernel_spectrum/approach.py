@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
+from lampost_analysis.cube_view import samples
 from lampost_analysis.sections import (
     Check,
     Figure,
@@ -20,17 +21,20 @@ from lampost_analysis.sections import (
     series,
     spread,
 )
-from lampost_analysis.sections.kernel_shared.gap import FEWEST_DRAWS, reach
-from lampost_analysis.sections.kernel_shared.regime import constants, is_asymptotic, narrowest
-from lampost_analysis.sections.kernel_shared.results import draws, settings
+from lampost_analysis.sections.kernel_shared.gap import FEWEST_DRAWS
+from lampost_analysis.sections.kernel_shared.regime import constants, is_asymptotic, is_bundled, narrowest
+from lampost_analysis.sections.kernel_shared.results import settings
 from lampost_analysis.sections.kernel_spectrum.spectra import name_of, needed
+from lampost_analysis.verdicts import reach
 
 _MOST_CURVES = 6
+_CLAIM = "The gap between the simulated and the limiting distribution shrinks with size"
 
 
 def _is_comparable(table: pd.DataFrame) -> pd.Series:
     # A distribution has no interpolation threshold to keep clear of, just as an error at infinite ridge has none.
-    return is_asymptotic(table.assign(gamma=np.inf, teacher="none", mc=np.nan, limit=np.nan))
+    table = table.assign(gamma=np.inf, teacher="none")
+    return is_asymptotic(table) & is_bundled(table)
 
 
 def _is_smeared(table: pd.DataFrame, smallest: pd.Series) -> pd.Series:
@@ -53,7 +57,7 @@ def _is_smeared(table: pd.DataFrame, smallest: pd.Series) -> pd.Series:
 def _gaps(cube: xr.Dataset) -> pd.DataFrame:
     """For each setting and size, the largest gap between the distributions, over eigenvalues that all sizes have."""
     table = needed(cube, "cumulative_mc", "cumulative_mc_se", "cumulative_limit")
-    if draws(cube) < FEWEST_DRAWS:
+    if (draws := samples(cube, "cumulative_mc")) < FEWEST_DRAWS:
         raise Needs(f"`monte_carlo.samples` of {FEWEST_DRAWS} or more")
     keys = settings(cube)
     table = table[_is_comparable(table)].drop_duplicates([*keys, "n_data", "eigenvalue"])
@@ -69,7 +73,9 @@ def _gaps(cube: xr.Dataset) -> pd.DataFrame:
             r"dimensions 16 or more and, for a network, $m \le n_0^2/8$"
         )
     gap = (table.cumulative_mc - table.cumulative_limit).abs().fillna(np.inf)
-    table = table.assign(gap=gap, excess=gap - reach(cube, len(table)) * table.cumulative_mc_se.fillna(0))
+    table = table.assign(
+        gap=gap, excess=gap - reach(len(table), draws - 1) * table.cumulative_mc_se.fillna(0)
+    )
     table["excess"] = table.groupby([*keys, "n_data"]).excess.transform("max")
     worst = table.sort_values("gap").drop_duplicates([*keys, "n_data"], keep="last")
     return worst.sort_values([*keys, "n_data"])
@@ -85,7 +91,7 @@ def _verdict(cube: xr.Dataset) -> Check:
     used = (large.excess / (np.sqrt(ratio) * small.gap + 1 / large.narrowest)).where(small.gap <= 1, np.inf)
     worst = int(used.fillna(np.inf).argmax())
     return Check(
-        "The gap between the simulated and the limiting distribution shrinks with size",
+        _CLAIM,
         small.gap[worst] * ratio[worst],
         large.gap[worst],
         large.cumulative_mc_se[worst],
@@ -119,7 +125,7 @@ def kernel_spectrum_gap(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return table[[*settings(cube), "n_data", "eigenvalue", "gap", "cumulative_mc_se"]]
 
 
-@section("Real matrices approach the limit")
+@section("Real matrices approach the limit", [_CLAIM])
 def approach(cube: xr.Dataset) -> Iterator[Part]:
     verdict = _verdict(cube)
     yield (

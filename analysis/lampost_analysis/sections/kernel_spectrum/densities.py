@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from lampost_analysis.sections import Figure, Needs, Part, Table, cached, figure, scale, section, spread
-from lampost_analysis.sections.kernel_spectrum.spectra import by_setting, finished, fullest_size, name_of
+from lampost_analysis.sections.kernel_spectrum.spectra import by_setting, fullest_size, if_any, name_of
 
 _MOST_FIGURES = 6
 _MOST_BINS = 36
@@ -18,7 +18,7 @@ _LANDMARKS = {"atom": "atom", "lower_edge": r"$\lambda_-$", "upper_edge": r"$\la
 
 def _tables(cube: xr.Dataset) -> tuple[pd.DataFrame, pd.DataFrame]:
     def with_atom(output: str, suffix: str) -> pd.DataFrame:
-        return finished(cube, f"{output}_{suffix}", *[f"atom_{suffix}"] * (f"atom_{suffix}" in cube))
+        return if_any(cube, f"{output}_{suffix}", *[f"atom_{suffix}"] * (f"atom_{suffix}" in cube))
 
     return with_atom("density", "limit"), with_atom("cumulative", "mc")
 
@@ -109,7 +109,7 @@ def _landmarks(cube: xr.Dataset) -> Iterator[Table]:
         for suffix, ending in (("limit", ""), ("mc", ", simulated"))
         if f"{name}_{suffix}" in cube
     }
-    table = finished(cube, *headers) if headers else pd.DataFrame()
+    table = if_any(cube, *headers) if headers else pd.DataFrame()
     if groups := spread(list(by_setting(cube, table).values()), _MOST_ROWS):
         rows = table.iloc[[group[-1] for group in groups]]
         frame = rows[list(headers)].rename(columns=headers)

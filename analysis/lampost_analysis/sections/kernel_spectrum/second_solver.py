@@ -15,12 +15,13 @@ from lampost_analysis.sections.kernel_spectrum.spectra import by_setting, fulles
 _MOST_SETTINGS = 8
 _MOST_POINTS = 24
 _TOLERANCE = 1e-6
+_CLAIM = "The density matches that of the linear pencil"
 
 
 def _differences(rows: pd.DataFrame) -> np.ndarray:
     """Relative to the density plus 1 / (mean eigenvalue), as on an edge only the absolute error is small."""
     row, student = rows.iloc[0], constants(rows.head(1)).iloc[0]
-    phi, psi = (row.get(f"{name}_realised", row[name]) for name in ("phi", "psi"))
+    phi, psi = row.true_phi, row.true_psi
     m, n0 = pencil.Dimension(1), pencil.Dimension(phi)
     x = pencil.gaussian(n0, m, 1 / phi)
     mean = {"linear": 1.0, "second_layer": 0.0}.get(row.kernel, row.readout_std**2 * student.zeta)
@@ -41,7 +42,7 @@ def _differences(rows: pd.DataFrame) -> np.ndarray:
     return np.abs(rows.density_limit.to_numpy()[clear] - wanted) / (wanted + 1 / (mean or 1))
 
 
-@section("A second solver")
+@section("A second solver", [_CLAIM])
 def second_solver(cube: xr.Dataset) -> Iterator[Part]:
     table = needed(cube, "density_limit")
     is_linear = table.kernel == "linear"
@@ -64,6 +65,4 @@ def second_solver(cube: xr.Dataset) -> Iterator[Part]:
         "`lampost.theory.pencil` linearises that expression and solves its operator-valued equation, by code "
         f"that the model does not use. It gave the density again at {differences.size:,} of the cube's cells."
     )
-    yield Check.within(
-        "The density matches that of the linear pencil", 0.0, differences.max(), 0.0, _TOLERANCE
-    )
+    yield Check.within(_CLAIM, 0.0, differences.max(), 0.0, _TOLERANCE)

@@ -4,31 +4,28 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.sections import Needs, axes, cached, cells, describe, require
-from lampost_analysis.sections.kernel_shared.results import settings
+from lampost_analysis.sections import Needs, axes, cached, describe
+from lampost_analysis.sections.kernel_shared.results import kernel_cells, settings
 
 _UNUSED = {
     "linear": ("activation", "psi", "input_scale", "readout_std"),
     "second_layer": ("readout_std",),
 }
-_STAND_INS = {"activation": "identity", "psi": np.nan, "width": np.nan, "readout_std": 0.0}
 
 
 @cached
-def finished(cube: xr.Dataset, *variables: str) -> pd.DataFrame:
-    """The cells in which these are done, by rising size and eigenvalue. It is empty if the cube lacks one."""
-    if not set(variables) <= set(cube.data_vars):
-        return pd.DataFrame()
-    table = cells(cube, variables, keep=["eigenvalue"], limit=100_000)
-    table = table.assign(**{name: value for name, value in _STAND_INS.items() if name not in table})
+def needed(cube: xr.Dataset, *variables: str) -> pd.DataFrame:
+    """The cells in which these are done, by rising size and eigenvalue."""
+    table = kernel_cells(cube, *variables, keep=("eigenvalue",))
     return table.sort_values([name for name in ("n_data", "eigenvalue") if name in table], kind="stable")
 
 
-def needed(cube: xr.Dataset, *variables: str) -> pd.DataFrame:
-    require(cube, *variables)
-    if (table := finished(cube, *variables)).empty:
-        raise Needs(f"finished cells of `{variables[0]}`")
-    return table
+def if_any(cube: xr.Dataset, *variables: str) -> pd.DataFrame:
+    """The same, but empty if there are none."""
+    try:
+        return needed(cube, *variables)
+    except Needs:
+        return pd.DataFrame()
 
 
 def by_setting(cube: xr.Dataset, table: pd.DataFrame) -> dict[tuple, np.ndarray]:
