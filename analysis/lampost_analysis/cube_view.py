@@ -5,26 +5,23 @@ result of `lampost.evaluate`, and without the model. What a cube of format 1 doe
 """
 
 import json
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-import lampost
-from lampost.errors import CubeChanged, InputError
+from lampost.errors import InputError
 from lampost.status import Status, status_variable
 from lampost_analysis.blocks import dimensions, tabulate
 from lampost_analysis.memory import cached
-
-T = TypeVar("T")
-CubeLike = xr.Dataset | str | os.PathLike[str]
+from lampost_analysis.opening import CubeLike as CubeLike
+from lampost_analysis.opening import as_cube as as_cube
+from lampost_analysis.opening import reading as reading
 
 REPEAT = "repeat"
-_MOST_OPENINGS = 20
 _KINDS = {"b": "boolean", "i": "integer", "u": "integer", "f": "real"}
 # Format 1 records neither sections nor the order of outputs. These were its models, with their first outputs.
 _FORMAT_1_MODELS = {
@@ -69,21 +66,6 @@ class Coordinate:
     kind: str  # real, integer, text or boolean
     is_given: bool  # by the study, and not derived
     is_whole: bool  # the points along it are one run, as for a training step
-
-
-def as_cube(cube: CubeLike) -> xr.Dataset:
-    """The dataset itself, or the cube at a path or URL."""
-    return cube if isinstance(cube, xr.Dataset) else lampost.open_cube(os.fspath(cube))
-
-
-def reading(cube: CubeLike, work: Callable[[xr.Dataset], T]) -> T:
-    """`work(dataset)`. Given a path, it starts again on the new cube if a run extends it meanwhile."""
-    for _ in range(0 if isinstance(cube, xr.Dataset) else _MOST_OPENINGS):
-        try:
-            return work(as_cube(cube))
-        except CubeChanged:
-            continue
-    return work(as_cube(cube))
 
 
 def is_status(cube: xr.Dataset, name: str) -> bool:
@@ -197,8 +179,18 @@ def _json(cube: xr.Dataset, key: str, default: Any) -> Any:
 
 
 def studies(cube: xr.Dataset) -> list[dict[str, Any]]:
-    """Every study that filled the cube, oldest first. Format 1 kept only the last."""
-    return [study for study in _json(cube, "studies", [_json(cube, "study", {})]) if study]
+    """Every study that filled the cube, oldest first."""
+    last = study_of(cube)
+    if "studies" in cube.attrs or "fingerprint" not in cube.attrs:
+        return [study for study in _json(cube, "studies", []) or [last] if study]
+    # Format 1 kept only the last study. Over the cube's whole grid, that covers the earlier ones.
+    given = {name: each.dims for name, each in parameters(cube).items() if each.is_given}
+    zips: dict[str, list[str]] = {}
+    for name, dims in given.items():
+        if dims and dims[0] != name:
+            zips.setdefault(dims[0], []).append(name)
+    grid = {name: cube[name].values.tolist() for name in given}
+    return [last | {"grid": grid, "zip": zips, "methods": methods(cube)}]
 
 
 def study_of(cube: xr.Dataset) -> dict[str, Any]:
@@ -220,6 +212,13 @@ def section_references(cube: xr.Dataset) -> list[str]:
     """Where the report sections of the cube's model are, as "module" or "module:attribute"."""
     inferred = [f"lampost_analysis.sections.{name}" for name in _format_1_models(cube)]
     return list(_json(cube, "sections", inferred))
+
+
+def is_packaged(cube: xr.Dataset) -> bool:
+    """Whether the model came with sections of its own, and a user has added nothing to it that they would miss."""
+    if "sections" not in cube.attrs:
+        return cube.attrs.get("model") in _FORMAT_1_MODELS
+    return bool(section_references(cube)) and ":" not in cube.attrs.get("model", "")
 
 
 def _format_1_models(cube: xr.Dataset) -> list[str]:
@@ -246,13 +245,36 @@ def narrowed(cube: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
     unused = [name for name in dimensions(cube) if name not in used]
     if not unused or not any(name in cube.data_vars for name in names):
         return cube
-    states = {}
-    for status in filter(lambda name: is_status(cube, name), map(str, cube.data_vars)):
-        values = cube.variables[status]
-        along = [name for name in unused if name in values.dims]
-        is_done = (values == Status.DONE.value).any(along)
-        states[status] = values.max(along, keep_attrs=True).where(~is_done, np.uint8(Status.DONE))
-    return cube.drop_dims(unused).assign(states)
+    statuses = [name for name in map(str, cube.data_vars) if is_status(cube, name)]
+    return cube.drop_dims(unused).assign({name: _merged(cube.variables[name], unused) for name in statuses})
+
+
+def _merged(states: xr.Variable, dims: Sequence[str]) -> xr.Variable:
+    """One state for all the cells along `dims`: done if any is, and else the gravest."""
+    along = [name for name in dims if name in states.dims]
+    is_done = (states == Status.DONE.value).any(along)
+    return states.max(along, keep_attrs=True).where(~is_done, np.uint8(Status.DONE))
+
+
+def over_repeats(cube: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+    """These variables as means over their finished repeats, each with the standard error of that mean."""
+    if REPEAT not in cube.dims:
+        return cube
+    means = cube.drop_dims(REPEAT)
+    for name in names:
+        status = status_of(cube, name)
+        values = cube[name]
+        if status:
+            values = values.where(narrowed(cube, [name])[status] == Status.DONE.value)
+            means[status] = _merged(cube.variables[status], [REPEAT])
+        count, mean = values.count(REPEAT), values.mean(REPEAT)
+        squares = ((values - mean) ** 2).sum(REPEAT)
+        means[name] = mean.assign_attrs(
+            cube[name].attrs, estimates=variable(cube, name).estimates, standard_error=f"{name}_se"
+        )
+        means[f"{name}_se"] = (squares / (count * (count - 1)).where(count > 1)) ** 0.5
+        means[f"{name}_se"].attrs = {"method": variable(cube, name).method, "estimates": ""}
+    return means
 
 
 def cells(

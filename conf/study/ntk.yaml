@@ -16,7 +16,7 @@ grid:
 where: >-
   n_input > 1000
   or (phi == 0.25 and readout_std == 2 and psi % 0.0625 == 0 and psi <= 1)
-  or (phi == 1 and centred and n_input != 64 and 0.2 < psi <= 1)
+  or (phi == 1 and centred and n_input != 64 and 0.3 < psi <= 1)
 outputs: [test_error]  # the training error is 0
 methods: [asymptotic, monte_carlo]
 monte_carlo: {samples: 16, points: all, seed: 0, max_seconds: 10}

@@ -14,7 +14,7 @@ grid:
 # With fewer samples the second peak moves. Those matrices are small, and together test the limit to under 2%.
 where: >-
   (phi == 0.165 and (n_input == 100 or (n_input == 50 and psi <= 1.25)))
-  or (phi > 0.165 and n_input != 50 and 0.1 < psi <= 1.25)
+  or (phi > 0.165 and n_input != 50 and 0.12 < psi <= 1.25)
 outputs: [test_error]
 methods: [asymptotic, monte_carlo]
 monte_carlo: {samples: 15, points: all, seed: 0, max_seconds: 10}

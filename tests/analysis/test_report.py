@@ -18,6 +18,7 @@ from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.reporting.provenance import default_folder
 from lampost_analysis.sections import Needs, Result, generic, section
 from lampost_analysis.sections.generic import coverage
+from lampost_analysis.verdicts import reach
 
 HOSTILE = r"<script>alert(1)</script> $\bad{ `x`"
 
@@ -75,7 +76,7 @@ def test_pages_render_offline_in_chromium(written, tmp_path):
             page.on(event, lambda problem: problems.append(problem))
         page.goto(alone.as_uri())
         assert page.inner_text("h1") == HOSTILE
-        assert page.locator("table").first.locator("tbody tr").count() == len(written.checks)
+        assert page.locator(".claims tbody tr").count() == len(written.checks)
         widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
         assert len(widths) >= 4 and min(widths) > 1000
         assert page.eval_on_selector("math", "math => math instanceof MathMLElement && math.clientWidth >= 0")
@@ -114,11 +115,14 @@ def test_estimates_without_noise_neither_dilute_nor_escape_the_scores():
     assert not any(verdicts("agreement", cube))
 
 
-@pytest.mark.parametrize(("count", "samples"), [(1, 4000), (30, 3), (30, 10), (300, 4000), (20_000, 100)])
+@pytest.mark.parametrize(
+    ("count", "samples"), [(1, 4000), (1, 2), (30, 3), (400, 4), (30, 10), (300, 4000), (20_000, 100)]
+)
 def test_honest_scores_raise_few_false_alarms(count, samples):
-    largest, rms = generic.agreement._bounds(count, samples)
+    freedom = generic.agreement._freedom(samples)
     scores = np.random.default_rng(0).standard_t(samples - 1, size=(2_000_000 // count, count))
-    alarms = (np.abs(scores).max(axis=1) > largest) | (np.sqrt((scores**2).mean(axis=1)) > rms)
+    scatter, allowed = generic.agreement._scatter(scores, freedom)
+    alarms = (np.abs(scores).max(axis=1) > reach(count, freedom, 1e-4)) | (scatter > allowed)
     assert alarms.mean() < 1e-3
 
 

@@ -20,14 +20,14 @@ class Filter:
     """Selections by cell, and an expression in which `status_<method>` is a word such as "done"."""
 
     def __init__(self, cube: xr.Dataset, selections: Sequence[Selection], where: Expression | None) -> None:
-        self._cube, self._selections, self._expression = cube, selections, where
+        self._selections, self._expression = selections, where
         self._inputs = sorted(where.names) if where else []
         self._statuses = sorted({status for name in self._inputs if (status := status_of(cube, name))})
         self.names = [*(selection.name for selection in selections), *self._inputs]
 
-    def apply(self, block: Block) -> tuple[np.ndarray, dict[Status, np.ndarray]]:
+    def apply(self, cube: xr.Dataset, block: Block) -> tuple[np.ndarray, dict[Status, np.ndarray]]:
         """The cells that pass, and by state those that cannot be judged for want of a result."""
-        arrays = read(self._cube, block, {*self.names, *self._statuses})
+        arrays = read(cube, block, {*self.names, *self._statuses})
         passed = np.ones(block_shape(block), dtype=bool)
         for selection in self._selections:
             passed &= selection.matches(arrays[selection.name])
@@ -40,8 +40,7 @@ class Filter:
             passed &= arrays[status] == Status.DONE
         if self._expression is not None:
             inputs = {
-                name: STATES[arrays[name]] if is_status(self._cube, name) else arrays[name]
-                for name in self._inputs
+                name: STATES[arrays[name]] if is_status(cube, name) else arrays[name] for name in self._inputs
             }
             holds = self._expression(inputs)
             if holds.dtype != bool:

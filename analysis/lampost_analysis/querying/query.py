@@ -2,20 +2,34 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from lampost.errors import InputError, unknown
+from lampost.errors import CubeChanged, InputError, unknown
 from lampost.status import Status
 from lampost_analysis.blocks import Block, block_shape, blocks, dimensions, pick, read
-from lampost_analysis.cube_view import CubeLike, as_cube, is_status, results, status_of
+from lampost_analysis.cube_view import (
+    CubeLike,
+    is_status,
+    narrowed,
+    parameters,
+    reading,
+    results,
+    status_of,
+    variable,
+)
 from lampost_analysis.querying.condition import STATES, condition
 from lampost_analysis.querying.filtering import UNFINISHED, Filter
+from lampost_analysis.querying.following import same_cells
 from lampost_analysis.querying.reduction import Accumulator, Reduction
 from lampost_analysis.querying.selection import select
+
+Step = Callable[[], pd.DataFrame | None]  # reads some blocks, and gives their rows
 
 _MOST_NUMBERS = 200_000_000  # in a table held whole
 _PIECE_NUMBERS = 8_000_000
@@ -63,16 +77,29 @@ class Query:
         reduce: str | None,
         nearest: bool,
     ) -> None:
-        self._notes: list[str] = []
+        self._source = cube
         self._counts: Counter[str] = Counter()
-        whole = as_cube(cube)
+        reading(cube, lambda whole: self._plan(whole, sel, where, variables, reduce, nearest))
+
+    def _plan(
+        self,
+        whole: xr.Dataset,
+        sel: Mapping[str, Any],
+        where: str | None,
+        variables: str | Sequence[str] | None,
+        reduce: str | None,
+        nearest: bool,
+    ) -> None:
+        self._notes: list[str] = []
         self._cube, selections = select(whole, sel, nearest, self._notes)
         expression = None if where is None else condition(where, whole, self._cube, self._notes)
         self._filter = Filter(self._cube, selections, expression)
         self._reduction = None if reduce is None else Reduction.parse(self._cube, reduce)
         reduced = self._reduction.sizes if self._reduction else {}
-        self._kept = {name: size for name, size in dimensions(self._cube).items() if name not in reduced}
         asked = self._check_names(variables)
+        if asked:  # a variable of a whole run, asked for alone, is not repeated at each of its steps
+            self._cube = narrowed(self._cube, [*asked, *sel, *self._filter.names, *reduced])
+        self._kept = {name: size for name, size in dimensions(self._cube).items() if name not in reduced}
         coordinates = self._cube.coords
         self._parameters = [
             str(name)
@@ -99,9 +126,9 @@ class Query:
 
     def _rank(self, name: str) -> tuple[bool, int]:
         """Given parameters first, in the order of the grid."""
-        values = self._cube[name]
-        position = list(dimensions(self._cube)).index(str(values.dims[0])) if values.dims else -1
-        return values.attrs.get("role") == "derived", position
+        parameter = parameters(self._cube)[name]
+        position = list(dimensions(self._cube)).index(parameter.dims[0]) if parameter.dims else -1
+        return not parameter.is_given, position
 
     def _is_reducible(self, name: str) -> bool:
         return self._cube[name].dtype.kind in "iuf" and not is_status(self._cube, name)
@@ -116,7 +143,7 @@ class Query:
     def _default_variables(self) -> list[str]:
         """All results; but the mean of standard errors is not the error of a mean, nor so for extremes."""
         names = results(self._cube)
-        errors = {f"{name}_se" for name in names} if self._reduction else set()
+        errors = {variable(self._cube, name).standard_error for name in names} if self._reduction else set()
         return [name for name in names if name not in errors]
 
     def notes(self) -> list[str]:
@@ -127,13 +154,29 @@ class Query:
         """The table in one or more bounded pieces, each sorted and indexed by place in the grid."""
         held: list[pd.DataFrame] = []
         is_first = True
-        for frame in self._reduced(self._reduction) if self._reduction else self._rows():
-            held.append(frame)
+        for step in self._reductions(self._reduction) if self._reduction else self._listings():
+            if (frame := self._carrying_on(step)) is not None:
+                held.append(frame)
             if sum(frame.size for frame in held) > _PIECE_NUMBERS:
                 yield self._join(held)
                 held, is_first = [], False
         if held or is_first:
             yield self._join(held or [self._empty()])
+
+    def _carrying_on(self, step: Step) -> pd.DataFrame | None:
+        """Rows may have been written already, so a query goes on with its own cells of an extended cube."""
+        counts = self._counts.copy()
+        try:
+            return step()
+        except CubeChanged:
+            if isinstance(self._source, xr.Dataset):
+                raise
+
+        def again(whole: xr.Dataset) -> pd.DataFrame | None:
+            self._counts, self._cube = counts.copy(), same_cells(self._cube, whole)
+            return step()
+
+        return reading(self._source, again)
 
     def _empty(self) -> pd.DataFrame:
         names = [*self._parameters, *self._variables, *self._statuses.values()]
@@ -158,36 +201,37 @@ class Query:
         symbols = {name: known[name] for name in (*self._parameters, *self._variables) if name in known}
         if self._reduction:
             coordinates = {name: symbol for name, symbol in known.items() if name in self._cube.coords}
-            for variable in known.keys() & self._variables:
-                symbols |= self._reduction.symbols(variable, known[variable], coordinates)
+            for name in known.keys() & self._variables:
+                symbols |= self._reduction.symbols(name, known[name], coordinates)
         repeats = Counter(symbols.values())
         return {name: symbol for name, symbol in symbols.items() if repeats[symbol] == 1}
 
-    def _rows(self) -> Iterator[pd.DataFrame]:
-        statuses = list(dict.fromkeys(self._statuses.values()))
+    def _listings(self) -> Iterator[Step]:
         width = len(self._parameters) + len(self._variables)
         for block in blocks(
             self._cube, self._variables or results(self._cube), _PIECE_NUMBERS // max(width, 4)
         ):
-            mask, undecided = self._filter.apply(block)
-            for state, cells in undecided.items():
-                self._counts[f"{state.name.lower()} cells that --where cannot judge, left out: {{}}."] += (
-                    cells.sum()
-                )
-            if not mask.any():
-                continue
-            states = read(self._cube, block, statuses)
-            mask = self._without_skipped(mask, states)
-            columns = pick(read(self._cube, block, self._variables), mask)
-            states = pick(states, mask)
-            for name in columns:
-                if name in self._statuses:
-                    columns[name] = np.where(
-                        states[self._statuses[name]] == Status.DONE, columns[name], np.nan
-                    )
-                elif is_status(self._cube, name):
-                    states[name] = columns[name]
-            yield self._frame(block, mask, columns, states)
+            yield partial(self._rows, block)
+
+    def _rows(self, block: Block) -> pd.DataFrame | None:
+        statuses = list(dict.fromkeys(self._statuses.values()))
+        mask, undecided = self._filter.apply(self._cube, block)
+        for state, cells in undecided.items():
+            self._counts[f"{state.name.lower()} cells that --where cannot judge, left out: {{}}."] += (
+                cells.sum()
+            )
+        if not mask.any():
+            return None
+        states = read(self._cube, block, statuses)
+        mask = self._without_skipped(mask, states)
+        columns = pick(read(self._cube, block, self._variables), mask)
+        states = pick(states, mask)
+        for name in columns:
+            if name in self._statuses:
+                columns[name] = np.where(states[self._statuses[name]] == Status.DONE, columns[name], np.nan)
+            elif is_status(self._cube, name):
+                states[name] = columns[name]
+        return self._frame(block, mask, columns, states)
 
     def _without_skipped(self, mask: np.ndarray, states: Mapping[str, np.ndarray]) -> np.ndarray:
         """Cells that the study never asked for, by any of the methods shown, get no row."""
@@ -197,36 +241,38 @@ class Query:
         self._counts["rows left out because the study skipped them: {}."] += int(skipped.sum())
         return np.asarray(mask & ~skipped)
 
-    def _reduced(self, reduction: Reduction) -> Iterator[pd.DataFrame]:
+    def _reductions(self, reduction: Reduction) -> Iterator[Step]:
         groups = defaultdict(list)
         # A group's accumulators take about eight numbers for each variable.
         cells = _PIECE_NUMBERS * math.prod(reduction.sizes.values()) // (8 * len(self._variables))
         for block in blocks(self._cube, self._variables, cells):
             groups[tuple(block[name].start for name in self._kept)].append(block)
-        for members in groups.values():
-            kept = {name: members[0][name] for name in self._kept}
-            shape = block_shape(kept)
-            accumulators = {
-                name: Accumulator(reduction, math.prod(shape), self._riders) for name in self._variables
-            }
-            selected = np.zeros(shape, dtype=bool)
-            for block in members:
-                selected |= self._accumulate(block, accumulators).reshape(shape)
-            states = {
-                status: accumulators[name].states().reshape(shape) for name, status in self._statuses.items()
-            }
-            mask = self._without_skipped(selected, states)
-            columns = {
-                column: values[mask.ravel()]
-                for name, accumulator in accumulators.items()
-                for column, values in accumulator.columns(name).items()
-            }
-            for name in self._variables:
-                if (edges := columns.get(f"{name}_on_edge")) is not None:
-                    self._counts["optima on the edge of the grid, so the true ones may lie beyond: {}."] += (
-                        edges.sum()
-                    )
-            yield self._frame(kept, mask, columns, pick(states, mask))
+        return (partial(self._reduced, reduction, members) for members in groups.values())
+
+    def _reduced(self, reduction: Reduction, members: Sequence[Block]) -> pd.DataFrame:
+        kept = {name: members[0][name] for name in self._kept}
+        shape = block_shape(kept)
+        accumulators = {
+            name: Accumulator(reduction, math.prod(shape), self._riders) for name in self._variables
+        }
+        selected = np.zeros(shape, dtype=bool)
+        for block in members:
+            selected |= self._accumulate(block, accumulators).reshape(shape)
+        states = {
+            status: accumulators[name].states().reshape(shape) for name, status in self._statuses.items()
+        }
+        mask = self._without_skipped(selected, states)
+        columns = {
+            column: values[mask.ravel()]
+            for name, accumulator in accumulators.items()
+            for column, values in accumulator.columns(name).items()
+        }
+        for name in self._variables:
+            if (edges := columns.get(f"{name}_on_edge")) is not None:
+                self._counts["optima on the edge of the grid, so the true ones may lie beyond: {}."] += (
+                    edges.sum()
+                )
+        return self._frame(kept, mask, columns, pick(states, mask))
 
     def _accumulate(self, block: Block, accumulators: Mapping[str, Accumulator]) -> np.ndarray:
         """Add a block to its groups, and tell which of them it touched."""
@@ -237,7 +283,7 @@ class Query:
         def grouped(array: np.ndarray) -> np.ndarray:
             return np.moveaxis(np.broadcast_to(array, shape), axes, range(len(axes))).reshape(-1, *rest)
 
-        mask, undecided = self._filter.apply(block)
+        mask, undecided = self._filter.apply(self._cube, block)
         touched = mask = grouped(mask)
         for state, cells in undecided.items():
             touched = touched | grouped(cells)

@@ -13,6 +13,7 @@ import xarray as xr
 from lampost.errors import InputError, unknown
 from lampost.status import Status
 from lampost_analysis.blocks import Block, as_numbers, dimensions
+from lampost_analysis.cube_view import parameters
 from lampost_analysis.querying.filtering import UNFINISHED
 
 _OPERATIONS = ("min", "max", "mean", "argmin", "argmax")
@@ -20,6 +21,8 @@ _OPERATIONS = ("min", "max", "mean", "argmin", "argmax")
 
 @dataclass(frozen=True)
 class Reduction:
+    """What `--reduce` asks for: an operation over some dimensions."""
+
     operation: str
     sizes: Mapping[str, int]  # of the dimensions reduced
     members: Mapping[str, tuple[str, np.ndarray]]  # the parameters along them: dimension and labels
@@ -44,9 +47,7 @@ class Reduction:
         members = {
             name: (home, np.asarray(cube[name].values))
             for name, home in homes.items()
-            if home in reduced
-            and name in cube.coords
-            and (name in names or cube[name].attrs.get("role") != "derived")
+            if home in reduced and name in cube.coords and (name in names or parameters(cube)[name].is_given)
         }
         return cls(operation, reduced, members)
 

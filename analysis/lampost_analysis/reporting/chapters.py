@@ -1,7 +1,8 @@
 """Finding a cube's sections and running them."""
 
-import importlib
+import inspect
 import itertools
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,10 +11,11 @@ from typing import Any
 import xarray as xr
 
 from lampost.errors import CubeChanged, DamagedCube
-from lampost_analysis.cube_view import section_references
+from lampost.plugins.sections import load_sections
+from lampost_analysis.cube_view import is_packaged, section_references
 from lampost_analysis.reporting.exhibits import Exhibits, SavedFigure
 from lampost_analysis.reporting.printer import Printer
-from lampost_analysis.sections import Check, Figure, Needs, Result, Section, Table, generic
+from lampost_analysis.sections import Check, Figure, Needs, Part, Result, Section, Table, generic, plain
 from lampost_analysis.verdicts import UNDECIDED
 
 
@@ -40,16 +42,36 @@ class Chapter:
 
 def sections_of(cube: xr.Dataset, source: str) -> list[Section]:
     """The model's own sections, then the generic ones that they do not replace."""
-    modules = [
-        importlib.import_module(name)
-        for name in section_references(cube)
-        if name.startswith("lampost_analysis.sections.")
+    attrs = cube.attrs | {"sections": json.dumps(section_references(cube))}
+    loaded, reasons = load_sections(attrs, source)
+    own = [_as_section(each) for found in loaded for each in getattr(found, "SECTIONS", [found])]
+    replaced = {key for found in loaded for key in getattr(found, "REPLACES", ()) if is_packaged(cube)}
+    absent = [
+        Check.undecided(
+            f"The claims of `{plain(reason.partition(': ')[0])}`",
+            "its code. " + plain(reason.partition(": ")[2]).rstrip("."),
+        )
+        for reason in reasons
     ]
-    replaced = {key for module in modules for key in getattr(module, "REPLACES", ())}
     return [
-        *(each for module in modules for each in module.SECTIONS),
+        *own,
+        Section("The model's other sections", lambda _: absent),
         *(each for key, each in generic.SECTIONS.items() if key not in replaced),
     ]
+
+
+def _as_section(found: Any) -> Section:
+    """A plain generator function is titled by its name. Anything else fails when it is run, and so is reported."""
+    if isinstance(found, Section):
+        return found
+
+    def refuse(_: xr.Dataset) -> Iterator[Part]:
+        raise TypeError("a section is a generator function of the cube, which `@section(title)` may decorate")
+
+    name = plain(getattr(found, "__name__", type(found).__name__))
+    return Section(
+        name.replace("_", " ").capitalize(), found if inspect.isgeneratorfunction(found) else refuse
+    )
 
 
 def run_section(section: Section, cube: xr.Dataset, exhibits: Exhibits) -> Chapter:

@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib.figure
 import xarray as xr
 
+from lampost_analysis import figures
 from lampost_analysis.markup import to_text
 from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.sections.parts import Figure, Table
@@ -17,6 +18,8 @@ from lampost_analysis.tables import latex, write_table
 
 @dataclass(frozen=True)
 class SavedFigure:
+    """A figure whose files are written. `call` draws it again, if it is one of `lampost_analysis.figures`."""
+
     number: int
     stem: str
     caption: str
@@ -30,6 +33,8 @@ class SavedFigure:
 
 @dataclass(frozen=True)
 class SavedTable:
+    """A table whose files are written."""
+
     number: int
     stem: str
     table: Table
@@ -59,7 +64,8 @@ class Exhibits:
         path = self._folder / stem
         self._printer.submit(canvas, str(path))
         write_table(data, f"{path}.csv")
-        call = _call(figure.draw.__name__, dict(figure.options))
+        is_public = getattr(figures, figure.draw.__name__, None) is figure.draw
+        call = _call(figure.draw.__name__, dict(figure.options)) if is_public else ""
         return SavedFigure(number, stem, figure.caption, call, path)
 
     def save_table(self, table: Table) -> SavedTable:

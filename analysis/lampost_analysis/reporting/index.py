@@ -37,9 +37,13 @@ def _entry(folder: Path, home: Path) -> dict[str, Any]:
     try:
         results = json.loads((folder / "results.json").read_text(encoding="utf-8"))
         pictures = [(folder / name).read_bytes() for name in results["figures"][:1] if is_own_name(name)]
+        science = [check for check in results["checks"] if check.get("kind") != "integrity"]
         return {
             **{key: results[key] for key in ("title", "description", "model", "complete")},
-            "checks": len(results["checks"]),
+            "checks": len(science),
+            "held": sum(check["passed"] for check in science),
+            "undecided": len(results.get("undecided", ())),
+            "errors": results.get("errors", ()),
             "failed": [check["name"] for check in results["checks"] if not check["passed"]],
             "png": base64.b64encode(pictures[0]).decode() if pictures else "",
             "link": quote(Path(os.path.relpath(folder.resolve() / "index.html", home.resolve())).as_posix()),

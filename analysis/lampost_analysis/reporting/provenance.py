@@ -1,6 +1,5 @@
 """Where a cube came from, and where its report goes."""
 
-import json
 import re
 import shlex
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 import xarray as xr
 import yaml
 
-from lampost_analysis.cube_view import study_of
+from lampost_analysis.cube_view import parameters, sources, studies, study_of, versions
 from lampost_analysis.plotting.labels import symbol
 from lampost_analysis.tables import cell_text
 
@@ -19,11 +18,14 @@ _MOST_LISTED = 6
 
 @dataclass(frozen=True)
 class Provenance:
+    """What a page says of how its cube was made."""
+
     title: str
     description: str
     model: str
     cube: str  # the last part of its path: a published page should not show the rest
-    study: str  # YAML
+    studies: list[str]  # YAML, oldest first
+    sources: dict[str, str]
     versions: dict[str, str]
 
     @classmethod
@@ -31,22 +33,26 @@ class Provenance:
         study = study_of(cube)
         name = _last_part(source)
         model = str(cube.attrs.get("model", ""))
-        recipe = {key: value for key, value in study.items() if value not in (None, {}, "") and key != "name"}
-        versions = cube.attrs.get("versions", {})
+        recipes = studies(cube)
+        recipes[-1:] = [last | {"laws": study.get("laws")} for last in recipes[-1:]]  # they fill no cell
         return cls(
             title=str(study.get("name") or name.removesuffix(".zarr") or model or "cube"),
             description=str(study.get("description") or ""),
             model=model,
             cube=name or "cube.zarr",
-            study=yaml.safe_dump(recipe, default_flow_style=None, sort_keys=False, allow_unicode=True)
-            if recipe
-            else "",
-            versions=json.loads(versions) if isinstance(versions, str) else dict(versions),
+            studies=[_recipe(each) for each in recipes],
+            sources=sources(cube),
+            versions=versions(cube),
         )
 
     @property
     def quoted_cube(self) -> str:
         return shlex.quote(self.cube)
+
+
+def _recipe(study: dict[str, Any]) -> str:
+    kept = {key: value for key, value in study.items() if value not in (None, {}, "") and key != "name"}
+    return yaml.safe_dump(kept, default_flow_style=None, sort_keys=False, allow_unicode=True)
 
 
 def _last_part(source: str) -> str:
@@ -67,15 +73,16 @@ def default_folder(source: str) -> Path:
 def grid_rows(cube: xr.Dataset) -> list[dict[str, Any]]:
     """The given parameters and their values, in brief."""
     rows = []
-    for name, values in cube.coords.items():
-        if values.attrs.get("role") == "derived" or values.ndim > 1:
+    for name, each in parameters(cube).items():
+        if not each.is_given or len(each.dims) > 1:
             continue
+        values = cube[name]
         labels = values.values.ravel().tolist()
         shown = labels if len(labels) <= _MOST_LISTED else [*labels[:3], "…", labels[-1]]
         rows.append(
             {
-                "name": str(name),
-                "symbol": symbol(cube, str(name)) if values.attrs.get("symbol") else "",
+                "name": name,
+                "symbol": symbol(cube, name) if values.attrs.get("symbol") else "",
                 "meaning": values.attrs.get("long_name", "") if values.attrs.get("long_name") != name else "",
                 "labels": ", ".join(cell_text(each, 4) for each in shown),
                 "count": len(labels),

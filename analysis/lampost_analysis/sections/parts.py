@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from lampost_analysis.cube_view import Needs
-from lampost_analysis.verdicts import Check
+from lampost_analysis.verdicts import Check, Kind
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,13 @@ class Section:
     """A part of a report. `build(cube)` yields paragraphs, checks, figures and tables in order.
 
     `checks` names the claims that it is there to judge. If `build` stops by raising `Needs`, those that it
-    has not yet yielded are listed as undecided.
+    has not yet yielded are listed as undecided checks of this `kind`.
     """
 
     title: str
     build: Build
     checks: Sequence[str] = ()
+    kind: Kind = "science"
 
     def parts(self, cube: xr.Dataset) -> Iterator[Part]:
         """What `build` yields; and if it stops for want of data, what it needs and the checks left undecided."""
@@ -67,9 +68,11 @@ class Section:
                 yield part
         except Needs as needs:
             yield needs
-            yield from (Check.undecided(name, needs.what) for name in self.checks if name not in judged)
+            yield from (
+                Check.undecided(name, needs.what, self.kind) for name in self.checks if name not in judged
+            )
 
 
-def section(title: str, checks: Sequence[str] = ()) -> Callable[[Build], Section]:
+def section(title: str, checks: Sequence[str] = (), kind: Kind = "science") -> Callable[[Build], Section]:
     """Make a `Section` of a generator."""
-    return functools.partial(Section, title, checks=checks)
+    return functools.partial(Section, title, checks=checks, kind=kind)

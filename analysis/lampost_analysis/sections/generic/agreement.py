@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy import special
 
-from lampost_analysis.cube_view import study_of
+from lampost_analysis.cube_view import (
+    estimates,
+)
+from lampost_analysis.cube_view import variable as meaning
 from lampost_analysis.sections import (
     Check,
     Figure,
@@ -26,12 +30,17 @@ from lampost_analysis.sections import (
     series,
 )
 from lampost_analysis.sections.generic.differences import gap
-from lampost_analysis.sections.generic.planes import estimates, is_sampled
+from lampost_analysis.verdicts import reach
 
 _FALSE_ALARM = 1e-4  # of each check, however many cells it covers
 # Standard errors are themselves estimates, often from skewed samples, so scores get Student's tails.
 _MOST_FREEDOM = 30
 _SLACK = 1.1  # over many cells, errors that are a tenth too small would otherwise fail
+_FEWEST_FREEDOM = 5  # below it the scores' mean square has no variance
+_SKEW_SLACK = 2.0  # the scores of so few skewed samples are far from Student's
+_BLUNTEST = 15.0  # standard errors: a wider bound would test nothing
+_STRAYS = "No sampled estimate strays from the exact value"
+_SCATTER = "Sampled estimates scatter no more than their errors say"
 _ROUNDING = 1e-11
 _MOST_DRAWN = 400  # scores of each variable
 
@@ -39,25 +48,23 @@ _MOST_DRAWN = 400  # scores of each variable
 @cached
 def _scores(cube: xr.Dataset) -> pd.DataFrame:
     frames = []
-    for exact, *others in estimates(cube).values():
-        for name in others:
-            if cube[exact].attrs.get("method") != "exact" or not is_sampled(cube, name):
+    for first, *others in estimates(cube).values():
+        for exact, name, error in ((first.name, each.name, each.standard_error) for each in others):
+            if first.method != "exact" or not error:
                 continue
-            rows = cells(cube, [exact, name, f"{name}_se"], limit=100_000).dropna(subset=[exact, name])
+            rows = cells(cube, [exact, name, error], limit=100_000).dropna(subset=[exact, name])
             size = rows[exact].abs().replace(np.inf, 0.0)
             rounding = _ROUNDING * np.maximum(size, min(size.max(), 1.0) or 1.0)
             distance = gap(rows[name], rows[exact])
             # An estimate that has no noise and is right says nothing about the others' scatter.
-            is_trivial = (abs(distance) <= rounding) & (
-                (rows[f"{name}_se"] <= rounding) | np.isinf(rows[exact])
-            )
+            is_trivial = (abs(distance) <= rounding) & ((rows[error] <= rounding) | np.isinf(rows[exact]))
             columns = {
                 "variable": name,
                 "exact": rows[exact],
                 "estimate": rows[name],
-                "standard_error": rows[f"{name}_se"],
+                "standard_error": rows[error],
             }
-            score = (distance / np.hypot(rows[f"{name}_se"], rounding)).fillna(np.inf)
+            score = (distance / np.hypot(rows[error], rounding)).fillna(np.inf)
             frames.append(rows[list(axes(cube))].assign(**columns, z_score=score)[~is_trivial])
     if not any(len(frame) for frame in frames):
         raise Needs("cells with both an `exact` value and a noisy estimate, as from `monte_carlo`")
@@ -88,49 +95,83 @@ def z_scores(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return pd.concat(drawn)
 
 
-def _bounds(count: int, samples: int | None) -> tuple[float, float]:
-    """What the largest of `count` honest scores, and their root mean square, stay below."""
-    freedom = min((samples or _MOST_FREEDOM + 1) - 1, _MOST_FREEDOM)
-    largest = -special.stdtrit(freedom, _FALSE_ALARM / (2 * count))
-    if freedom <= 4:  # the mean square then has no variance
-        return largest, largest
+def _freedom(samples: int | None) -> int:
+    return max(min((samples or _MOST_FREEDOM + 1) - 1, _MOST_FREEDOM), 1)
+
+
+def _scatter(scores: np.ndarray, freedom: int) -> tuple[Any, float]:
+    """How widely the scores along the last axis scatter, about 1 if they are honest, and the most allowed."""
+    count = scores.shape[-1]
+    if freedom < _FEWEST_FREEDOM:
+        # The middle |z| instead. Its place in Student's law has the beta law of an order statistic.
+        rank, typical = (count + 1) // 2, special.stdtrit(freedom, 0.75)
+        tail = special.betaincinv(count + 1 - rank, rank, _FALSE_ALARM)
+        return np.sort(np.abs(scores))[..., rank - 1] / typical, _SKEW_SLACK * reach(
+            1, freedom, tail
+        ) / typical
     # The mean square of Student's scores, as a chi-square law of the same mean and variance.
     mean, matched = freedom / (freedom - 2), count * (freedom - 4) / (freedom - 1)
-    return largest, _SLACK * math.sqrt(mean * special.chdtri(matched, _FALSE_ALARM) / matched)
+    allowed = _SLACK * math.sqrt(mean * special.chdtri(matched, _FALSE_ALARM) / matched)
+    return np.hypot.reduce(np.abs(scores), axis=-1) / math.sqrt(count), allowed
 
 
-@section("Sampled against exact")
-def agreement(cube: xr.Dataset) -> Iterator[Part]:
-    scores = _scores(cube)
-    samples = (study_of(cube).get("monte_carlo") or {}).get("samples")
+def _summary(cube: xr.Dataset, scores: pd.DataFrame) -> pd.DataFrame:
+    """A row for each variable, whose bounds follow from its own number of samples."""
     rows = []
     for name, group in scores.groupby("variable", sort=False)["z_score"]:
-        rms = math.hypot(*group) / math.sqrt(len(group))
-        rows.append((name, len(group), group.mean(), rms, _bounds(len(group), samples)[1], group.abs().max()))
-    table = pd.DataFrame(rows, columns=["variable", "cells", "mean", "rms", "rms allowed", "largest"])
-    worst = table.loc[(table["rms"] / table["rms allowed"]).fillna(np.inf).idxmax()]
-    largest, allowed = table["largest"].max(), _bounds(len(scores), samples)[0]
+        count = meaning(cube, str(name)).samples
+        scatter = _scatter(group.to_numpy(), _freedom(count))
+        largest = group.abs().max(), reach(len(scores), _freedom(count), _FALSE_ALARM)
+        rows.append((name, len(group), group.mean(), *scatter, *largest, count))
+    columns = ["variable", "cells", "mean", "rms", "rms allowed", "largest", "largest allowed", "samples"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _worst(table: pd.DataFrame, column: str) -> tuple[pd.Series, str]:
+    """The variable nearest to its bound, and what is needed if any variable's bound is too wide to support it."""
+    allowed = table[f"{column} allowed"]
+    needs = (
+        ""
+        if allowed.max() <= _BLUNTEST
+        else f"more `monte_carlo.samples`, for a bound below {_BLUNTEST:g} standard errors"
+    )
+    return table.iloc[int((table[column] / allowed).fillna(np.inf).argmax())], needs
+
+
+@section("Sampled against exact", [_STRAYS, _SCATTER])
+def agreement(cube: xr.Dataset) -> Iterator[Part]:
+    scores = _scores(cube)
+    table = _summary(cube, scores)
     yield (
         r"Each sampled estimate is scored as $z = (\text{estimate} - \text{exact})/\text{standard error}$. "
         "If both methods are right, the scores are close to standard normal. The bounds allow for the number "
         "of scores and for the noise in the errors themselves, so that each raises a false alarm about "
         f"once in {1 / _FALSE_ALARM:,.0f} reports."
     )
+    worst, needs = _worst(table, "largest")
     yield Check(
-        "No sampled estimate strays from the exact value",
+        _STRAYS,
         predicted=-special.ndtri(-math.expm1(-math.log(2) / len(scores)) / 2),  # the median of the largest
-        measured=largest,
+        measured=worst["largest"],
         uncertainty=1 / math.sqrt(2 * math.log(len(scores) + 1)),
-        passed=largest <= allowed,
-        rule=f"largest of {len(scores):,} scores $|z|$, at most {allowed:.2f}",
+        passed=worst["largest"] <= worst["largest allowed"],
+        rule=f"largest of {len(scores):,} scores $|z|$, at most {worst['largest allowed']:.2f}",
+        needs=needs,
     )
+    worst, needs = _worst(table, "rms")
     yield Check(
-        "Sampled estimates scatter no more than their errors say",
+        _SCATTER,
         predicted=1.0,
         measured=worst["rms"],
         uncertainty=1 / math.sqrt(2 * worst["cells"]),
         passed=worst["rms"] <= worst["rms allowed"],
         rule=f"rms of $z$ for `{worst['variable']}`, the worst, at most {worst['rms allowed']:.2f}",
+        needs=needs,
     )
     yield Figure(z_scores, "The scores against the quantiles of a standard normal law.")
-    yield Table("agreement", "The scores $z$ of each sampled variable.", table, digits=3)
+    caption = "The scores $z$ of each sampled variable."
+    if (table["samples"] <= _FEWEST_FREEDOM).any():
+        caption += (
+            f" Up to {_FEWEST_FREEDOM} samples, the rms is the median of $|z|$ over its expected value."
+        )
+    yield Table("agreement", caption, table, digits=3)

@@ -8,6 +8,7 @@ import xarray as xr
 from lampost.status import Status, status_variable
 from lampost_analysis.blocks import Block, block_shape, blocks, read
 from lampost_analysis.cube_view import results
+from lampost_analysis.cube_view import variable as meaning
 
 Rows = Mapping[str, np.ndarray]
 
@@ -25,7 +26,7 @@ def chosen_cells(
     cube: xr.Dataset, method: str, is_sampled: bool, seconds: Callable[[Rows], np.ndarray]
 ) -> Iterator[Rows]:
     """Batches of a method's finished cells, with their variables and coordinates: all, if that is cheap."""
-    variables = [name for name in results(cube) if cube[name].attrs.get("method") == method]
+    variables = [name for name in results(cube) if meaning(cube, name).method == method]
     names, status = [*variables, *map(str, cube.coords)], status_variable(method)
     rng = np.random.default_rng(0)
 

@@ -9,10 +9,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from lampost.errors import unknown
-from lampost.plugins.registry import BUNDLED
 from lampost.status import Status
 from lampost_analysis.blocks import block_shape, blocks, read
-from lampost_analysis.cube_view import status_of
+from lampost_analysis.cube_view import estimates, is_packaged, narrowed, status_of
+from lampost_analysis.cube_view import variable as meaning
 from lampost_analysis.sections import (
     Figure,
     Needs,
@@ -28,22 +28,21 @@ from lampost_analysis.sections import (
     series,
     symbol,
 )
-from lampost_analysis.sections.generic.planes import estimates, has_repeats, is_sampled
+from lampost_analysis.sections.generic.planes import has_repeats
 from lampost_analysis.sections.generic.slices import family, finish, positions, with_gaps
 
 
 def _references(cube: xr.Dataset) -> dict[str, str]:
     """Each deterministic variable that has another to be compared with, and that other."""
     pairs = {
-        name: names[0]
-        for names in estimates(cube).values()
-        for name in names[1:]
-        if not is_sampled(cube, name)
+        each: group[0] for group in estimates(cube).values() for each in group[1:] if not each.standard_error
     }
     if not pairs:
         raise Needs("two deterministic methods that give the same output")
     # A method of the user's own is what they came to see.
-    return dict(sorted(pairs.items(), key=lambda pair: cube[pair[0]].attrs.get("method") == "asymptotic"))
+    return {
+        each.name: pairs[each].name for each in sorted(pairs, key=lambda each: each.method == "asymptotic")
+    }
 
 
 def gap(first: Any, second: Any) -> np.ndarray:
@@ -89,16 +88,18 @@ def method_difference(
     table = pd.concat(drawn, ignore_index=True)
     if (drawable(table["difference"].abs()) > 0).mean() > 0.5:
         ax.set_yscale("log", nonpositive="mask")
-    first, second = (plain(cube[name].attrs.get("method", name)) for name in (variable, reference))
+    first, second = (plain(meaning(cube, name).method or name) for name in (variable, reference))
     ax.set_ylabel(f"{symbol(cube, reference)}:  |{first} − {second}|")
     finish(ax, cube, along, title)
     return table
 
 
 def _compare(cube: xr.Dataset, variable: str, reference: str) -> dict[str, Any]:
-    """The differences over the whole cube."""
+    """The largest difference over the whole cube and the largest relative one, each with its own place."""
+    cube = narrowed(cube, [variable, reference])
     statuses = [status for name in (variable, reference) if (status := status_of(cube, name))]
-    count, largest, relative, place = 0, -1.0, 0.0, {}
+    count = 0
+    largest: dict[str, tuple[float, dict[str, int]]] = {"absolute": (-1.0, {}), "relative": (-1.0, {})}
     for block in blocks(cube, [variable]):
         arrays = read(cube, block, [variable, reference, *statuses])
         distance = np.broadcast_to(np.abs(gap(arrays[variable], arrays[reference])), block_shape(block))
@@ -106,21 +107,31 @@ def _compare(cube: xr.Dataset, variable: str, reference: str) -> dict[str, Any]:
         for status in statuses:
             both = both & (arrays[status] == np.uint8(Status.DONE))
         count += int(np.count_nonzero(both))
-        distance = np.where(both, distance, -1.0)
         with np.errstate(all="ignore"):
-            relative = np.fmax(relative, np.fmax.reduce(distance / np.abs(arrays[reference]), axis=None))
-        if distance.max() > largest:
-            largest = distance.max()
-            offsets = np.unravel_index(distance.argmax(), distance.shape)
-            place = {name: block[name].start + offset for name, offset in zip(block, offsets, strict=True)}
-    point = {name: cube[name].values.tolist()[place[home]] for name, home in axes(cube).items() if count}
+            relative = np.fmax(distance / np.abs(arrays[reference]), 0.0)
+        for kind, values in zip(largest, (distance, relative), strict=True):
+            values = np.where(both, values, -1.0)
+            if values.max() > largest[kind][0]:
+                offsets = zip(block, np.unravel_index(values.argmax(), values.shape), strict=True)
+                largest[kind] = (
+                    values.max(),
+                    {name: block[name].start + int(offset) for name, offset in offsets},
+                )
+
+    def at(place: dict[str, int]) -> str:
+        return describe(
+            cube,
+            {name: cube[name].values.tolist()[place[home]] for name, home in axes(cube).items() if count},
+        )
+
     return {
         "variable": variable,
         "against": reference,
         "cells": count,
-        "largest relative": relative,
-        "largest": largest,
-        "at": describe(cube, point),
+        "largest relative": largest["relative"][0],
+        "relative at": at(largest["relative"][1]),
+        "largest": largest["absolute"][0],
+        "at": at(largest["absolute"][1]),
     }
 
 
@@ -134,10 +145,10 @@ def differences(cube: xr.Dataset) -> Iterator[Part]:
         "differences",
         "The largest differences, over every cell that both methods finished.",
         table,
-        ["at"],
+        ["relative at", "at"],
         3,
     )
-    if axes(cube) and cube.attrs.get("model") not in BUNDLED:
+    if axes(cube) and not is_packaged(cube):
         for variable, reference in table[["variable", "against"]].head(4).itertuples(index=False):
             caption = f"The distance of `{variable}` from `{reference}`."
             yield Figure(method_difference, caption, {"variable": variable}, f"{variable}_difference")

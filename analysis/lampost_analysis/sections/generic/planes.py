@@ -6,63 +6,59 @@ import numpy as np
 import xarray as xr
 
 from lampost.errors import unknown
-from lampost.plugins.loading import load_model
-from lampost.plugins.registry import BUNDLED
-from lampost.plugins.user_code import locator
 from lampost.status import Status
 from lampost_analysis.blocks import block_shape, blocks, dimensions, load, read
-from lampost_analysis.cube_view import results, status_of
+from lampost_analysis.cube_view import (
+    REPEAT,
+    Variable,
+    estimates,
+    is_packaged,
+    narrowed,
+    over_repeats,
+    parameters,
+    results,
+    status_of,
+)
+from lampost_analysis.cube_view import variable as meaning
 from lampost_analysis.sections import Needs, axes, cached, describe
 
 _MOST_DRAWN = 4
 
 
-def estimates(cube: xr.Dataset) -> dict[str, list[str]]:
-    """For each output, the variable in which each method gives it, the exact one first."""
-    found: dict[str, dict[str, str]] = {}
-    # A method's errors and extras have longer names than the output itself.
-    for name in sorted(results(cube), key=len):
-        if output := cube[name].attrs.get("output", name):
-            found.setdefault(output, {}).setdefault(cube[name].attrs.get("method", ""), name)
-    ordered: dict[str, list[str]] = {}
-    for name in results(cube):
-        output = cube[name].attrs.get("output", name)
-        if name in found.get(output, {}).values():
-            ordered.setdefault(output, []).append(name)
-    return {
-        output: sorted(names, key=lambda name: is_sampled(cube, name)) for output, names in ordered.items()
-    }
-
-
-def is_sampled(cube: xr.Dataset, name: str) -> bool:
-    return f"{name}_se" in cube.data_vars
-
-
 def leading(cube: xr.Dataset) -> list[str]:
-    """The variables to draw. A bundled model has sections of its own, so its first output is enough."""
-    stored = estimates(cube)
-    if cube.attrs.get("model") not in BUNDLED:
-        return [names[0] for names in stored.values()][:_MOST_DRAWN]
-    declared = [output.name for output in load_model(cube.attrs["model"], locator()).model.outputs]
-    return [stored[output][0] for output in (*declared, *stored) if output in stored][:1]
+    """The variables to draw. Where the model's own sections show the rest, its first output is enough."""
+    return [group[0].name for group in estimates(cube).values()][: 1 if is_packaged(cube) else _MOST_DRAWN]
 
 
 def check_variable(cube: xr.Dataset, variable: str | None) -> str:
     if variable is not None and variable not in results(cube):
         raise unknown("variable", variable, results(cube))
+    if not (variable or leading(cube)):
+        raise Needs("a variable that holds results")
     return variable or leading(cube)[0]
 
 
+def with_peers(cube: xr.Dataset, name: str) -> list[Variable]:
+    """The variable, and if it leads its output, those in which the other methods give that output."""
+    return next((group for group in estimates(cube).values() if group[0].name == name), [meaning(cube, name)])
+
+
 def ranked_axes(cube: xr.Dataset, variable: str, first: Sequence[str | None] = ()) -> list[str]:
-    """A parameter for each dimension worth drawing: those asked for, then numeric ones, longest first."""
-    known = axes(cube)
+    """A parameter for each dimension worth drawing: those asked for, then a run's own, then numeric ones.
+
+    Among equals the longest is first. Repeats are averaged, unless they are asked for or all that varies.
+    """
+    known = {name: home for name, home in axes(cube).items() if home in cube[variable].dims}
     for name in filter(None, first):
         if name not in known:
             raise unknown("axis", name, known)
 
-    def rank(name: str) -> tuple[bool, int]:
-        return cube[name].dtype.kind not in "iuf", -len(set(cube[name].values.tolist()))
+    def rank(name: str) -> tuple[bool, bool, int]:
+        is_whole, count = parameters(cube)[name].is_whole, len(set(cube[name].values.tolist()))
+        return not is_whole, cube[name].dtype.kind not in "iuf", -count
 
+    if len(known) > 1:
+        known = {name: home for name, home in known.items() if name != REPEAT or name in first}
     varying = [name for name, home in known.items() if not _is_flat(cube, variable, home)] or list(known)
     chosen: dict[str, str] = {}
     for name in [*filter(None, first), *sorted(varying, key=rank)]:
@@ -91,7 +87,7 @@ def naming(cube: xr.Dataset, name: str) -> list[str]:
 @cached
 def _is_flat(cube: xr.Dataset, variable: str, dimension: str) -> bool:
     """Whether a variable ignores a dimension, as a limit ignores the size, judged on three lines."""
-    others = {name: size for name, size in dimensions(cube).items() if name != dimension}
+    others = {name: size for name, size in cube[variable].sizes.items() if name != dimension}
     for fraction in (0.1, 0.5, 0.9):
         line = (
             cube[[variable]]
@@ -107,9 +103,10 @@ def _is_flat(cube: xr.Dataset, variable: str, dimension: str) -> bool:
 def plane(cube: xr.Dataset, variable: str, free: Sequence[str]) -> tuple[xr.Dataset, str]:
     """The slice along the `free` parameters with the most finished cells, and a line saying where it is.
 
-    Among equals it is the one nearest the middle of the grid.
+    Among equals it is the one nearest the middle of the grid. Repeats that are not free are averaged.
     """
-    kept = {axes(cube)[name] for name in free}
+    cube = narrowed(cube, [variable])
+    kept = {REPEAT, *(axes(cube)[name] for name in free)}
     sizes = {name: size for name, size in dimensions(cube).items() if name not in kept}
     position = {name: (size - 1) // 2 for name, size in sizes.items()}
     status = status_of(cube, variable)
@@ -127,4 +124,8 @@ def plane(cube: xr.Dataset, variable: str, free: Sequence[str]) -> tuple[xr.Data
         position = dict(zip(sizes, map(int, np.unravel_index(counts.argmax(), counts.shape)), strict=True))
     cut = cube.isel(position)
     fixed = {name: cut[name].values.tolist() for name, home in axes(cube).items() if home not in kept}
-    return cut, describe(cube, fixed, most=4)
+    title = describe(cube, fixed, most=4)
+    if REPEAT in free or REPEAT not in cube.dims:
+        return cut, title
+    title = f"{title}\nmean over {cube.sizes[REPEAT]} repeats".strip()
+    return over_repeats(cut, [each.name for each in with_peers(cube, variable)]), title

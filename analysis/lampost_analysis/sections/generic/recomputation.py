@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from lampost.engine.replay import Replay, replays
-from lampost_analysis.cube_view import methods
+from lampost_analysis.cube_view import methods, parameters
 from lampost_analysis.sections import Check, Needs, Part, Table, axes, describe, plain, section
 from lampost_analysis.sections.generic.coverage import Rows, chosen_cells
 from lampost_analysis.sections.generic.differences import gap
@@ -43,9 +43,7 @@ def _comparable(replay: Replay, rows: Rows, fresh: Rows) -> np.ndarray:
 
 def _replays(cube: xr.Dataset) -> dict[str, Replay]:
     """The methods that a registered model computed, even if a user's subclass inherited them."""
-    labels = {
-        str(name): each.values for name, each in cube.coords.items() if each.attrs.get("role") != "derived"
-    }
+    labels = {name: cube[name].values for name, each in parameters(cube).items() if each.is_given}
     found, reasons = replays(cube.attrs, labels, dict.fromkeys(methods(cube), cube.data_vars), None)
     if not found:
         reason = next(iter(reasons.values()), "it has no method")
@@ -53,7 +51,7 @@ def _replays(cube: xr.Dataset) -> dict[str, Replay]:
     return found
 
 
-@section("Stored against recomputed", checks=[_CLAIM])
+@section("Stored against recomputed", [_CLAIM], "integrity")
 def recomputation(cube: xr.Dataset) -> Iterator[Part]:
     counts = count_states(cube)[["done"]].assign(recomputed=0, differences=0)
     examples: list[tuple[str, float, float, str]] = []
@@ -77,7 +75,7 @@ def recomputation(cube: xr.Dataset) -> Iterator[Part]:
             "outside which a small change to one cell can go unseen. `lampost verify --cells N` takes any number."
         )
     rule = f"numbers beyond the model's tolerance, in {recomputed:,} of {done:,} finished cells"
-    yield Check(_CLAIM, 0, differences, 0, not differences, rule, kind="integrity")
+    yield Check.never(_CLAIM, differences, rule, "integrity")
     yield Table(
         "recomputed",
         "The finished cells, those computed again, and the stored numbers that differ.",

@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from lampost.plugins.registry import BUNDLED
 from lampost_analysis.blocks import dimensions, load
+from lampost_analysis.cube_view import estimates, is_packaged
+from lampost_analysis.cube_view import variable as meaning
 from lampost_analysis.querying.query import query
 from lampost_analysis.sections import (
     Figure,
@@ -30,12 +31,11 @@ from lampost_analysis.sections import (
 )
 from lampost_analysis.sections.generic.planes import (
     check_variable,
-    estimates,
     has_repeats,
-    is_sampled,
     leading,
     plane,
     ranked_axes,
+    with_peers,
 )
 from lampost_analysis.tables import readable
 
@@ -103,33 +103,36 @@ def slice_curves(
     """`variable` along one axis, for a few values of the axis `by`, with the other methods beside it."""
     variable = check_variable(cube, variable)
     along, title, lines = family(cube, variable, along, by)
-    names = next((names for names in estimates(cube).values() if names[0] == variable), [variable])
-    sampled = [name for name in names if is_sampled(cube, name)]
+    peers = with_peers(cube, variable)
+    names, sampled = [each.name for each in peers], [each.name for each in peers if each.standard_error]
     drawn: list[pd.DataFrame] = []
     for order, name in enumerate(names):
-        errors = [f"{name}_se"] if name in sampled else []
-        key = _method_style(order, sampled.index(name) if errors else None, has_repeats(cube, along))
+        key = _method_style(order, sampled.index(name) if name in sampled else None, has_repeats(cube, along))
         count = len(drawn)
         for index, (text, line) in enumerate(lines):
+            errors = list(filter(None, [meaning(line, name).standard_error]))
             rows = cells(line, [name, *errors])
             if rows.empty:
                 continue
-            drawn.append(rows.assign(method=cube[name].attrs.get("method", "")))
+            drawn.append(rows.assign(method=peers[order].method))
             style: dict[str, Any] = series(index) | key | {"label": text if order == 0 else None}
             if (
                 key["marker"] == "o" and len(sampled) < 2
             ):  # the method needs no shape, so the curve keeps its own
                 style["marker"] = series(index)["marker"]
-            if errors:
+            if name in sampled:
                 bars = drawable(rows[errors[0]].abs())
                 ax.errorbar(positions(line, rows, along), drawable(rows[name]), bars, **style)
                 continue
             rows = with_gaps(line, rows, along)
             if not order and key["marker"] is None and (len(rows) <= 30 or rows[name].isna().any()):
                 style["marker"] = series(index)["marker"]
-            ax.plot(positions(line, rows, along), drawable(rows[name]), **style)
+            x, y = positions(line, rows, along), drawable(rows[name])
+            ax.plot(x, y, **style)
+            if errors:  # of a mean over repeats
+                ax.errorbar(x, y, drawable(rows[errors[0]]), fmt="none", color=style["color"], alpha=0.6)
         if len(names) > 1 and len(drawn) > count:
-            method = plain(cube[name].attrs.get("method", name))
+            method = plain(peers[order].method or name)
             ax.plot([], [], color="0.3", label=method, **key)
     if not drawn:
         raise Needs(f"finished cells of `{variable}`")
@@ -155,11 +158,11 @@ def slices(cube: xr.Dataset) -> Iterator[Part]:
     if not axes(cube):
         raise Needs("an axis with two values or more")
     variables = leading(cube)
-    is_alone = len(variables) == 1 and cube.attrs.get("model") not in BUNDLED
+    is_alone = len(variables) == 1 and not is_packaged(cube)
     for variable in variables:
         for along in ranked_axes(cube, variable)[: 2 if is_alone else 1]:
-            meaning = plain(cube[variable].attrs.get("long_name", variable)).rstrip(".")
-            caption = f"`{variable}` along `{along}`" + ("." if meaning == variable else f": {meaning}.")
+            words = plain(cube[variable].attrs.get("long_name", variable)).rstrip(".")
+            caption = f"`{variable}` along `{along}`" + ("." if words == variable else f": {words}.")
             yield Figure(
                 slice_curves, caption, {"variable": variable, "along": along}, f"{variable}_along_{along}"
             )
@@ -170,8 +173,8 @@ def values(cube: xr.Dataset) -> Iterator[Part]:
     """A cube of a few cells is best shown whole."""
     if np.prod(list(dimensions(cube).values()), dtype=float) > _MOST_LISTED:
         return
-    names = [name for names in estimates(cube).values() for name in names]
-    names = [each for name in names for each in (name, f"{name}_se") if each in cube]
+    found = [each for group in estimates(cube).values() for each in group]
+    names = [name for each in found for name in (each.name, each.standard_error) if name]
     table = readable(query(cube, variables=names))
     if len(table) == 1:
         table = pd.DataFrame({"name": table.columns, "value": table.iloc[0].tolist()})
