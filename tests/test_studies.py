@@ -1,9 +1,11 @@
+import itertools
 import json
 import subprocess
 import sys
 
 import pytest
 from helpers import ROOT
+from judging import checks_of
 
 import lampost
 
@@ -22,3 +24,7 @@ def test_every_bundled_study_runs_and_its_checks_pass(tmp_path):
         assert f"{name}-report/index.html" in index
     main = lampost.open_cube(tmp_path / "lambda_post.zarr")
     assert (main.status_exact == 1).sum() >= 10**6 and (main.status_monte_carlo == 1).sum() >= 32
+    for name, factor in itertools.product(("ntk", "triple_descent"), (0.97, 1.03)):
+        cube = lampost.open_cube(tmp_path / f"{name}.zarr").load()
+        cube["test_error_limit"].values *= factor
+        assert not checks_of(cube)["The mean gap in the test error extrapolates to zero"].passed, name

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import xarray as xr
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _memory: ContextVar[dict[Any, Any] | None] = ContextVar("memory", default=None)
@@ -37,3 +38,13 @@ def cached(function: F) -> F:
         return memory[key][1]
 
     return cast(F, wrapper)
+
+
+def once(function: Callable[[], T]) -> T:
+    """`function()`, computed once a report."""
+    memory = _memory.get()
+    if memory is None:
+        return function()
+    if function not in memory:
+        memory[function] = function()
+    return cast(T, memory[function])

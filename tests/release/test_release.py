@@ -29,6 +29,7 @@ PACKAGES = (
     "lampost_analysis",
     "lampost_analysis.figures",
     "lampost_analysis.fits",
+    "lampost_analysis.sections",
 )
 
 

@@ -18,7 +18,7 @@ from lampost_analysis.plotting.style import STYLE
 from lampost_analysis.reporting.chapters import print_figures, run_section, sections_of
 from lampost_analysis.reporting.exhibits import Exhibits
 from lampost_analysis.reporting.folder import check_folder, publish
-from lampost_analysis.reporting.outcome import Report, claims_table, results_json
+from lampost_analysis.reporting.outcome import Report, claims_table, gathered, results_json
 from lampost_analysis.reporting.page import render
 from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.reporting.provenance import Provenance, default_folder, grid_rows
@@ -62,7 +62,7 @@ def _write(cube: xr.Dataset, source: str, folder: Path, first: Sequence[Section]
             exhibits = Exhibits(cube, draft, printer)
             chapters = [run_section(each, cube, exhibits) for each in (*first, *sections_of(cube, source))]
             figures = print_figures(chapters, printer)
-        written = Report.of(folder / "index.html", chapters, int(counts["pending"].sum()))
+        written = gathered(folder / "index.html", chapters, int(counts["pending"].sum()))
         provenance = Provenance.of(cube, source)
         page = render(
             "report.html",

@@ -32,16 +32,6 @@ class Report:
     undecided: tuple[Check, ...] = ()
     errors: tuple[str, ...] = ()
 
-    @classmethod
-    def of(cls, path: Path, chapters: Sequence[Chapter], pending: int) -> "Report":
-        return cls(
-            path,
-            tuple(check for chapter in chapters for check in chapter.checks),
-            pending,
-            tuple(check for chapter in chapters for check in chapter.undecided),
-            tuple(f"{to_text(chapter.title)}: {error}" for chapter in chapters for error in chapter.errors),
-        )
-
     @property
     def passed(self) -> bool:
         """Whether no check failed and every section could be built."""
@@ -74,6 +64,17 @@ class Report:
         if self.pending:
             lines.append(f"The cube is unfinished: {self.pending:,} cells are pending.")
         return "\n".join(lines)
+
+
+def gathered(path: Path, chapters: Sequence[Chapter], pending: int) -> Report:
+    """What the chapters found."""
+    return Report(
+        path,
+        tuple(check for chapter in chapters for check in chapter.checks),
+        pending,
+        tuple(check for chapter in chapters for check in chapter.undecided),
+        tuple(f"{to_text(chapter.title)}: {error}" for chapter in chapters for error in chapter.errors),
+    )
 
 
 def claims_table(report: Report) -> Table:

@@ -1,38 +1,39 @@
-"""Report sections: the names that their authors need, `generic` ones for any cube, and each bundled model's."""
+"""Report sections: `generic` ones for any cube, and each bundled model's.
 
-from lampost_analysis.blocks import spread
-from lampost_analysis.cube_view import Needs, axes, cells, finished, require
-from lampost_analysis.memory import cached
-from lampost_analysis.plotting.curves import curves
-from lampost_analysis.plotting.labels import describe, label, number, plain, symbol
-from lampost_analysis.plotting.style import drawable, figure, scale, series, shades
-from lampost_analysis.sections.parts import Figure, Part, Result, Section, Table, section
+`__all__` is the public interface for writing one. The other names here serve the bundled sections.
+"""
+
+from lampost_analysis.blocks import spread as spread
+from lampost_analysis.cube_view import Needs, axes, finished, require, variable
+from lampost_analysis.cube_view import cells as cells
+from lampost_analysis.memory import cached as cached
+from lampost_analysis.plotting.curves import curves as curves
+from lampost_analysis.plotting.labels import describe as describe
+from lampost_analysis.plotting.labels import label, plain
+from lampost_analysis.plotting.labels import number as number
+from lampost_analysis.plotting.labels import symbol as symbol
+from lampost_analysis.plotting.style import drawable as drawable
+from lampost_analysis.plotting.style import figure as figure
+from lampost_analysis.plotting.style import scale as scale
+from lampost_analysis.plotting.style import series
+from lampost_analysis.plotting.style import shades as shades
+from lampost_analysis.sections.parts import Figure, Result, Section, Table, section
+from lampost_analysis.sections.parts import Part as Part
 from lampost_analysis.verdicts import Check
 
 __all__ = [
     "Check",
     "Figure",
     "Needs",
-    "Part",
     "Result",
     "Section",
     "Table",
     "axes",
-    "cached",
-    "cells",
-    "curves",
-    "describe",
-    "drawable",
-    "figure",
     "finished",
     "label",
-    "number",
     "plain",
     "require",
-    "scale",
     "section",
     "series",
-    "shades",
-    "spread",
-    "symbol",
+    "variable",
 ]

@@ -3,10 +3,11 @@
 The laws are limits, and a grid may be too small or too coarse to show one. So each measurement is first
 rehearsed on the saddle-point formulas at the grid's own points, as they are and pushed both ways by the terms
 that they leave out. The rehearsal sets the tolerance, or shows that the grid cannot decide. It never sees the
-stored numbers, so wrong ones can neither widen the tolerance nor excuse themselves from the test.
+stored numbers, so wrong ones can neither widen the tolerance nor excuse themselves from the test. Nor can a
+wrong law: one that is not the limit of the saddle point gets no allowance for its distance from it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,9 @@ import pandas as pd
 
 from lampost.errors import InputError
 from lampost_analysis.fits._estimate import UNDEFINED, Estimate
+from lampost_analysis.memory import once
 from lampost_analysis.sections import Check
+from lampost_analysis.sections.deep_linear.far import mistaken_laws
 
 MARGIN = 2.0  # on what the rehearsal reaches
 LOOSEST = 0.25  # a wider tolerance, in units of the quantity's scale, would test nothing
@@ -47,13 +50,24 @@ class Rehearsed:
         self.where = where
 
     def trial(
-        self, quantity: str, predicted: float, scale: float | None = None, *, biased: bool = False
+        self,
+        quantity: str,
+        predicted: float,
+        scale: float | None = None,
+        *,
+        biased: bool = False,
+        laws: Collection[str] = (),
     ) -> Trial:
-        """With `biased`, the measurement is not extrapolated, and its uncertainty takes in the finite-size shift."""
+        """With `biased`, the measurement is not extrapolated, and its uncertainty takes in the finite-size shift.
+
+        `laws` are those of `far` on which the prediction or the measurement rests.
+        """
         rehearsed = [found.get(quantity, UNDEFINED) for found in self.rehearsals]
         shift = float(np.max([abs(found.value - predicted) for found in rehearsed]))
         spread = float(np.max([found.uncertainty for found in rehearsed]))
         measured = self.measured.get(quantity, UNDEFINED)
+        if not once(mistaken_laws).isdisjoint(laws):
+            shift = spread = 0.0
         if biased:
             measured = Estimate(measured.value, measured.uncertainty + shift)
         reach = shift + spread if biased else float(np.maximum(shift, spread))

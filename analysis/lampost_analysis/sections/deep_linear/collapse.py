@@ -194,7 +194,7 @@ def _on_the_curve(table: pd.DataFrame) -> Part:
     def measure(values: np.ndarray) -> dict[str, Estimate]:
         return {"distance": Estimate(float(np.abs(values / rows["limit"].to_numpy() - 1).max()), 0.0)}
 
-    trial = Rehearsed(rows, measure).trial("distance", 0.0, 0.4, biased=True)
+    trial = Rehearsed(rows, measure).trial("distance", 0.0, 0.4, biased=True, laws=["curve"])
     return claim(_ON_THE_CURVE, [trial], 1e-9, "larger depths and data sizes, to test the curve")
 
 

@@ -97,7 +97,7 @@ def collapse_corrections(cube: xr.Dataset) -> Iterator[Part]:
     verdicts = {
         name: claim(
             _CLAIM.format(letter),
-            [found.trial(name, 1.0)],
+            [found.trial(name, 1.0, laws=["curve", name])],
             0.01,
             f"{LARGER}, to measure the $1/{letter}$ term",
         )

@@ -34,7 +34,7 @@ _RATE = r"Penalty on a fixed depth: rate $\kappa$"
 
 @cached
 def _slopes(cube: xr.Dataset) -> pd.DataFrame:
-    """For each ν and P, a line along λ_post whose depth is the nearest to P. `gain` is the law's log Z over P."""
+    """For each ν and P, a line along λ_post whose depth is the nearest to P."""
     table = exact_values(cube, "log_density", unit_variance=True)
     table = table[(table["lambda_post"] <= LAST_LAMBDA_POST) & (np.abs(np.log(table["nu"])) > 0.01)]
     table = numbered(table[table["doubt"] < 0.5], ["nu", "n_data", "depth", "shape"], "lambda_post", 2)
@@ -47,16 +47,24 @@ def _slopes(cube: xr.Dataset) -> pd.DataFrame:
     distance = np.abs(np.log(table["depth"] / table["n_data"]))
     distance = distance.mask(table["n_data"] == table["n_data"].max(), -table["depth"])
     chosen = distance.groupby([table["nu"], table["n_data"]]).idxmin()
-    table = table[table["line"].isin(table.loc[chosen, "line"])]
-    t = deep_linear.fixed_lambda_post(table["lambda_post"], table["nu"]).t
-    return table.assign(gain=(np.log1p(t) - t) / 2 - table["lambda_post"] * t**2 / 4)
+    return table[table["line"].isin(table.loc[chosen, "line"])]
+
+
+def _gain(start: np.ndarray, end: np.ndarray, nu: np.ndarray) -> np.ndarray:
+    """What the law adds to log Z over P between two values of λ_post: its slope, integrated in log λ_post."""
+    nodes, weights = np.polynomial.legendre.leggauss(96)
+    half = np.log(end / start) / 2
+    lambdas = np.sqrt(start * end) * np.exp(half * nodes[:, None])
+    return half * (weights @ (lambdas * deep_linear.fixed_lambda_post(lambdas, nu).evidence_slope))
 
 
 def _slope_ratios(cube: xr.Dataset) -> pd.DataFrame:
     """A row a line, whose `value`, `theory` and `doubt` are for the mean slope over its prediction."""
     lines = _slopes(cube).groupby("line")
     first, last = lines.first(), lines.last()
-    predicted = last["n_data"] * (last["gain"] - first["gain"])
+    predicted = last["n_data"] * _gain(
+        first["lambda_post"].to_numpy(), last["lambda_post"].to_numpy(), last["nu"].to_numpy()
+    )
     return last.assign(
         value=(last["value"] - first["value"]) / predicted,
         theory=(last["theory"] - first["theory"]) / predicted,
@@ -76,7 +84,9 @@ def _slope_trials(rows: pd.DataFrame) -> tuple[Trial, Trial]:
         lambda ratios: {"exponent": fit_finite_size(ratios, rows["n_data"], limit=1.0).exponent},
         point(rows.iloc[-1], ["nu"]),
     )
-    return largest.trial("ratio", 1.0, biased=True), approach.trial("exponent", 1.0)
+    return largest.trial("ratio", 1.0, biased=True, laws=["slope"]), approach.trial(
+        "exponent", 1.0, laws=["slope"]
+    )
 
 
 @figure
@@ -175,7 +185,9 @@ def _penalty(rows: pd.DataFrame) -> tuple[pd.DataFrame, Trial]:
         loss = (best.log_density - values + np.log(width) / 2) / width - (rates - rates[-1])
         return {"rate": fit_finite_size(loss, width, precision=1e-11 * rates[-1]).limit}
 
-    trial = Rehearsed(rows, measure, point(rows.iloc[-1], FIXED["depth"][:4])).trial("rate", rates[-1])
+    trial = Rehearsed(rows, measure, point(rows.iloc[-1], FIXED["depth"][:4])).trial(
+        "rate", rates[-1], laws=["penalty", "lambda_prior_evidence"]
+    )
     # The fit absorbs the rehearsal's push, which is one power of N, so the next order is allowed for apart.
     trial = replace(trial, reach=np.maximum(trial.reach, rows["doubt"].iloc[-1] ** 2 / width[-1]))
     return rows.assign(loss=best.log_density - rows["value"], predicted=rates * width), trial

@@ -69,10 +69,13 @@ def _curve(rows: pd.DataFrame, fixed: str) -> Curve:
 
     where = point(last, FIXED[fixed])
     found = Rehearsed(rows, measure, where)
+    limits, coefficient = (
+        (["depth_limit"], "depth_coefficient") if fixed == "depth" else ([], "lambda_prior_correction")
+    )
     trials = {
-        "exponent": found.trial("exponent", 1.0),
-        "correction": found.trial("correction", last["correction"]),
-        "limit": Rehearsed(rows, extrapolate, where).trial("limit", last["limit"]),
+        "exponent": found.trial("exponent", 1.0, laws=limits),
+        "correction": found.trial("correction", last["correction"], laws=[*limits, coefficient]),
+        "limit": Rehearsed(rows, extrapolate, where).trial("limit", last["limit"], laws=limits),
     }
     return Curve(rows, trials)
 

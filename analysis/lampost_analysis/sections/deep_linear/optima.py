@@ -70,7 +70,11 @@ def _trial(rows: pd.DataFrame, parameter: str) -> Trial:
     predicted = float(search.law(first[search.family], first["nu"]))
     where = point(first, ["nu"] if parameter == "lambda_prior" else [search.family, "nu"])
     return Rehearsed(rows, measure, where).trial(
-        "best", predicted, search.unit(first[search.family], predicted), biased=True
+        "best",
+        predicted,
+        search.unit(first[search.family], predicted),
+        biased=True,
+        laws=[f"best_{parameter}"],
     )
 
 

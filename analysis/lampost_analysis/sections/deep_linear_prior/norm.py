@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.special import ndtri, polygamma
 
+from lampost.theory.deep_linear.prior import log_norm2_limit
 from lampost_analysis.cube_view import samples
 from lampost_analysis.sections import (
     Check,
@@ -124,9 +125,10 @@ def norm(cube: xr.Dataset) -> Iterator[Part]:
     mean_terms = depth_ratio / (3 * width) + (1 + 1 / (3 * inputs)) / inputs + rounding
     variance_terms = depth_ratio * (2 + 4 / (3 * width)) / width + polygamma(1, inputs / 2)
     draws = samples(cube, "log_norm2_mean_mc") if "log_norm2_mean_mc" in cube else 0
+    mean, variance = log_norm2_limit([(1.0, depth_ratio)], 1.0)
     for name, limit, column, terms in (
-        (_MEAN, -depth_ratio, "centre", mean_terms),
-        (_VARIANCE, 2 * depth_ratio, "variance", variance_terms),
+        (_MEAN, mean, "centre", mean_terms),
+        (_VARIANCE, variance, "variance", variance_terms),
     ):
         allowed_for = "the $L/N^2$ and $1/N_0$ terms"
         yield every_cell(
