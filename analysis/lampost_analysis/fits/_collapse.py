@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from lampost.errors import InputError
-from lampost_analysis.fits._estimate import Estimate, Verdict, as_comments, as_formula, judge_exponent
+from lampost_analysis.fits._estimate import Estimate, as_comments, as_formula, judge_exponent
 from lampost_analysis.fits._inputs import (
     alongside,
     coordinate,
@@ -22,6 +22,7 @@ from lampost_analysis.fits._inputs import (
 from lampost_analysis.fits._spline import Cloud
 from lampost_analysis.plotting.labels import plain
 from lampost_analysis.tables import latex
+from lampost_analysis.verdicts import FAILS, Verdict, worst
 
 MAX_POINTS = 50_000
 MIN_POINTS = 12  # on a curve
@@ -170,13 +171,12 @@ def fit_collapse(
     verdicts = set(map(judge_exponent, estimates, candidates[0]))
     own, *others = scatters.values()
     if scatter > MAX_SCATTER or own > min(others, default=np.inf):
-        verdicts.add("does not hold")
-    worst_first: list[Verdict] = ["does not hold", "undecided", "holds"]
+        verdicts.add(FAILS)
     return CollapseFit(
         exponents=dict(zip(arrays, estimates, strict=False)),
         scatter=scatter,
         rivals=scatters,
-        verdict=min(verdicts, key=worst_first.index),
+        verdict=worst(verdicts),
         expected=tuple(candidates[0].tolist()),
         notes=tuple(notes),
         points=points.assign(residual=cloud.curves(exponents).residual(cloud.y)),

@@ -4,9 +4,8 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
-Verdict = Literal["holds", "does not hold", "undecided"]
+from lampost_analysis.verdicts import Verdict, compare
 
 # An exponent known no better than this cannot tell 1 from 1/2, so it supports no law.
 DECISIVE = 0.25
@@ -53,6 +52,4 @@ def as_comments(notes: Iterable[str]) -> str:
 
 
 def judge_exponent(exponent: Estimate, expected: float) -> Verdict:
-    if not exponent.covers(expected):
-        return "does not hold"
-    return "holds" if exponent.uncertainty <= DECISIVE else "undecided"
+    return compare(exponent.value, expected, exponent.uncertainty, DECISIVE)

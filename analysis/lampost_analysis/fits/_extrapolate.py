@@ -59,13 +59,16 @@ class Series:
     """`limit` + Σ `terms[k]` size^(-`powers[k]`), fitted from `smallest` up."""
 
     limit: Estimate
-    leading: Estimate
+    terms: list[Estimate]
     powers: np.ndarray
-    terms: np.ndarray
     smallest: float
 
+    @property
+    def leading(self) -> Estimate:
+        return self.terms[0]
+
     def correction(self, size: np.ndarray) -> np.ndarray:
-        return (size[:, None] ** -self.powers) @ self.terms
+        return (size[:, None] ** -self.powers) @ [term.value for term in self.terms]
 
 
 def _best_exponent(tail: Sequence) -> float:
@@ -135,33 +138,26 @@ def fit_exponent(sequence: Sequence, expected: float) -> tuple[Estimate, bool]:
     return Estimate(float(exponents[best]), float(totals[best])), bool(runs_away)
 
 
-def fit_series(sequence: Sequence, exponent: float) -> Series:
-    """Extrapolate with powers that start at `exponent`. Truncation is the shift that a term more or less makes."""
+def fit_series(sequence: Sequence, exponent: float, step: float | None = None) -> Series:
+    """Extrapolate with powers that start at `exponent`. Truncation is the shift that a term more or less makes.
+
+    The powers rise by `step`: by default 1, or the exponent if that is less.
+    """
     constant = int(sequence.has_limit)
-    powers = exponent + min(exponent, 1.0) * np.arange(MAX_TERMS + 1)
+    powers = exponent + (step or min(exponent, 1.0)) * np.arange(MAX_TERMS + 1)
     candidates = []
     for tail in sequence.tails(constant + 3):
         most = min(MAX_TERMS + 1, len(np.unique(tail.size)) - constant)
         design = (tail.size[:, None] / tail.size[0]) ** -np.r_[[0.0] * constant, powers]
         scale = tail.size[0] ** np.r_[[0.0] * constant, powers]
         fits = [tail.solve(design[:, : constant + terms]) for terms in range(1, most + 1)]
-        heads = np.array([coefficients[: constant + 1] for coefficients, _ in fits])
         for terms in range(2, most):
-            coefficients, bounds = fits[terms - 1]
-            lower, higher = np.abs(heads[[terms - 2, terms]] - heads[terms - 1])
+            (fewer, _), (coefficients, bounds), (more, more_bounds) = fits[terms - 2 : terms + 1]
+            lower, higher = np.abs(np.r_[fewer, 0] - coefficients), np.abs(more[:-1] - coefficients)
             if sequence.noise_is_known:
-                higher = np.maximum(higher - fits[terms][1][: constant + 1], 0)
-            total = (bounds[: constant + 1] + np.maximum(lower, 2 * higher)) * scale[: constant + 1]
+                higher = np.maximum(higher - more_bounds[:-1], 0)
+            totals = (bounds + np.maximum(lower, 2 * higher)) * scale[: constant + terms]
             coefficients = coefficients * scale[: constant + terms]
-            candidates.append(
-                Series(
-                    limit=Estimate(float(coefficients[0]), float(total[0]))
-                    if constant
-                    else Estimate(0.0, 0.0),
-                    leading=Estimate(float(coefficients[constant]), float(total[constant])),
-                    powers=powers[:terms],
-                    terms=coefficients[constant:],
-                    smallest=float(tail.size[0]),
-                )
-            )
+            found = [Estimate(0.0, 0.0), *map(Estimate, coefficients.tolist(), totals.tolist())][constant:]
+            candidates.append(Series(found[0], found[1:], powers[:terms], float(tail.size[0])))
     return min(candidates, key=lambda series: series.leading.uncertainty)

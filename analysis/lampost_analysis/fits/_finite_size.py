@@ -14,7 +14,6 @@ from lampost_analysis.fits._estimate import (
     DECISIVE,
     UNDEFINED,
     Estimate,
-    Verdict,
     as_comments,
     as_formula,
     judge_exponent,
@@ -29,6 +28,7 @@ from lampost_analysis.fits._inputs import (
     refuse_whole_cube,
 )
 from lampost_analysis.tables import latex
+from lampost_analysis.verdicts import FAILS, UNDECIDED, Verdict
 
 # A correction counts as measured when it is this many times its rounding error.
 ABOVE_NOISE = 100
@@ -50,6 +50,9 @@ class FiniteSizeFit:
     notes: tuple[str, ...]
     points: pd.DataFrame = field(repr=False)
     _coefficient_if_it_holds: Estimate = field(repr=False)
+    _sequence: Sequence = field(repr=False)  # the points above rounding noise, less `_origin`
+    _origin: float = field(repr=False)
+    _drift: np.ndarray = field(repr=False)  # how far rounded sizes may have moved each of them
     _size_name: str = field(repr=False)
     _value_name: str = field(repr=False)
 
@@ -132,21 +135,22 @@ def fit_finite_size(
     noise = np.maximum(points["error"].to_numpy(), rounding)
     sequence = Sequence(all_sizes[clear], gap[clear], noise[clear], errors is not None, has_limit)
     fitted, runs_away = fit_exponent(sequence, exponent)
-    verdict = "does not hold" if runs_away else judge_exponent(fitted, exponent)
+    verdict = FAILS if runs_away else judge_exponent(fitted, exponent)
     series = fit_series(sequence, exponent)
     # A drift can pass for the correction, so no residual shows it. The values are taken to move as the ratio does.
-    feigned = float((points["drift"] * points["value"].abs() * points["size"] ** exponent)[clear].max())
+    drift = (points["drift"] * points["value"].abs()).to_numpy()[clear]
+    feigned = float((drift * sequence.size**exponent).max())
     offset, coefficient = series.limit, _widened(series.leading, feigned)
     if feigned > DECISIVE * abs(coefficient.value):
-        verdict = "undecided"
-    elif verdict == "does not hold":
+        verdict = UNDECIDED
+    elif verdict == FAILS:
         if fitted.value > fitted.uncertainty:
             series = fit_series(sequence, fitted.value)
             offset = _limit_at_own_exponent(sequence, fitted)
         elif has_limit:
             offset = UNDEFINED
         notes.append(f"Over these sizes the correction does not fall as size^-{exponent:g}.")
-    elif verdict == "undecided":
+    elif verdict == UNDECIDED:
         notes.append(
             "The sizes do not fix the exponent, so the limit and the coefficient assume it. Add sizes."
         )
@@ -158,12 +162,15 @@ def fit_finite_size(
     return FiniteSizeFit(
         exponent=fitted,
         limit=Estimate(float(points["limit"].iloc[-1] + offset.value), offset.uncertainty),
-        coefficient=UNDEFINED if verdict == "does not hold" else coefficient,
+        coefficient=UNDEFINED if verdict == FAILS else coefficient,
         verdict=verdict,
         expected_exponent=exponent,
         notes=tuple(notes),
         points=points.drop(columns=["limit", "drift"]),
         _coefficient_if_it_holds=coefficient,
+        _sequence=sequence,
+        _origin=float(points["limit"].iloc[-1]),
+        _drift=drift,
         _size_name=name_in_figures(sizes, "$N$"),
         _value_name=name_in_figures(values, "value"),
     )

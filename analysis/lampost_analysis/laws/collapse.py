@@ -1,0 +1,141 @@
+"""The kind `collapse`: the product of powers on which a value depends, if there is one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lampost.errors import InputError
+from lampost_analysis.fits._collapse import MAX_POINTS, MAX_SCATTER, MIN_POINTS, fit_collapse
+from lampost_analysis.fits._spline import Cloud
+from lampost_analysis.laws.finding import Finding, Interval
+from lampost_analysis.laws.form import FORM, advice, trend_of
+from lampost_analysis.laws.formula import Formula
+from lampost_analysis.laws.points import Points
+from lampost_analysis.laws.refits import by_bootstrap
+from lampost_analysis.laws.solver import Problem
+from lampost_analysis.laws.statement import Law
+from lampost_analysis.laws.trends import Trend
+from lampost_analysis.verdicts import HOLDS, Check, compare
+
+_SEARCHED_POINTS = 1500
+_LARGEST_EXPONENT = 20
+
+
+def fit_scaling_variable(law: Law, points: Points, group: dict) -> Finding:
+    """Search all products, then refine the best as `fit_collapse` does. Noise is told apart from a failed collapse."""
+    names = law.variables
+    points = points[np.sort(np.random.default_rng(0).permutation(len(points))[:MAX_POINTS])]
+    sizes = np.stack([points.column(name) for name in names], axis=1)
+    if len(points) < MIN_POINTS:
+        raise InputError(f"a collapse needs {MIN_POINTS} points or more, and has {len(points)}.")
+    if sizes.min() <= 0:
+        name = names[int(sizes.min(axis=0).argmin())]
+        raise InputError(f"of: {name} must be positive to take its powers. Leave the other points out with `where`.")
+    logs, y = np.log(sizes), points.value
+    spans_decades = y.min() > 0 and y.max() > 10 * y.min()
+    options = [(*_search(logs, each), each) for each in [y] + ([np.log(y)] if spans_decades else [])]
+    _, start, y = min(options, key=lambda option: option[0])
+    fit = fit_collapse(y, {f"{name} ": column for name, column in zip(names, sizes.T, strict=True)}, expected=start, rivals=[])
+    exponents = np.array([each.value for each in fit.exponents.values()])
+    cloud = Cloud.of(logs, y, np.zeros(len(y), dtype=int), exponents)
+    intervals = [Interval.around(each.value, each.uncertainty) for each in fit.exponents.values()]
+    method = "the scatter, and the drift as each size's range shrinks"
+
+    finding = Finding(law.name, law.kind, group, points.table[names].assign(**{".value": points.value}))
+    trend = _trend(finding, points, cloud, exponents, y)
+    is_noisy = not trend.is_noise_free if points.noise is None else points.noise
+    # With a trend, corrections to the collapse bias the exponents, and only their drift can show by how much.
+    if is_noisy and not trend.along and law.bootstrap:
+        cloud = _no_more_flexible_than_needed(cloud, exponents)
+        exponents = cloud.descend(exponents)[0]
+        intervals, method = _resampled(cloud, exponents, points.run, law.bootstrap)
+        _trend(finding, points, cloud, exponents, y)
+    finding.objective = float(np.sum(finding.points[".residual"] ** 2))
+    finding.intervals = method if law.bootstrap else ""
+    finding.constants = dict(zip(names, [*intervals, Interval(-1.0, -1.0, -1.0)], strict=True))
+    powers = " * ".join(f"{name}**{power:.4g}" for name, power in zip(names, exponents, strict=False))
+    finding.formula = f"{law.response.text} ~ f({powers} / {names[-1]})"
+    _judge(finding, names, trend, is_noisy)
+    return finding
+
+
+def _search(logs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+    """The least scatter, and its exponents, from starts in all directions."""
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(len(y))[:_SEARCHED_POINTS]
+    directions = rng.normal(size=(40 * logs.shape[1], logs.shape[1]))
+    starts = np.clip(directions[:, :-1] / directions[:, -1:], -10, 10)
+    cloud = Cloud.of(logs[rows], y[rows], np.zeros(len(rows), dtype=int), starts[0])
+    cloud = replace(cloud, intervals=min(cloud.intervals, 12))
+    best = sorted([cloud.linear_guess(), np.ones(starts.shape[1]), *starts], key=cloud.scatter)[:3]
+    found = min((cloud.descend(start)[0] for start in best), key=cloud.scatter)
+    return cloud.scatter(found), found
+
+
+def _no_more_flexible_than_needed(cloud: Cloud, exponents: np.ndarray) -> Cloud:
+    """A curve that follows the noise has a rough slope, which would make the exponents seem better known."""
+    counts = [count for count in (1, 2, 3, 4, 6, 8, 11, 15, 20, 26) if count < cloud.intervals] + [cloud.intervals]
+    scatters = np.array([replace(cloud, intervals=count).scatter(exponents) for count in counts])
+    akaike = 2 * len(cloud.y) * np.log(scatters + 1e-300) + 3 * np.array(counts)
+    return replace(cloud, intervals=counts[min(int(akaike.argmin()) + 1, len(counts) - 1)])
+
+
+def _jacobian(cloud: Cloud, exponents: np.ndarray) -> np.ndarray:
+    """How the fitted values move with each exponent, and then with each term of the spline."""
+    curves = cloud.curves(exponents)
+    terms = np.zeros((len(cloud.y), curves.terms))
+    np.put_along_axis(terms, curves.index, curves.basis, axis=1)
+    return np.c_[curves.slope(cloud.y)[:, None] * (cloud.logs - cloud.logs.mean(axis=0))[:, :-1], terms]
+
+
+def _trend(finding: Finding, points: Points, cloud: Cloud, exponents: np.ndarray, y: np.ndarray) -> Trend:
+    """Record the fitted curve in the finding, and look for what it leaves."""
+    residual, table = cloud.curves(exponents).residual(cloud.y), finding.points
+    table[".product"] = np.exp(np.clip(cloud.logs @ np.r_[exponents, -1], -700, 700))
+    table[".fitted"] = y - residual if y is points.value else np.exp(y - residual)
+    table[".residual"] = residual
+    used = [name for name in table if not name.startswith(".")]
+    return trend_of(finding, points, used, residual, _jacobian(cloud, exponents), y, np.ones(len(y)))
+
+
+def _resampled(cloud: Cloud, exponents: np.ndarray, run: np.ndarray, count: int) -> tuple[list[Interval], str]:
+    """The bootstrap of any formula, on the collapse made linear about its best exponents."""
+    curves, free = cloud.curves(exponents), len(exponents)
+    columns = {f"x{at}": curves.residual(column) for at, column in enumerate(_jacobian(cloud, exponents).T[:free])}
+    formula = Formula(f"y ~ {' + '.join(f'shift_{name} * {name}' for name in columns)}", "collapse", [*columns, "y"])
+    # The spline has taken up part of the noise.
+    residual = curves.residual(cloud.y) * np.sqrt((len(run) - free) / max(len(run) - free - curves.terms, 1))
+    problem = Problem(formula, columns, residual, np.ones(len(run)), "squares")
+    refits = by_bootstrap(problem, np.zeros(free), run, count, errors_known=False)
+    shifts = [refits.interval(column, at) for at, column in enumerate(refits.constants.T)]
+    ends = [[value, value + shift.lower, value + shift.upper] for value, shift in zip(exponents, shifts, strict=True)]
+    return [Interval(*map(float, each)) for each in ends], refits.method
+
+
+def _judge(finding: Finding, names: list[str], trend: Trend, is_noisy: bool) -> None:
+    size = (trend.trend if is_noisy else trend.total) / trend.spread
+    if is_noisy and trend.scatter > 0.9 * trend.spread:
+        size = trend.total / trend.spread  # the curve explains nothing
+    # Without noise, finite sizes still leave corrections; beyond the noise, they have the same room.
+    collapses = compare(size, 0, MAX_SCATTER) == HOLDS
+    rule = f"apart from noise, the points lie within {MAX_SCATTER:.0%} of their spread of one curve"
+    finding.checks.append(Check(FORM, 0, size, 0, collapses, rule))
+    if not collapses:
+        finding.notes.append(
+            f"There is no collapse: on the best product of powers of {', '.join(names)}, the points still scatter "
+            f"by {size:.0%} of their spread. {advice(trend, names)}".strip()
+        )
+    elif trend.along and trend.trend > max(trend.scatter, 0.002 * trend.spread):
+        finding.notes.append(
+            f"The collapse is close, but not exact: it leaves a trend of {size:.1%} of the values' spread. "
+            f"{advice(trend, names)}".strip()
+        )
+    is_runaway = max(abs(each.value) for each in finding.constants.values()) > _LARGEST_EXPONENT
+    if is_runaway and collapses:
+        finding.notes.append(f"The values hardly depend on {names[-1]}, whose exponent is fixed. Put another name last.")
+    for name in names[:-1]:
+        if not collapses or is_runaway or finding.constants[name].upper == np.inf:
+            finding.unidentified.append(name)
+            finding.constants[name] = Interval(finding.constants[name].value, -np.inf, np.inf)
+    if finding.unidentified and collapses and not is_runaway:
+        finding.notes.append("The drift of the exponents is unknown: it takes three values of each size.")

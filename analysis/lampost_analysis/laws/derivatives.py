@@ -1,0 +1,149 @@
+"""A formula's values and its derivatives by the constants, for many trial sets of constants at once."""
+
+import ast
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from lampost.expression import FUNCTIONS, Expression
+from lampost_analysis.laws.formula import NAMED_NUMBERS, Formula, names_in
+
+# A value, and its derivative by each wanted constant that it depends on.
+Dual = tuple[Any, dict[int, Any]]
+_Step = Callable[[np.ndarray, Collection[int]], Dual]
+
+# The slope of each function, from its argument and its value. Steps, such as floor, have none.
+_SLOPES: dict[str, Callable[[Any, Any], Any]] = {
+    "abs": lambda x, _: np.sign(x),
+    "arccos": lambda x, _: -((1 - x * x) ** -0.5),
+    "arcsin": lambda x, _: (1 - x * x) ** -0.5,
+    "arctan": lambda x, _: 1 / (1 + x * x),
+    "atan": lambda x, _: 1 / (1 + x * x),
+    "cos": lambda x, _: -np.sin(x),
+    "cosh": lambda x, _: np.sinh(x),
+    "erf": lambda x, _: 2 / np.sqrt(np.pi) * np.exp(-x * x),
+    "erfc": lambda x, _: -2 / np.sqrt(np.pi) * np.exp(-x * x),
+    "exp": lambda _, y: y,
+    "expm1": lambda _, y: y + 1,
+    "log": lambda x, _: 1 / x,
+    "log10": lambda x, _: 1 / (x * np.log(10)),
+    "log1p": lambda x, _: 1 / (1 + x),
+    "log2": lambda x, _: 1 / (x * np.log(2)),
+    "sigmoid": lambda _, y: y * (1 - y),
+    "sin": lambda x, _: np.cos(x),
+    "sinh": lambda x, _: np.cosh(x),
+    "softplus": lambda _, y: -np.expm1(-y),
+    "sqrt": lambda _, y: 0.5 / y,
+    "tan": lambda _, y: 1 + y * y,
+    "tanh": lambda _, y: 1 - y * y,
+}
+
+
+def _chain(value: Any, *parts: tuple[Dual, Callable[[], Any] | None]) -> Dual:
+    """The chain rule. Each operand comes with the result's slope by it, or None for a slope of 1."""
+    total: dict[int, Any] = {}
+    for (_, partials), slope in parts:
+        factor = slope() if partials and slope else None
+        for at, partial in partials.items():
+            term = partial if factor is None else factor if isinstance(partial, int) else partial * factor
+            total[at] = total[at] + term + 0.0 if at in total else term
+    return value, total
+
+
+def _divide(a: Dual, b: Dual) -> Dual:
+    inverse = 1 / b[0]
+    value = a[0] * inverse
+    return _chain(value, (a, lambda: inverse), (b, lambda: -value * inverse))
+
+
+def _power(a: Dual, b: Dual) -> Dual:
+    is_quicker = np.ndim(b[0]) > np.ndim(a[0]) and np.all(a[0] > 0)
+    value = np.exp(b[0] * np.log(a[0])) if is_quicker else a[0] ** b[0]
+    return _chain(
+        value,
+        (a, lambda: b[0] * a[0] ** (b[0] - 1)),
+        (b, lambda: value * np.log(np.where(a[0] == 0, 1.0, a[0]))),
+    )
+
+
+def _choose(first: Any, a: Dual, b: Dual) -> Dual:
+    first = first | np.isnan(a[0])
+    return _chain(np.where(first, a[0], b[0]), (a, lambda: 1.0 * first), (b, lambda: 1.0 - first))
+
+
+_RULES: dict[Any, Callable[[Dual, Dual], Dual]] = {
+    ast.Add: lambda a, b: _chain(a[0] + b[0], (a, None), (b, None)),
+    ast.Sub: lambda a, b: _chain(a[0] - b[0], (a, None), (b, lambda: -1.0)),
+    ast.Mult: lambda a, b: _chain(a[0] * b[0], (a, lambda: b[0]), (b, lambda: a[0])),
+    ast.Div: _divide,
+    ast.Pow: _power,
+    "min": lambda a, b: _choose(a[0] <= b[0], a, b),
+    "max": lambda a, b: _choose(a[0] >= b[0], a, b),
+}
+
+
+def _apply(name: str, argument: Dual) -> Dual:
+    value = FUNCTIONS[name](argument[0])
+    if name not in _SLOPES:
+        return value, {}
+    return _chain(value, (argument, lambda: _SLOPES[name](argument[0], value)))
+
+
+class Evaluator:
+    """A formula, or the part `tree` of it, at given values of its variables.
+
+    `constants` has a row for each trial. The variables broadcast against a column of trials.
+    """
+
+    def __init__(self, formula: Formula, variables: Mapping[str, Any], tree: ast.expr | None = None) -> None:
+        self._formula = formula
+        self._variables = {**NAMED_NUMBERS, **variables}
+        self._shape = np.broadcast_shapes((1, 1), *map(np.shape, variables.values()))
+        self._step = self._compile(tree or formula.tree)
+
+    def __call__(self, constants: np.ndarray) -> np.ndarray:
+        return self.with_slopes(constants, ())[0]
+
+    def with_slopes(self, constants: np.ndarray, wanted: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The values (trial, point), and their slopes (trial, constant, point) by the wanted constants."""
+        with np.errstate(all="ignore"):
+            value, partials = self._step(constants, wanted)
+        shape = (len(constants), self._shape[1])
+        slopes = np.empty((shape[0], len(wanted), shape[1]))
+        for row, at in enumerate(wanted):
+            slopes[:, row] = partials.get(at, 0.0)
+        return np.broadcast_to(value, shape), slopes
+
+    def _compile(self, node: ast.expr) -> _Step:
+        constants = self._formula.constants
+        if not set(names_in(node)) & set(constants):
+            # The sign makes a number of a comparison.
+            value = Expression(f"+({ast.unparse(node)})", self._formula.key)(self._variables)
+            return lambda *_: (value, {})
+        match node:
+            case ast.Name(name):
+                at = constants.index(name)
+                return lambda trials, wanted: (trials[:, at, None], {at: 1} if at in wanted else {})
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return self._compile(operand)
+            case ast.UnaryOp(ast.USub(), operand):
+                return self._fold(_RULES[ast.Mult], [ast.Constant(-1), operand])
+            case ast.BinOp(left, ast.Div(), ast.BinOp(base, ast.Pow(), ast.Name() as exponent)):
+                # A / N**alpha, without the division
+                power = ast.BinOp(base, ast.Pow(), ast.UnaryOp(ast.USub(), exponent))
+                return self._fold(_RULES[ast.Mult], [left, power])
+            case ast.BinOp(left, operator, right) if type(operator) in _RULES:
+                return self._fold(_RULES[type(operator)], [left, right])
+            case ast.Call(ast.Name(name), arguments) if name in _RULES:
+                return self._fold(_RULES[name], arguments)
+            case ast.Call(ast.Name(name), [argument]):
+                inner = self._compile(argument)
+                return lambda trials, wanted: _apply(name, inner(trials, wanted))
+        flat = Expression(f"+({ast.unparse(node)})", self._formula.key)  # a comparison, say: it has no slope
+        return lambda trials, _: (flat(self._variables | dict(zip(constants, trials.T[..., None], strict=True))), {})
+
+    def _fold(self, rule: Callable[[Dual, Dual], Dual], operands: Sequence[ast.expr]) -> _Step:
+        steps = [self._compile(operand) for operand in operands]
+        return lambda trials, wanted: reduce(rule, (step(trials, wanted) for step in steps))

@@ -1,0 +1,143 @@
+"""A formula with unknown constants: `response ~ expression`. It is parsed and walked, never run as code."""
+
+import ast
+import re
+from collections.abc import Collection, Iterator
+
+from lampost.errors import InputError, unknown
+from lampost.expression import Expression
+
+NAMED_NUMBERS = {"pi": 3.141592653589793}
+_OWN_NAMES = {"true", "false", "inf"}  # of every expression
+# width0, loss_inf and N_c are constants named after a variable, and no slips.
+_SUBSCRIPT = re.compile(r"_?\d|_[A-Za-z]|_?(inf|min|max|crit|star|opt|ref)")
+
+
+def names_in(node: ast.AST) -> list[str]:
+    """The names in a tree, from left to right, without those of functions."""
+    if isinstance(node, ast.Name):
+        return [] if node.id in _OWN_NAMES else [node.id]
+    children = node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)
+    return list(dict.fromkeys(name for child in children for name in names_in(child)))
+
+
+def tree_of(expression: Expression) -> ast.expr:
+    return ast.parse(expression.canonical, mode="eval").body
+
+
+def require_names(expression: Expression, known: Collection[str]) -> Expression:
+    for name in sorted(expression.names - set(known) - set(NAMED_NUMBERS)):
+        raise unknown(f"name in {expression.key}:", name, known)
+    return expression
+
+
+class Formula:
+    """Each name on the right that is not among `known`, or is `declared`, is a constant.
+
+    `linear` and `nonlinear` hold positions in `constants`: the formula is affine in the first set, jointly.
+    """
+
+    def __init__(self, text: str, key: str, known: Collection[str], declared: Collection[str] = ()) -> None:
+        left, tilde, right = text.partition("~")
+        if not (tilde and left.strip() and right.strip()) or "~" in right:
+            raise InputError(
+                f"{key}: cannot use {text!r}. Write the variable, a ~ and the formula: loss ~ E + A / N**alpha."
+            )
+        self.key = key
+        self.response = require_names(Expression(left.strip(), key), known)
+        expression = Expression(right.strip(), key)
+        self.text = f"{self.response.text} ~ {expression.text}"
+        self.tree = tree_of(expression)
+        names = names_in(self.tree)
+        self.variables = [name for name in names if name in known and name not in declared]
+        self.constants = [
+            name
+            for name in names
+            if name not in self.variables and (name not in NAMED_NUMBERS or name in declared)
+        ]
+        for name in self.constants:
+            if name not in declared:
+                self._refuse_near_miss(name, known)
+        self._refuse_nothing_to_fit(known)
+        linear: set[str] = set()
+        for name in self.constants:
+            if _degree(self.tree, linear | {name}) == 1:
+                linear.add(name)
+        self.linear = [at for at, name in enumerate(self.constants) if name in linear]
+        self.nonlinear = [at for at, name in enumerate(self.constants) if name not in linear]
+
+    def _refuse_nothing_to_fit(self, known: Collection[str]) -> None:
+        if not self.response.names & set(known):
+            raise InputError(f"{self.key}: the left of {self.text!r} must name a variable.")
+        if not self.constants:
+            raise InputError(
+                f"{self.key}: {self.text!r} has no constant to fit, as each of its names is a variable. "
+                "Add one, or list under `constants` the names that are meant as constants."
+            )
+        if not self.variables and len(self.constants) > 1:
+            raise InputError(
+                f"{self.key}: none of {', '.join(self.constants)} is a variable, so {self.text!r} depends on "
+                f"nothing. The variables are: {', '.join(sorted(known))}."
+            )
+
+    def _refuse_near_miss(self, name: str, known: Collection[str]) -> None:
+        for variable in sorted(known, key=lambda variable: _distance(name.lower(), variable.lower())):
+            if self._is_slip(name, variable):
+                raise InputError(
+                    f"{self.key}: {name!r} is no variable. Did you mean {variable!r}? If it is a constant to "
+                    f"fit, rename it or add constants: [{name}]."
+                )
+
+    def _is_slip(self, name: str, variable: str) -> bool:
+        distance = _distance(name.lower(), variable.lower())
+        longest = max(len(name), len(variable))
+        if longest > 3:
+            if name.startswith(variable) and _SUBSCRIPT.fullmatch(name[len(variable) :]):
+                return variable not in {*self.variables, *self.response.names} and self._is_stranded(name)
+            return distance <= (1 if longest < 7 else 2)
+        # Short names all resemble each other, and d is a fair name for the exponent of D.
+        is_close = distance == 0 or (distance == 1 and len(name) != len(variable))
+        is_close |= sorted(name) == sorted(variable) or (distance == 1 and longest == 3)
+        return is_close and variable not in {*self.variables, *self.response.names} and self._is_stranded(name)
+
+    def _is_stranded(self, name: str) -> bool:
+        """Whether the name stands where only a variable makes sense: in an operation on constants alone."""
+        return any(
+            name in (inside := names_in(node)) and not set(inside) & set(self.variables)
+            for node in _operations(self.tree)
+            if isinstance(node, ast.Call) or len(names_in(node)) > 1
+        )
+
+
+def _operations(tree: ast.AST) -> Iterator[ast.AST]:
+    return (node for node in ast.walk(tree) if isinstance(node, ast.BinOp | ast.Call))
+
+
+def _distance(first: str, second: str) -> int:
+    """The fewest insertions, deletions, changes and swaps of neighbours that turn one word into the other."""
+    rows = [list(range(len(second) + 1))]
+    for i, a in enumerate(first, 1):
+        row = [i]
+        for j, b in enumerate(second, 1):
+            cost = min(rows[-1][j] + 1, row[-1] + 1, rows[-1][j - 1] + (a != b))
+            if i > 1 and j > 1 and (a, b) == (second[j - 2], first[i - 2]):
+                cost = min(cost, rows[-2][j - 2] + 1)
+            row.append(cost)
+        rows.append(row)
+    return rows[-1][-1]
+
+
+def _degree(node: ast.AST, names: set[str]) -> int:
+    """0 if the tree is free of these names, 1 if it is affine in them, and more otherwise."""
+    match node:
+        case ast.Name(name):
+            return int(name in names)
+        case ast.UnaryOp(ast.USub() | ast.UAdd(), operand):
+            return _degree(operand, names)
+        case ast.BinOp(left, ast.Add() | ast.Sub(), right):
+            return max(_degree(left, names), _degree(right, names))
+        case ast.BinOp(left, ast.Mult(), right):
+            return _degree(left, names) + _degree(right, names)
+        case ast.BinOp(left, ast.Div(), right):
+            return _degree(left, names) + 2 * _degree(right, names)
+    return 2 * bool(names & set(names_in(node)))

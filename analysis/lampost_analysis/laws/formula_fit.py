@@ -1,0 +1,177 @@
+"""The kind `fit`: a formula with unknown constants, or several rivals."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from lampost.errors import InputError
+from lampost_analysis.laws.budget import Budget
+from lampost_analysis.laws.derivatives import Evaluator
+from lampost_analysis.laws.finding import Finding, Holdout, Interval, Rival
+from lampost_analysis.laws.form import judge_form, varying
+from lampost_analysis.laws.formula import NAMED_NUMBERS, Formula
+from lampost_analysis.laws.held_out import held_out
+from lampost_analysis.laws.points import Points
+from lampost_analysis.laws.refits import Refits, by_bootstrap, by_drift
+from lampost_analysis.laws.search import search
+from lampost_analysis.laws.separation import entangled, undetermined
+from lampost_analysis.laws.solver import Optima, Problem
+from lampost_analysis.laws.statement import Law
+from lampost_analysis.laws.weights import noise_scale
+
+_LARGER_BUDGETS = (1, 10, 100)
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    problem: Problem
+    optima: Optima
+    finding: Finding
+    is_noisy: bool
+
+    @property
+    def rival(self) -> Rival:
+        found = self.finding
+        error = found.holdout.mean_relative_error if found.holdout else math.nan
+        return Rival(found.formula, found.objective, error, all(check.passed for check in found.checks))
+
+
+def fit_formulas(law: Law, points: Points, group: dict) -> Finding:
+    """Fit each formula, and finish the one that predicts the held-out points best."""
+    on_logs = law.objective != "squares"
+    if on_logs and (count := np.count_nonzero(points.value <= 0)):
+        raise InputError(
+            f"{law.response.key}: the objective {law.objective} takes logs, and {count} of the values of "
+            f"{law.response.text} are not positive. Leave them out with `where`, or use objective squares."
+        )
+    most = max(len(formula.constants) for formula in law.formulas)
+    if len(points) < most:
+        raise InputError(
+            f"{law.response.key}: {len(points)} points cannot fix {most} constants. Add points, or fit fewer constants."
+        )
+    scale, weights = np.ones(len(points)), ""
+    if law.objective != "huber_log":
+        scale, weights = noise_scale(points, law.variables, on_logs)
+    tested = held_out(law, points, most)
+    attempts = [_attempt(law, formula, points, group, scale, tested) for formula in law.formulas]
+    attempts.sort(key=lambda each: (np.nan_to_num(each.rival.holdout_error), each.finding.objective))
+    finding = _finish(law, points, attempts[0])
+    if len(attempts) > 1:
+        finding.rivals = [each.rival for each in attempts]
+    if weights:
+        finding.notes.insert(0, f"The points are weighted by {weights}.")
+    if not finding.holdout:
+        finding.notes.append("There are too few points for a held-out test.")
+    return finding
+
+
+def _attempt(
+    law: Law, formula: Formula, points: Points, group: dict, scale: np.ndarray, tested: tuple[np.ndarray, str]
+) -> _Attempt:
+    variables = {name: points.column(name) for name in formula.variables}
+    problem = Problem(formula, variables, points.value, scale, law.objective)
+    hints = np.array([[law.start.get(name, 1.0) for name in formula.constants]]) if law.start else None
+    optima = search(problem, hints)
+    best = optima.constants[0]
+    fitted = problem.evaluate(best[None])[0]
+    table = points.table[law.variables].assign(**{".value": points.value, ".fitted": fitted})
+    table[".residual"] = problem.target - problem.link(fitted)
+    finding = Finding(law.name, law.kind, group, table, formula.text, float(optima.objective[0]))
+    flags, condition = tested
+    if flags.any():
+        smaller = search(problem.take(~flags), best[None]).constants[:1]
+        table[".held_out_prediction"] = predicted = np.where(flags, problem.evaluate(smaller)[0], np.nan)
+        constants = dict(zip(formula.constants, smaller[0].tolist(), strict=True))
+        finding.holdout = Holdout.of(condition, points.value[flags], predicted[flags], constants)
+    residual, jacobian = problem.linearised(best)
+    if problem.is_huber:  # it forgives outliers, and so must the test of the form
+        reach = 5 * np.quantile(np.abs(residual), 0.75)
+        residual = np.clip(residual, -reach, reach) if len(residual) > 3 * len(best) else residual
+    is_noisy = judge_form(finding, points, formula.variables, residual, jacobian, problem.target, scale)
+    return _Attempt(problem, optima, finding, is_noisy)
+
+
+def _finish(law: Law, points: Points, attempt: _Attempt) -> Finding:
+    problem, finding, best = attempt.problem, attempt.finding, attempt.optima.constants[0]
+    formula = problem.formula
+    if not law.bootstrap:
+        refits = Refits(best[None])
+    elif attempt.is_noisy:
+        refits = by_bootstrap(problem, best, points.run, law.bootstrap, points.error is not None and not problem.is_huber)
+    else:
+        refits = by_drift(problem, best)
+    finding.intervals = refits.method
+    intervals = [refits.interval(column, at) for at, column in enumerate(refits.constants.T)]
+    is_free = undetermined(problem, attempt.optima, intervals, points.run.max() + 1)
+    is_vague = is_free | (attempt.is_noisy & entangled(problem.linearised(best)[1], intervals))
+    is_vague |= not attempt.optima.settled[0]
+    for name, interval, free in zip(formula.constants, intervals, is_free, strict=True):
+        finding.constants[name] = _unbounded(interval) if free else interval
+    finding.unidentified = [name for name, flag in zip(formula.constants, is_vague, strict=True) if flag]
+    if not attempt.optima.settled[0]:
+        finding.notes.append(
+            "The fit did not converge: the objective keeps falling as constants run off, so none is identified."
+        )
+    elif finding.unidentified:
+        finding.notes.append(
+            f"The data cannot separate {', '.join(finding.unidentified)}. Drop a constant, or add runs in which "
+            "the variables change independently and over a wider range."
+        )
+    elif refits.unsettled > 0.025:
+        finding.notes.append(
+            f"{refits.unsettled:.0%} of the refits did not converge, so the intervals may be too narrow."
+        )
+
+    def curve(variables: Mapping[str, np.ndarray]) -> np.ndarray:
+        values = Evaluator(formula, variables)(refits.constants)
+        return np.array([[*vars(refits.interval(column)).values()] for column in values.T]).T
+
+    finding.curve = curve
+    finding.derive = lambda function: refits.interval(
+        function(dict(zip(formula.constants, refits.constants.T, strict=True)))
+    )
+    for at in law.predict:
+        interval = Interval(*curve({name: np.array([value]) for name, value in at.items()})[:, 0].tolist())
+        is_open = is_free.any() and _depends_on_the_open(problem, attempt.optima, at, interval)
+        finding.predictions.append((at, _unbounded(interval) if is_open else interval))
+    if law.optimal:
+        _split_budget(law, problem, refits, finding, bool(is_free.any()))
+    return finding
+
+
+def _unbounded(interval: Interval) -> Interval:
+    return Interval(interval.value, -math.inf, math.inf)
+
+
+def _depends_on_the_open(problem: Problem, optima: Optima, at: Mapping[str, float], interval: Interval) -> bool:
+    """Whether constants that fit the data as well as the best would predict something else at this point."""
+    best = optima.constants[0]
+    evaluate = Evaluator(problem.formula, {name: np.array([value]) for name, value in at.items()})
+    jacobian = problem.linearised(best)[1]
+    norms = np.maximum(np.linalg.norm(jacobian, axis=0), 1e-300)
+    _, singular, right = np.linalg.svd(jacobian / norms, full_matrices=False)
+    slope = evaluate.with_slopes(best[None], range(len(best)))[1][0, :, 0] / norms
+    if np.linalg.norm(right[singular < 1e-8] @ slope) > 1e-6 * np.linalg.norm(slope):
+        return True
+    ties = optima.constants[optima.objective <= 1.01 * optima.objective[0] + 1e4 * problem.rounding]
+    return not all(interval.covers(each) or math.isclose(each, interval.value) for each in evaluate(ties)[:, 0])
+
+
+def _split_budget(law: Law, problem: Problem, refits: Refits, finding: Finding, is_open: bool) -> None:
+    assert law.optimal
+    if missing := law.optimal.names - set(NAMED_NUMBERS) - set(varying(problem.variables)):
+        finding.notes.append(f"There is no best split, as the fit does not vary with {', '.join(sorted(missing))}.")
+        return
+    budget = Budget(law.optimal, problem, law.predict[0] if law.predict else {})
+    if is_open:
+        refits = Refits(refits.constants[:1], "nothing")
+        finding.notes.append("The best split rests on constants that the data do not fix, so it has no interval.")
+    finding.optimal = budget.exponents(refits)
+    if any(math.isnan(each.value) for each in finding.optimal.values()):
+        finding.notes.append("Along the budget the fitted formula has no optimum, so there is no best split.")
+        return
+    totals = [float(f"{budget.spent.max() * factor:.2g}") for factor in _LARGER_BUDGETS]
+    totals += [float(law.optimal(NAMED_NUMBERS | at)) for at in law.predict[:3]]
+    finding.splits = [budget.split(refits, total) for total in sorted(set(totals)) if total > 0]

@@ -1,0 +1,149 @@
+"""Intervals from refitting: to resamples of the runs, or, without noise, to ever less of the range."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from lampost_analysis.laws.finding import Interval
+from lampost_analysis.laws.solver import Problem, descend
+
+_MOST_RUNS = 3000
+_MOST_POINTS = 12_000
+_FEWEST_RUNS = 4
+_BLOCKS = 10
+_Z = float(special.ndtri(0.975))
+DRIFT_MARGIN = 1.5
+
+
+@dataclass(frozen=True)
+class Refits:
+    """Sets of constants: the best fit first, then the refits. `method` says how they were made.
+
+    `stretch` widens the spread of the refits, for each constant and then for anything derived from them.
+    """
+
+    constants: np.ndarray
+    method: str = ""
+    stretch: np.ndarray | None = None  # None for a drift
+    unsettled: float = 0.0  # the share of refits
+
+    def interval(self, values: np.ndarray, constant: int = -1) -> Interval:
+        """The interval of a quantity, from its value at each set of constants."""
+        value, others = float(values[0]), values[1:]
+        if not self.method:
+            return Interval(value)
+        if not len(others) or np.isnan(others).mean() > 0.025 or not math.isfinite(value):
+            return Interval(value, -math.inf, math.inf)
+        if self.stretch is None:
+            return Interval.around(value, DRIFT_MARGIN * np.abs(others - value).max() + 1e-10 * abs(value))
+        with np.errstate(all="ignore"):
+            ends = np.nanquantile(others, [0.025, 0.975], method="weibull")
+            if (ends * value > 0).all():  # a prefactor keeps its sign
+                ends = value * (ends / value) ** self.stretch[constant]
+            else:
+                ends = value + (ends - value) * self.stretch[constant]
+        return Interval(value, float(min(ends[0], value)), float(max(ends[1], value)))
+
+
+def by_drift(problem: Problem, best: np.ndarray) -> Refits:
+    """Refit without a third, and then two thirds, of each variable's values, from either end."""
+    windows = []
+    for column in problem.variables.values():
+        distinct = np.unique(column)
+        for sign, share in ((1, 1 / 3), (1, 2 / 3), (-1, 1 / 3), (-1, 2 / 3)):
+            for dropped in range(math.ceil(share * len(distinct)), 0, -1):
+                kept = sign * column > sign * distinct[::sign][dropped - 1]
+                if kept.sum() >= len(best) and _rank(problem, best, kept) == _rank(problem, best, slice(None)):
+                    windows.append(kept)
+                    break
+    counts = np.array(windows, dtype=float).reshape(-1, len(problem.values))
+    found = descend(problem, np.tile(best, (len(counts), 1)), 100, 1e-12, counts=counts, careful=True)
+    return Refits(np.vstack([best, found.constants]), "the drift of the fit as the range shrinks")
+
+
+def _rank(problem: Problem, best: np.ndarray, rows: np.ndarray | slice) -> int:
+    return len(_directions(problem.linearised(best)[1][rows])[1])
+
+
+def _directions(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The singular vectors and values of the scaled Jacobian, without the null ones."""
+    left, singular, right = np.linalg.svd(
+        jacobian / np.maximum(np.linalg.norm(jacobian, axis=0), 1e-300), full_matrices=False
+    )
+    kept = singular > 1e-9 * singular[0]
+    return left[:, kept], singular[kept], right[kept]
+
+
+def by_bootstrap(problem: Problem, best: np.ndarray, run: np.ndarray, count: int, errors_known: bool) -> Refits:
+    """Resample whole runs. Where a few runs carry a constant, redraw the residuals of each run instead.
+
+    A resample would then often lack those runs. Either way the spread is widened from the normal to Student's
+    distribution, with the degrees of freedom of Bell and McCaffrey (Survey Methodology 28, 2002).
+    """
+    rng, shrink, centre, runs = np.random.default_rng(0), 1.0, best, run.max() + 1
+    unit = f"{runs:,} runs" if runs < len(run) else f"{runs:,} points, each taken as a run of its own"
+    if runs < min(_FEWEST_RUNS, len(run)):
+        run = _blocks(problem, run)
+        unit = f"{run.max() + 1} stretches of the curves, for want of runs"
+    if runs > _MOST_RUNS or len(run) > _MOST_POINTS:
+        rows = np.flatnonzero(rng.permutation(run.max() + 1)[run] < _MOST_RUNS)
+        shrink = math.sqrt(min(_MOST_RUNS / runs, 1))
+        rows = np.sort(rng.permutation(rows)[:_MOST_POINTS])
+        problem, run = problem.take(rows), pd.factorize(run[rows])[0]
+        centre = descend(problem, best[None], 100, 1e-10, careful=True).constants[0]
+    runs = run.max() + 1
+    residual, jacobian = problem.linearised(centre)
+    left, singular, right = _directions(jacobian)
+    spare = len(run) - len(singular)
+    errors_known = errors_known and runs == len(run)
+    if spare < 1 and not errors_known:
+        return Refits(best[None], "nothing, as no point is left over")
+    leverage = np.bincount(run, np.sum(left**2, axis=1))
+    freedom = _freedom((left / singular) @ right, run, spare)
+    counts = targets = None
+    if runs >= 20 and (leverage.max() < 0.25 or (problem.is_huber and leverage.max() < 0.5)):
+        counts = rng.multinomial(runs, np.full(runs, 1 / runs), count).astype(float)[:, run]
+        method = f"{count:,} bootstrap resamples of the {unit}"
+    else:
+        if errors_known:
+            excess = max(residual @ residual / max(spare, 1), 1.0)
+            noise, freedom = rng.normal(size=(count, runs)) * np.sqrt(excess), np.full_like(freedom, np.inf)
+        else:
+            signs = rng.choice([-1.0, 1.0], (count, runs)) if problem.is_huber else rng.normal(size=(count, runs))
+            noise = signs[:, run] * _unshrunk(residual - left @ (left.T @ residual), left, run)
+        targets = problem.target + (residual + noise) * problem.scale
+        method = f"{count:,} bootstrap refits, with the noise drawn afresh for each of the {unit}"
+    starts, careful = np.tile(centre, (count, 1)), singular[0] > 1e5 * singular[-1]
+    found = descend(problem, starts, 80, 1e-4 / len(run), counts=counts, targets=targets, careful=careful)
+    refits = found.constants if centre is best else best + (found.constants - centre)
+    stretch = shrink * special.stdtrit(np.r_[freedom, np.median(freedom)], 0.975) / _Z
+    return replace(Refits(np.vstack([best, refits]), method, stretch), unsettled=1 - found.settled.mean())
+
+
+def _blocks(problem: Problem, run: np.ndarray) -> np.ndarray:
+    """Cut each curve into stretches, which are nearer to independent than its points are."""
+    along = max(problem.variables.values(), key=lambda column: len(np.unique(column)), default=run)
+    place = pd.Series(along).groupby(run).rank(method="first", pct=True).to_numpy()
+    return pd.factorize(run * (_BLOCKS + 1) + np.ceil(place * (_BLOCKS // (run.max() + 1))).astype(int))[0]
+
+
+def _freedom(influence: np.ndarray, run: np.ndarray, spare: int) -> np.ndarray:
+    """In effect, how many runs each constant's variance is estimated from."""
+    shares = np.stack([np.bincount(run, column**2) for column in influence.T]) + 1e-150
+    shares /= shares.sum(axis=1, keepdims=True)
+    return np.clip(1 / np.sum(shares**2, axis=1), min(spare, 3), max(min(spare, run.max()), 1))
+
+
+def _unshrunk(residual: np.ndarray, left: np.ndarray, run: np.ndarray) -> np.ndarray:
+    """The residuals, enlarged by as much as fitting their own run has shrunk them."""
+    if run.max() + 1 == len(run):
+        return residual / np.sqrt(np.maximum(1 - np.sum(left**2, axis=1), 1e-6))
+    enlarged = residual.copy()
+    for rows in pd.Series(run).groupby(run).indices.values():
+        vectors, singular, _ = np.linalg.svd(left[rows], full_matrices=False)
+        gain = np.maximum(1 - singular**2, 1e-6) ** -0.5 - 1
+        enlarged[rows] += vectors @ (gain * (vectors.T @ residual[rows]))
+    return enlarged

@@ -1,0 +1,130 @@
+"""The search for the global optimum: screen many starts, descend from the best, and vary the winners."""
+
+import itertools
+
+import numpy as np
+
+from lampost.errors import InputError
+from lampost_analysis.laws.solver import Optima, Problem, batches, descend, project
+from lampost_analysis.laws.starts import Starts
+
+_SEARCHED_POINTS = 300
+_MOST_ROUNDS = 12
+
+
+def search(problem: Problem, hints: np.ndarray | None = None) -> Optima:
+    """The best optima found, the best first. `hints` are further starts. The same problem gives the same answer."""
+    rng = np.random.default_rng(0)
+    count = len(problem.values)
+    sample = problem
+    if count > _SEARCHED_POINTS:
+        sample = problem.take(np.sort(rng.choice(count, _SEARCHED_POINTS, replace=False)))
+    starts = _explore(sample, rng).constants[: 6 if sample is problem else 12]
+    if hints is not None:
+        starts = np.concatenate([starts, hints, _screened(problem, hints)[0]])
+    best = _ranked(descend(problem, starts, 30, 1e-9, careful=True))
+    if not len(best.objective):
+        raise InputError(
+            f"{problem.formula.key}: {problem.formula.text!r} is undefined"
+            f"{' or not positive' * problem.on_logs} at some point for every choice of constants that was tried. "
+            "Look for a division by zero, or a log or power of a value that is not positive, and leave such "
+            "points out with `where`."
+        )
+    best = Optima.joined(descend(problem, best.constants[:2], 400, 1e-14, careful=True), best[2:])
+    mirrored = _screened(problem, _mirrors(problem, _ranked(best).constants[0]))
+    promising = mirrored[0][mirrored[1] < 3 * best.objective.min() + problem.rounding][:8]
+    best = _ranked(Optima.joined(best, descend(problem, promising, 30, 1e-14, careful=True)))
+    return _plainest_first(problem, best)
+
+
+def _explore(problem: Problem, rng: np.random.Generator) -> Optima:
+    """Rounds of fresh starts and of changes to the best so far, until several rounds have gained nothing."""
+    hard = len(problem.formula.nonlinear)
+    draws, descents, patience = [(1, 1, 0), (150, 10, 1), (300, 16, 1), (1200, 48, 2), (2000, 64, 3)][
+        min(hard, 4)
+    ]
+    starts = Starts(problem, draws, rng)
+    found = descend(problem, np.empty((0, len(problem.formula.constants))), 0, 0)
+    quiet = 0
+    for _ in range(_MOST_ROUNDS):
+        pools = [starts.draw()]
+        if len(found.objective):
+            pools.append(_varied(problem, found.constants[:4], starts.draw(), rng))
+        chosen = [_choose(*_screened(problem, pool), descents // len(pools), rng) for pool in pools]
+        trials = _ranked(descend(problem, np.concatenate(chosen), 12, 1e-5))
+        trials = descend(problem, trials.constants[: max(descents // 3, 4)], 40, 1e-7)
+        record = found.objective.min(initial=np.inf)
+        found = _ranked(Optima.joined(found, trials))
+        found = found[_distinct(found.objective)]
+        if len(found.objective):
+            quiet = quiet + 1 if found.objective[0] > record * (1 - 1e-4) else 0
+            # Where few starts reach the best optimum, the landscape is rugged and a better one may hide.
+            agreeing = np.count_nonzero(trials.objective <= found.objective[0] * (1 + 1e-4))
+            if quiet >= patience + 2 * (agreeing < 3 and hard > 0) or found.objective[0] < 1e4 * problem.rounding:
+                break
+    return found
+
+
+def _screened(problem: Problem, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The trials at which the formula is defined, with their linear constants solved for, the best first."""
+    weight = 1 / (problem.scale * (problem.values if problem.on_logs else 1))
+    trials, totals = trials.copy(), np.empty(len(trials))
+    for batch in batches(problem, len(trials)):
+        trials[batch], fitted = project(problem, trials[batch], problem.values, weight)
+        with np.errstate(all="ignore"):
+            totals[batch] = problem.total((problem.link(fitted) - problem.target) / problem.scale)
+    order = np.argsort(totals)[: np.isfinite(totals).sum()]
+    return trials[order], totals[order]
+
+
+def _choose(trials: np.ndarray, totals: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Half are the best, and half are drawn from the rest, since a poor start may lie in the right valley."""
+    trials = trials[_distinct(totals)]
+    best, rest = trials[: count - count // 2], trials[count - count // 2 : max(len(trials) // 2, count)]
+    return np.concatenate([best, rng.permutation(rest)[: count // 2]])
+
+
+def _distinct(totals: np.ndarray) -> np.ndarray:
+    return np.diff(totals, prepend=-np.inf) > 1e-6 * totals
+
+
+def _ranked(optima: Optima) -> Optima:
+    return optima[np.argsort(optima.objective, kind="stable")[: np.isfinite(optima.objective).sum()]]
+
+
+def _varied(problem: Problem, parents: np.ndarray, fresh: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The parents with a stretch of their constants drawn afresh, such as one peak of several, or shaken."""
+    hard = np.array(problem.formula.nonlinear)
+    children = parents[rng.integers(len(parents), size=len(fresh))]
+    first, length = rng.integers(len(hard), size=(len(fresh), 1)), rng.integers(1, 4, size=(len(fresh), 1))
+    is_changed = (np.arange(len(hard)) - first) % len(hard) < length
+    shaken = children[:, hard] * np.exp(rng.normal(size=is_changed.shape))
+    changed = np.where(rng.random((len(fresh), 1)) < 0.8, fresh[:, hard], shaken)
+    children[:, hard] = np.where(is_changed, changed, children[:, hard])
+    return children
+
+
+def _mirrors(problem: Problem, constants: np.ndarray) -> np.ndarray:
+    """The constants with some signs turned, or two exchanged: where a formula's equal optima usually lie."""
+    hard = problem.formula.nonlinear
+    mirrors = [constants]
+    for chosen in itertools.chain.from_iterable(itertools.combinations(hard, size) for size in (1, 2, 3)):
+        mirrors.append(np.where(np.isin(np.arange(len(constants)), chosen), -constants, constants))
+    for first, second in itertools.combinations(hard, 2):
+        mirrors.append(constants.copy())
+        mirrors[-1][[first, second]] = constants[[second, first]]
+    return np.array(mirrors)
+
+
+def _plainest_first(problem: Problem, optima: Optima) -> Optima:
+    """Of optima that tie, such as a peak's with widths ±s, put first the smallest, positive, rising constants."""
+    hard = problem.formula.nonlinear
+
+    def oddness(row: int) -> tuple:
+        constants = optima.constants[row]
+        size = float(f"{np.abs(constants[hard]).sum():.2g}")
+        falls = np.count_nonzero(np.diff(constants[hard]) < 0)
+        return not optima.settled[row], size, np.count_nonzero(constants < 0), falls
+
+    ties = np.count_nonzero(optima.objective <= optima.objective[0] * (1 + 1e-9) + 100 * problem.rounding)
+    return optima[np.array([*sorted(range(ties), key=oddness), *range(ties, len(optima.objective))])]

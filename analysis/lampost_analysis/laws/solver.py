@@ -1,0 +1,223 @@
+"""Descent to the nearest optimum, for many starts or many resamples at once.
+
+It is Levenberg-Marquardt with variable projection: only the nonlinear constants are damped, and the linear ones
+are solved for after each step. So a prefactor follows its exponent, whatever the units of the variable.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from lampost_analysis.laws.derivatives import Evaluator
+from lampost_analysis.laws.formula import Formula
+
+HUBER_DELTA = 1e-3
+_BATCH_VALUES = 40_000  # trials times points, so that a batch stays in the cache
+_TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A formula, the points to fit and the objective. A residual is divided by its point's `scale`."""
+
+    formula: Formula
+    variables: Mapping[str, np.ndarray]
+    values: np.ndarray
+    scale: np.ndarray
+    objective: str
+
+    @cached_property
+    def evaluate(self) -> Evaluator:
+        return Evaluator(self.formula, {**self.variables, "": self.values})  # the values give the shape
+
+    @property
+    def on_logs(self) -> bool:
+        return self.objective != "squares"
+
+    @property
+    def is_huber(self) -> bool:
+        return self.objective == "huber_log"
+
+    @cached_property
+    def target(self) -> np.ndarray:
+        return self.link(self.values)
+
+    @cached_property
+    def rounding(self) -> float:
+        """The objective that rounding errors alone could give."""
+        return float(np.sum((4e-16 * (np.abs(self.target) + self.on_logs) / self.scale) ** 2)) + _TINY
+
+    def link(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.log(values) if self.on_logs else values
+
+    def take(self, rows: np.ndarray) -> "Problem":
+        variables = {name: column[rows] for name, column in self.variables.items()}
+        return replace(self, variables=variables, values=self.values[rows], scale=self.scale[rows])
+
+    def total(self, residual: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
+        """The objective of each trial; infinite where the formula is undefined."""
+        with np.errstate(all="ignore"):
+            if self.is_huber:
+                inside = np.clip(residual, -HUBER_DELTA, HUBER_DELTA)
+                terms = inside * (residual - inside / 2)
+            else:
+                terms = residual * residual
+            total = terms.sum(axis=-1) if counts is None else np.vecdot(terms, counts)
+        return np.where(np.isfinite(total), total, np.inf)
+
+    def residual(self, constants: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return (self.link(self.evaluate(constants)) - self.target) / self.scale
+
+    def linearised(self, constants: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The residuals (point) of one set of constants, and their Jacobian (point, constant)."""
+        fitted, slopes = self.evaluate.with_slopes(constants[None], range(len(constants)))
+        with np.errstate(all="ignore"):
+            jacobian = slopes[0] / (self.scale * (fitted[0] if self.on_logs else 1))
+        return self.residual(constants[None])[0], np.nan_to_num(jacobian.T, posinf=0, neginf=0)
+
+
+def _least_squares(rows: np.ndarray, goal: np.ndarray, damping: np.ndarray, careful: bool) -> np.ndarray:
+    """For each trial, the x that minimises |x rows - goal|² + Σ damping (|row| x)². `rows` may be overwritten.
+
+    The normal equations are quicker, and lose twice as many digits as the QR factors that `careful` uses.
+    """
+    count = rows.shape[1]
+    squares = np.vecdot(rows, rows)
+    if not np.isfinite(squares).all():  # such as 0 × inf, far out in the tail of a sigmoid
+        np.nan_to_num(rows, copy=False, posinf=0, neginf=0)
+        squares = np.vecdot(rows, rows)
+    inverse = np.where(squares > _TINY, squares**-0.5, 0.0)
+    if careful:
+        padding = np.sqrt(damping + 1e-28)[..., None] * np.eye(count, count + 1)
+        scaled = np.concatenate([rows * inverse[..., None], np.nan_to_num(goal)[:, None]], axis=1)
+        factor = np.linalg.qr(np.concatenate([scaled.mT, padding], axis=1), mode="r")
+        matrix, right = factor[:, :count, :count], factor[:, :count, count]
+    else:
+        matrix = np.vecdot(rows[:, :, None], rows[:, None]) * inverse[:, None] * inverse[..., None]
+        matrix += (damping + 1e-13)[..., None] * np.eye(count)
+        right = np.vecdot(rows, goal[:, None]) * inverse
+    matrix[~np.isfinite(matrix).all(axis=(1, 2))] = np.eye(count)
+    return np.linalg.solve(matrix, right[..., None])[..., 0] * inverse
+
+
+def project(
+    problem: Problem, trials: np.ndarray, goal: np.ndarray, weight: np.ndarray, careful: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The trials with the linear constants that bring the formula nearest to `goal`, and its values then."""
+    linear = problem.formula.linear
+    trials = trials.copy()
+    trials[:, linear] = 0
+    offset, columns = problem.evaluate.with_slopes(trials, linear)
+    if not linear:
+        return trials, offset
+    with np.errstate(all="ignore"):
+        undamped = np.zeros((len(trials), len(linear)))
+        solved = _least_squares(columns * weight[..., None, :], (goal - offset) * weight, undamped, careful)
+        trials[:, linear] = solved
+        return trials, offset + (solved[:, None] @ columns)[:, 0]
+
+
+def batches(problem: Problem, count: int) -> list[slice]:
+    size = max(_BATCH_VALUES // len(problem.values), 8)
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+@dataclass(frozen=True)
+class Optima:
+    """A row for each trial. One that has not `settled` was still descending when its steps ran out."""
+
+    constants: np.ndarray
+    objective: np.ndarray
+    settled: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Optima":
+        return Optima(self.constants[rows], self.objective[rows], self.settled[rows])
+
+    @classmethod
+    def joined(cls, *parts: "Optima") -> "Optima":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+def descend(
+    problem: Problem,
+    starts: np.ndarray,
+    steps: int,
+    tolerance: float,
+    *,
+    counts: np.ndarray | None = None,
+    targets: np.ndarray | None = None,
+    careful: bool = False,
+) -> Optima:
+    """Descend from each start until a step gains less than `tolerance` of the objective.
+
+    A resample gives each start its own `counts` of the points, or its own `targets` in place of the problem's.
+    """
+    descent = _Descent(problem, starts, counts, targets, careful)
+    with np.errstate(all="ignore"):
+        for _ in range(steps):
+            active = np.flatnonzero(~descent.settled)
+            if not len(active):
+                break
+            for batch in batches(problem, len(active)):
+                descent.step(active[batch], tolerance)
+    return Optima(descent.constants, descent.objective, descent.settled & np.isfinite(descent.objective))
+
+
+class _Descent:
+    def __init__(
+        self,
+        problem: Problem,
+        starts: np.ndarray,
+        counts: np.ndarray | None,
+        targets: np.ndarray | None,
+        careful: bool,
+    ) -> None:
+        self.problem, self.counts, self.targets, self.careful = problem, counts, targets, careful
+        self.constants = np.array(starts, dtype=float)
+        self.objective = np.full(len(starts), np.inf)
+        self.settled = np.zeros(len(starts), dtype=bool)
+        self.damping = np.full(len(starts), 1e-4)
+        # Huber's loss has no curvature beyond δ. Reweighting lends it δ/|r|, which is safe and slow. The share
+        # lent falls while steps succeed, and the method becomes Newton's.
+        self.lent = np.full(len(starts), 0.5)
+        self.is_damped = np.isin(np.arange(starts.shape[1]), problem.formula.nonlinear)
+
+    def step(self, rows: np.ndarray, tolerance: float) -> None:
+        problem, constants = self.problem, self.constants[rows]
+        counts = None if self.counts is None else self.counts[rows]
+        target = problem.target if self.targets is None else self.targets[rows]
+        fitted, slopes = problem.evaluate.with_slopes(constants, range(constants.shape[1]))
+        residual = (problem.link(fitted) - target) / problem.scale
+        before = problem.total(residual, counts)
+
+        curvature, goal = np.ones(()), -residual
+        if problem.is_huber:
+            size = np.abs(residual)
+            curvature = np.where(size > HUBER_DELTA, (HUBER_DELTA * self.lent[rows, None]) / size, 1.0)
+            goal = np.clip(goal, -HUBER_DELTA, HUBER_DELTA) / curvature
+        root = np.sqrt(curvature if counts is None else curvature * counts)
+        weight = root / (problem.scale * fitted if problem.on_logs else problem.scale)
+        # On logs the linear constants can overshoot too, so heavy damping reaches them.
+        damping = self.damping[rows, None]
+        damping = np.where(self.is_damped, damping, problem.on_logs * np.maximum(damping - 1e-2, 0))
+        move = _least_squares(slopes * weight[..., None, :], goal * root, damping, self.careful)
+        aim = fitted + (move[:, None] @ slopes)[:, 0] if problem.on_logs else target
+        trials, reached = project(problem, constants + move, aim, weight, self.careful)
+        after = problem.total((problem.link(reached) - target) / problem.scale, counts)
+
+        gain, enough = before - after, tolerance * before + problem.rounding
+        better = gain > 0
+        is_stalled = (np.abs(gain) <= enough) & ((self.damping[rows] < 1e-6) | ~better)
+        self.settled[rows] = is_stalled | (self.damping[rows] > 1e8) | np.isinf(before)
+        self.constants[rows[better]] = trials[better]
+        self.objective[rows] = np.minimum(before, after)
+        growth = 3.0 if problem.is_huber else 10.0
+        self.damping[rows] = np.maximum(self.damping[rows] * np.where(better, 0.1, growth), 1e-20)
+        if problem.is_huber:
+            is_reweighted = ~better & (self.lent[rows] == 1)
+            self.damping[rows[is_reweighted]] = np.maximum(10 * self.damping[rows[is_reweighted]], 1e-7)
+            self.lent[rows] = np.clip(self.lent[rows] * np.where(better, 0.3, 8.0), 1e-4, 1.0)

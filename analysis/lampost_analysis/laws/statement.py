@@ -1,0 +1,251 @@
+"""A law as its user states it, checked against the names that the cube or table has."""
+
+import math
+import numbers
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lampost.errors import InputError, unknown
+from lampost.expression import Expression
+from lampost_analysis.laws.formula import Formula, require_names
+
+OBJECTIVES = ("squares", "log_squares", "huber_log")
+MOST_TERMS = 6  # of a series
+_SHARED = ("where", "by", "expect", "tolerance", "run", "noise")
+KEYS = {
+    "fit": ("objective", "holdout", "optimal", "predict", "bootstrap", "constants", "start", "error", "repeats"),
+    "series": ("size", "limit", "holdout", "predict", "bootstrap", "error", "repeats"),
+    "collapse": ("of", "bootstrap"),
+}
+
+
+@dataclass(frozen=True)
+class Law:
+    """One law. `variables` are the names that its value depends on; docs/laws.md explains the rest."""
+
+    name: str
+    kind: str
+    response: Expression
+    variables: list[str]
+    stated: Mapping[str, Any]
+    formulas: list[Formula] = field(default_factory=list)
+    objective: str = "squares"
+    where: Expression | None = None
+    by: list[str] = field(default_factory=list)
+    run: list[str] = field(default_factory=list)
+    repeats: list[str] = field(default_factory=list)
+    error: Expression | None = None
+    limit: Expression | None = None
+    noise: bool | None = None
+    holdout: Expression | None = None
+    optimal: Expression | None = None
+    predict: list[dict[str, float]] = field(default_factory=list)
+    start: dict[str, float] = field(default_factory=dict)
+    expect: dict[str, Expression] = field(default_factory=dict)
+    tolerance: float = 0.0
+    bootstrap: int = 1000
+
+    @property
+    def numeric_names(self) -> set[str]:
+        """The names that must be finite at a point for it to count."""
+        return {*self.variables, *(name for each in (self.response, self.error) if each for name in each.names)}
+
+    @property
+    def names(self) -> set[str]:
+        expressions = (self.where, self.limit, self.holdout, self.optimal, *self.expect.values())
+        mentioned = {name for each in expressions if each for name in each.names}
+        return {*self.numeric_names, *mentioned, *self.by, *self.run, *self.repeats}
+
+
+def check_laws(laws: Mapping[str, Any] | None, names: Iterable[str]) -> list[Law]:
+    """Check a study's `laws` against the variables and parameters that its cube has, or will have."""
+    known = set(names)
+    if laws is None:
+        return []
+    if not isinstance(laws, Mapping) or not all(isinstance(keys, Mapping) for keys in laws.values()):
+        raise InputError("laws must map a name to each law's keys, as in laws: {mine: {fit: loss ~ A / N**alpha}}.")
+    return [state_law(str(name), keys, known, f"laws.{name}.") for name, keys in laws.items()]
+
+
+def state_law(name: str, keys: Mapping[str, Any], known: Collection[str], prefix: str = "") -> Law:
+    """`prefix` goes before a key in messages."""
+    keys = {key: value for key, value in keys.items() if value is not None}
+    read = _Reader(keys, known, prefix)
+    kind = read.kind()
+    formulas = read.formulas() if kind == "fit" else []
+    if formulas:
+        response = formulas[0].response
+        variables = list(dict.fromkeys(name for formula in formulas for name in formula.variables))
+    else:
+        response, variables = read.expression(kind), read.sizes(kind)
+    optimal = read.optional("optimal")
+    budgeted = sorted(optimal.names & set(known)) if optimal else []
+    if optimal and (len(budgeted) < 2 or set(budgeted) - set(variables)):
+        raise InputError(
+            f"{prefix}optimal is a budget in two or more of the formula's variables ({', '.join(variables)}), "
+            f"such as 6 * N * D, and not {optimal.text!r}."
+        )
+    constants = {
+        "fit": [name for formula in formulas for name in formula.constants],
+        "series": ["limit", "power", *(f"c{order}" for order in range(1, MOST_TERMS + 1))],
+        "collapse": variables,
+    }[kind]
+    predict = read.predict(variables)
+    if optimal and (unset := set(variables) - set(budgeted)) and not predict:
+        raise InputError(
+            f"{prefix}optimal: the formula also depends on {', '.join(sorted(unset))}, which the budget leaves "
+            "open. Give its value under `predict`."
+        )
+    return Law(
+        name,
+        kind,
+        response,
+        variables,
+        keys,
+        formulas,
+        objective=read.objective(),
+        where=read.optional("where"),
+        by=read.names("by"),
+        run=read.names("run"),
+        repeats=read.names("repeats"),
+        error=read.optional("error"),
+        limit=read.optional("limit"),
+        noise=read.noise(),
+        holdout=read.optional("holdout"),
+        optimal=optimal,
+        predict=predict,
+        start=read.numbers("start", keys.get("start", {}), constants),
+        expect=read.expect(kind, [*dict.fromkeys(constants), *budgeted], formulas),
+        tolerance=read.amount("tolerance", 0.0),
+        bootstrap=read.bootstrap(),
+    )
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+
+
+class _Reader:
+    def __init__(self, keys: Mapping[str, Any], known: Collection[str], prefix: str) -> None:
+        self._keys, self._known, self._prefix = keys, known, prefix
+
+    def _refuse(self, key: str, wanted: str) -> InputError:
+        return InputError(f"{self._prefix}{key} must be {wanted}, not {self._keys.get(key)!r}.")
+
+    def kind(self) -> str:
+        kinds = [kind for kind in KEYS if kind in self._keys]
+        place = f" in {self._prefix[:-1]}" if self._prefix else ""
+        allowed = {*_SHARED, *(key for kind in kinds or KEYS for key in (kind, *KEYS[kind]))}
+        for key in sorted(set(self._keys) - allowed, key=str):
+            raise unknown(f"key of a {' or '.join(kinds) or 'law'}{place}:", key, allowed)
+        if len(kinds) != 1:
+            raise InputError(
+                f"a law{place} needs exactly one of fit, series and collapse, such as fit='loss ~ A / N**alpha'."
+            )
+        return kinds[0]
+
+    def _words(self, key: str) -> list[str]:
+        value = self._keys.get(key, [])
+        words = [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+        if not _is_list(words) or not all(isinstance(word, str) for word in words) or len(set(words)) < len(words):
+            raise self._refuse(key, "a name, or a list of different names")
+        return list(words)
+
+    def names(self, key: str) -> list[str]:
+        for name in set(self._words(key)) - set(self._known):
+            raise unknown(f"name in {self._prefix}{key}:", name, self._known)
+        return self._words(key)
+
+    def _parse(self, key: str, value: Any, known: Collection[str]) -> Expression:
+        if not (isinstance(value, str) or _is_number(value)):
+            raise InputError(f"{self._prefix}{key} must be a number or an expression, not {value!r}.")
+        return require_names(Expression(str(value), self._prefix + key), known)
+
+    def expression(self, key: str) -> Expression:
+        return self._parse(key, self._keys[key], self._known)
+
+    def optional(self, key: str) -> Expression | None:
+        return self.expression(key) if key in self._keys else None
+
+    def formulas(self) -> list[Formula]:
+        texts = list(given) if _is_list(given := self._keys["fit"]) else [given]
+        if not texts or not all(isinstance(text, str) for text in texts):
+            raise self._refuse("fit", "a formula such as loss ~ A / N**alpha, or a list of them")
+        formulas = [Formula(text, f"{self._prefix}fit", self._known, self._words("constants")) for text in texts]
+        if len({formula.response.canonical for formula in formulas}) > 1:
+            raise InputError(f"{self._prefix}fit: rivals must have the same left side. State a law for each.")
+        return formulas
+
+    def sizes(self, kind: str) -> list[str]:
+        key = "size" if kind == "series" else "of"
+        names = self.names(key)
+        if kind == "series" and not names and "width" in self._known:
+            return ["width"]
+        if len(names) != 1 if kind == "series" else len(names) < 2:
+            raise self._refuse(key, "the name of the size that grows" if kind == "series" else "two names or more")
+        return names
+
+    def objective(self) -> str:
+        if (objective := self._keys.get("objective", "squares")) not in OBJECTIVES:
+            raise unknown(f"{self._prefix}objective", objective, OBJECTIVES)
+        return objective
+
+    def noise(self) -> bool | None:
+        if not isinstance(self._keys.get("noise"), bool | None):
+            raise self._refuse("noise", "true or false")
+        return self._keys.get("noise")
+
+    def amount(self, key: str, default: float) -> float:
+        if not _is_number(value := self._keys.get(key, default)) or value < 0:
+            raise self._refuse(key, "a number that is not negative")
+        return float(value)
+
+    def bootstrap(self) -> int:
+        count = self.amount("bootstrap", 1000)
+        if count != int(count) or 0 < count < 20 or count > 100_000:
+            raise self._refuse("bootstrap", "a count of resamples from 20 to 100000, or 0 for no intervals")
+        return int(count)
+
+    def numbers(self, key: str, given: Any, names: Collection[str]) -> dict[str, float]:
+        if not isinstance(given, Mapping) or not all(map(_is_number, given.values())):
+            raise self._refuse(key, f"a number for each name, such as {{{next(iter(names), 'N')}: 1e9}}")
+        for name in set(given) - set(names):
+            raise unknown(f"name in {self._prefix}{key}:", name, names)
+        return {name: float(value) for name, value in given.items()}
+
+    def predict(self, variables: list[str]) -> list[dict[str, float]]:
+        """One point, a list of points, or a list of values for each variable."""
+        given = self._keys.get("predict", [])
+        if isinstance(given, Mapping):
+            lengths = {len(value) for value in given.values() if _is_list(value)} or {1}
+            if len(lengths) > 1:
+                raise self._refuse("predict", "lists of one length")
+            given = [
+                {name: value[at] if _is_list(value) else value for name, value in given.items()}
+                for at in range(lengths.pop())
+            ]
+        points = [self.numbers("predict", point, variables) for point in (given if _is_list(given) else [given])]
+        if any(len(point) < len(variables) for point in points):
+            raise self._refuse("predict", f"a value for each of {', '.join(variables)}")
+        return points
+
+    def expect(self, kind: str, names: list[str], formulas: list[Formula]) -> dict[str, Expression]:
+        """A bare value is for the one constant that it can mean; a list is for a collapse's exponents."""
+        given = self._keys.get("expect", {})
+        if not isinstance(given, Mapping):
+            values = list(given) if _is_list(given) else [given]
+            meant = ["limit"] if kind == "series" else names[: max(len(values), len(names) - 1)]
+            if formulas:
+                meant = [formulas[0].constants[at] for at in formulas[0].nonlinear or formulas[0].linear]
+            if len(values) != len(meant):
+                raise self._refuse("expect", f"a value for some of {', '.join(names)}, as in {{{meant[-1]}: 1}}")
+            given = dict(zip(meant, values, strict=True))
+        for name in set(given) - set(names):
+            raise unknown(f"constant in {self._prefix}expect:", name, names)
+        known = {*self._known, *(name for formula in formulas for name in formula.constants)}
+        return {name: self._parse(f"expect.{name}", value, known) for name, value in given.items()}
