@@ -1,0 +1,203 @@
+"""A law's section of a report."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from lampost.errors import InputError
+from lampost.scalars import parse_yaml
+from lampost_analysis.cube_view import study_of
+from lampost_analysis.laws.figures import MOST_GROUPS, draw
+from lampost_analysis.laws.finding import Finding, Interval
+from lampost_analysis.laws.fitting import FittedLaw, fit_stated
+from lampost_analysis.laws.points import names_of
+from lampost_analysis.laws.statement import check_laws
+from lampost_analysis.laws.suggestions import suggestions
+from lampost_analysis.laws.summary import group_text, holdout_text, percent
+from lampost_analysis.laws.typesetting import interval_latex, name_latex, to_latex
+from lampost_analysis.sections import Figure, Part, Result, Section, Table, number, plain, spread
+
+Laws = Mapping[str, Any] | str | os.PathLike[str]
+
+
+def law_sections(cube: xr.Dataset, laws: Laws | None) -> list[Section]:
+    """A section for each law of the cube's study and of `laws`, which win by name; or else the suggestions.
+
+    A fault in `laws` is raised now. One in the study's laws costs only its own section.
+    """
+    given = {law.name: law for law in check_laws(_read(laws), names_of(cube))}
+    recorded = {name: keys for name, keys in (study_of(cube).get("laws") or {}).items() if name not in given}
+
+    def later(name: str) -> Section:
+        def build(cube: xr.Dataset) -> Iterator[Part]:
+            yield from parts(fit_stated(check_laws({name: recorded[name]}, names_of(cube))[0], cube))
+
+        return Section(_title(name), build)
+
+    return [*map(later, recorded), *(section_of(fit_stated(law, cube)) for law in given.values())] or [suggestions]
+
+
+def _read(laws: Laws | None) -> Any:
+    """A file holds the laws by name, alone or under the key `laws`, so a study's file serves."""
+    if not isinstance(laws, str | os.PathLike):
+        return laws
+    try:
+        found = parse_yaml(Path(laws).expanduser().read_text(encoding="utf-8"), os.fspath(laws))
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"laws: cannot read {laws}: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None
+    found = found.get("laws", found) if isinstance(found, Mapping) else found
+    if not found:
+        raise InputError(f"laws: {laws} states no law.")
+    return found
+
+
+def _title(name: str) -> str:
+    return "The law" if name == "law" else f"The law “{plain(name)}”"
+
+
+def section_of(fitted: FittedLaw) -> Section:
+    return Section(_title(fitted._law.name), lambda _: parts(fitted))
+
+
+def parts(fitted: FittedLaw) -> Iterator[Part]:
+    """The law's checks and entries in results.json, then its prose, tables and figures."""
+    law = fitted._law
+    for each in fitted.groups:
+        yield Result("laws", each.to_dict())
+        place = plain(f", at {group_text(each.group)}" if each.group else "")
+        yield from (replace(check, name=f"{_title(law.name)}{place}: {check.name}") for check in each.checks)
+    found = [each for each in fitted.groups if each.constants]
+    yield from _prose(fitted, found)
+    yield from _tables(fitted, found)
+    yield from _figures(fitted, found)
+
+
+def _prose(fitted: FittedLaw, found: list[Finding]) -> Iterator[str]:
+    law, first = fitted._law, found[0]
+    count = sum(len(each.points) for each in found)
+    form = first.formula
+    if law.kind == "collapse":
+        powers = " * ".join(f"{name}**a_{at}" for at, name in enumerate(law.variables[:-1], 1))
+        form = f"{law.response.text} ~ f({powers} / {law.variables[-1]})"
+    method = {
+        "fit": f"the objective `{law.objective}`, from many starts",
+        "series": "the number of terms chosen from the data",
+        "collapse": "a free smooth curve for $f$",
+    }[law.kind]
+    text = f"$${to_latex(form, fitted._symbols)}$$ Fitted to {count:,} points"
+    text += f" where `{law.where.text.replace('`', '')}`" if law.where else ""
+    text += plain(f", for each {' and '.join(law.by)} apart") if law.by else ""
+    text += f", with {method}."
+    text += f" Intervals are 95%, from {first.intervals}{' in the first group' * (len(found) > 1)}." * bool(first.intervals)
+    text += plain(f" Held out: {holdout_text(first.holdout)}.") if first.holdout and len(found) == 1 else ""
+    yield text + (f" The law {'is ' * (fitted.verdict == 'undecided')}{fitted.verdict}." if fitted.verdict else "")
+    notes: dict[str, list[str]] = {}
+    for each in fitted.groups:
+        for note in each.notes:
+            notes.setdefault(note, []).append(group_text(each.group))
+    for note, places in list(notes.items())[: 4 * MOST_GROUPS]:
+        yield plain(note if len(places) == len(fitted.groups) else f"At {'; '.join(places[:MOST_GROUPS])}: {note}")
+
+
+def _tables(fitted: FittedLaw, found: list[Finding]) -> Iterator[Table]:
+    law, symbols = fitted._law, fitted._symbols
+
+    def math(text: str) -> str:
+        return f"${to_latex(text, symbols)}$"
+
+    def cells(interval: Interval) -> dict[str, str]:
+        return dict(zip(("value", "95% interval"), interval_latex(interval), strict=True))
+
+    def both(interval: Interval) -> str:
+        return " ".join(interval_latex(interval)).replace("none", "(no interval)").strip()
+
+    def table(name: str, caption: str, rows: list[tuple[Finding, dict[str, Any]]]) -> Iterator[Table]:
+        if rows:
+            groups = pd.DataFrame({plain(key): value for key, value in each.group.items()} for each, _ in rows)
+            own = pd.DataFrame(row for _, row in rows).fillna("")
+            own = own.loc[:, (own != "").any()].rename(columns=lambda key: key + " " * (key in groups))
+            yield Table(f"{law.name}_{name}", caption, pd.concat([groups, own], axis=1), list(own), digits=4)
+
+    def constant(each: Finding, name: str) -> dict[str, str]:
+        title = f"exponent of {math(name)}" if law.kind == "collapse" else f"${name_latex(name, {})}$"
+        return {"constant": title, **cells(each.constants[name]), "remark": "not identified" * (name in each.unidentified)}
+
+    def equation(each: Finding) -> str:
+        values = {name: interval.texts()[0] for name, interval in each.constants.items() if law.kind != "collapse"}
+        return to_latex(each.formula, symbols, values)
+
+    for shown in table("equation", "The fitted law.", [(each, {"equation": f"${equation(each)}$"}) for each in found]):
+        yield replace(shown, latex="".join(f"\\begin{{equation}}\n{equation(each)}\n\\end{{equation}}\n" for each in found))
+    yield from table("constants", "The constants.", [(each, constant(each, name)) for each in found for name in each.constants])
+    yield from table(
+        "holdout",
+        "The held-out test: a second fit, without these points, predicts them.",
+        [
+            (each, {"held out": plain(test.condition), "points": test.points, "mean error": percent(test.mean_relative_error), "largest error": percent(test.max_relative_error)})
+            for each in found
+            if (test := each.holdout)
+        ],
+    )
+    yield from table(
+        "rivals",
+        "Rival formulas, ranked by their mean relative error on the held-out points.",
+        [
+            (each, {"formula": math(rival.formula), "held-out error": percent(rival.holdout_error), "objective": rival.objective, "form": "fits" if rival.fits else "does not fit"})
+            for each in found
+            for rival in each.rivals
+        ],
+    )
+    yield from table(
+        "optimal",
+        "How each variable grows with the budget, at the largest budget in the data, if it is split best.",
+        [(each, {"exponent of": math(name), **cells(power)}) for each in found for name, power in each.optimal.items()],
+    )
+    yield from table(
+        "splits",
+        "The best split of some budgets, with 95% intervals.",
+        [
+            (each, {"budget": f"${number(split.budget, 3)}$"} | {math(name): both(share) for name, share in split.variables.items()} | {math(law.response.text): both(split.value)})
+            for each in found
+            for split in each.splits
+        ],
+    )
+    yield from table(
+        "predictions",
+        "Predictions of the law. An interval is that of the law, and leaves out one run's own noise.",
+        [(each, {math(name): value for name, value in at.items()} | cells(value)) for each in found for at, value in each.predictions],
+    )
+
+
+def _figures(fitted: FittedLaw, found: list[Finding]) -> Iterator[Figure]:
+    law = fitted._law
+
+    def shown(what: str, caption: str, suffix: str = "", **options: Any) -> Figure:
+        return Figure(lambda _, ax: draw(fitted, what, ax, **options), caption, name=f"{law.name}_{what}{suffix}")
+
+    captions = {
+        "fit": "The points and the fitted law." + " The band is its 95% interval." * (len(law.variables) == 1 and bool(law.bootstrap)),
+        "series": "The distance from the limit. The line is the leading term.",
+        "collapse": "The values against the best product of powers, and the smooth curve through them.",
+    }
+    # Groups share the axes unless a second variable needs the colours.
+    is_apart = law.kind == "fit" and len(law.variables) > 1 and len(found) > 1
+    places = [at for at, each in enumerate(fitted.groups) if each.constants]
+    for at in spread(places, 3) if is_apart else [None]:
+        each = found[0] if at is None else fitted.groups[at]
+        options: dict[str, Any] = {} if at is None else {"suffix": f"_{at + 1}", "group": at}
+        place = "" if at is None else plain(f" At {group_text(each.group)}.")
+        yield shown("fit", captions[law.kind] + place, **options)
+        yield shown("residuals", "What the law leaves. A good form leaves no trend." + place, **options)
+        if each.holdout:
+            yield shown("holdout", "The held-out points, as a fit to the others predicts them." + place, **options)
+        if len(each.optimal) == 2 and each.splits:
+            yield shown("isoflop", "The fitted law along fixed budgets (IsoFLOP curves), with the runs." + place, **options)
+    names = [name for name, interval in found[0].constants.items() if interval.lower != interval.upper]
+    names = [name for name in names if law.kind != "series" or name in ("limit", "power", "c1", *law.expect)]
+    for name in names if len(found) > 1 else ():
+        yield shown("constant", plain(f"{name} across the groups, with 95% intervals."), f"_{name}", name=name)

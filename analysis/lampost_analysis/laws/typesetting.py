@@ -1,0 +1,96 @@
+"""Formulas and intervals as LaTeX, without dollars."""
+
+import ast
+import math
+import re
+from collections.abc import Mapping
+
+from lampost_analysis.laws.finding import Interval
+from lampost_analysis.plotting.labels import formula_or_name, number
+
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi psi omega "
+    "Gamma Delta Theta Lambda Sigma Phi Psi Omega"
+).split()
+_FUNCTIONS = "arccos arcsin arctan cos cosh exp log max min sin sinh tan tanh".split()
+_SUM, _PRODUCT, _POWER, _ATOM = range(4)
+_SIGNS = {ast.Lt: "<", ast.LtE: r"\leq", ast.Gt: ">", ast.GtE: r"\geq", ast.Eq: "=", ast.NotEq: r"\neq"}
+
+
+def name_latex(name: str, symbols: Mapping[str, str]) -> str:
+    """The cube's symbol if it has one; else alpha, b2 and N_c as a mathematician would write them."""
+    if (own := formula_or_name(symbols.get(name), "")).startswith("$"):
+        return own[1:-1]
+    match = re.fullmatch(r"([A-Za-z]+)(?:_?(\d+)|_([A-Za-z]+))?", name)
+    if match and (len(match[1]) == 1 or match[1] in _GREEK):
+        stem, index = "\\" * (len(match[1]) > 1) + match[1], match[2] or match[3]
+        return stem + (f"_{{{name_latex(index, {}) if match[3] else index}}}" if index else "")
+    return r"\mathrm{" + re.sub(r"[\W_]", r"\\_", name) + "}"
+
+
+def to_latex(text: str, symbols: Mapping[str, str], values: Mapping[str, str] | None = None) -> str:
+    """An expression, or a law with a ~. The constants in `values` are shown as those numbers."""
+    writer = _Writer(symbols, values or {})
+    sides = (writer.write(ast.parse(f"({side})", mode="eval").body, _SUM) for side in text.split("~"))
+    return " = ".join(sides).replace("+ -", "- ").replace("- -", "+ ")
+
+
+def number_latex(text: str) -> str:
+    return number(float(text), 15)
+
+
+def interval_latex(interval: Interval) -> tuple[str, str]:
+    """The value and its interval, each as prose."""
+    value, lower, upper = map(number_latex, interval.texts())
+    if math.isnan(interval.lower) or interval.lower == interval.upper:
+        return f"${value}$", ""
+    return f"${value}$", "none" if math.isinf(interval.upper - interval.lower) else f"$[{lower},\\ {upper}]$"
+
+
+class _Writer:
+    def __init__(self, symbols: Mapping[str, str], values: Mapping[str, str]) -> None:
+        self._symbols, self._values = symbols, values
+
+    def write(self, node: ast.expr, at_least: int) -> str:
+        text, binding = self._parts(node)
+        return text if binding >= at_least else rf"\left({text}\right)"
+
+    def _parts(self, node: ast.expr) -> tuple[str, int]:
+        """The LaTeX, and how tightly it binds."""
+        match node:
+            case ast.Name(name) if name in self._values:
+                return self._number(self._values[name])
+            case ast.Name(name):
+                text = name_latex(name, self._symbols)
+                return text, _PRODUCT if re.search(r"[\^/]", text) else _ATOM
+            case ast.Constant(int() | float() as value):
+                return self._number(repr(float(value)))
+            case ast.UnaryOp(ast.USub(), operand):
+                inner = self.write(operand, _PRODUCT)
+                return inner[1:] if inner.startswith("-") else f"-{inner}", _PRODUCT
+            case ast.BinOp(left, ast.Add(), right):
+                return f"{self.write(left, _SUM)} + {self.write(right, _SUM)}", _SUM
+            case ast.BinOp(left, ast.Sub(), right):
+                return f"{self.write(left, _SUM)} - {self.write(right, _PRODUCT)}", _SUM
+            case ast.BinOp(left, ast.Mult(), right):
+                second = self.write(right, _PRODUCT)
+                second = rf"\left({second}\right)" if second.startswith("-") else second
+                joint = r" \cdot " if second[0].isdigit() else r"\,"
+                return self.write(left, _PRODUCT) + joint + second, _PRODUCT
+            case ast.BinOp(left, ast.Div(), right):
+                return rf"\frac{{{self.write(left, _SUM)}}}{{{self.write(right, _SUM)}}}", _POWER
+            case ast.BinOp(left, ast.Pow(), right):
+                return f"{self.write(left, _ATOM)}^{{{self.write(right, _SUM)}}}", _POWER
+            case ast.Call(ast.Name("sqrt"), [argument]):
+                return rf"\sqrt{{{self.write(argument, _SUM)}}}", _POWER
+            case ast.Call(ast.Name(name), arguments):
+                function = f"\\{name}" if name in _FUNCTIONS else name_latex(name, {})
+                return rf"{function}\left({', '.join(self.write(each, _SUM) for each in arguments)}\right)", _POWER
+            case ast.Compare(left, [operator], [right]) if type(operator) in _SIGNS:
+                return f"[{self.write(left, _SUM)} {_SIGNS[type(operator)]} {self.write(right, _SUM)}]", _ATOM
+        return r"\mathrm{" + re.sub(r"[^A-Za-z0-9.,()<>=+*/-]+", r"\\ ", ast.unparse(node)) + "}", _SUM
+
+    @staticmethod
+    def _number(text: str) -> tuple[str, int]:
+        written = number_latex(text)
+        return written, _PRODUCT if re.search(r"[-^]", written) else _ATOM
