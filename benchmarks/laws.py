@@ -18,18 +18,18 @@ from threadpoolctl import threadpool_limits
 from lampost_analysis import fit_law
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from simulated_laws import COMPUTE, TRUE_LAWS, WRONG_LAWS, coverage, rejections, training_runs  # noqa: E402
+from simulated_laws import COMPUTE, TRUE_LAWS, WRONG_LAWS, coverage, rejections, training_runs
 
 DELTA = 1e-3
 RESAMPLES = 1000
 # The grid of Hoffmann et al. (2022), appendix D.2: log A, log B, log E, alpha, beta.
-GRID = list(
-    itertools.product(*[range(0, 30, 5)] * 2, np.arange(-1, 1.5, 0.5), *[np.arange(0, 2.5, 0.5)] * 2)
-)
+GRID = list(itertools.product(*[range(0, 30, 5)] * 2, np.arange(-1, 1.5, 0.5), *[np.arange(0, 2.5, 0.5)] * 2))
 TIMED_SHARE = 5  # one start in so many is timed, and one resample
 
 
-def _huber(x: np.ndarray, log_n: np.ndarray, log_d: np.ndarray, log_loss: np.ndarray) -> tuple[float, np.ndarray]:
+def _huber(
+    x: np.ndarray, log_n: np.ndarray, log_d: np.ndarray, log_loss: np.ndarray
+) -> tuple[float, np.ndarray]:
     """The objective with its exact gradient, which is the recipe at its quickest."""
     terms = np.stack([x[0] - x[3] * log_n, x[1] - x[4] * log_d, np.full_like(log_n, x[2])])
     largest = terms.max(axis=0)
@@ -49,7 +49,9 @@ def _recipe(runs: pd.DataFrame) -> tuple[float, float]:
     found = (minimize(_huber, each, tuple(logs), "L-BFGS-B", jac=True) for each in starts)
     best = min(found, key=lambda each: each.fun)
     for _ in range(RESAMPLES // TIMED_SHARE):
-        minimize(_huber, best.x, tuple(logs[:, rng.integers(len(runs), size=len(runs))]), "L-BFGS-B", jac=True)
+        minimize(
+            _huber, best.x, tuple(logs[:, rng.integers(len(runs), size=len(runs))]), "L-BFGS-B", jac=True
+        )
     return TIMED_SHARE * (time.process_time() - start), best.fun
 
 
@@ -94,7 +96,9 @@ def simulation(trials: int, cases: list[str]) -> list[Result]:
             + ", ".join(f"{name} {share:.0%}" for name, share in covered.items())
             + f". The true form was rejected in {rejected:.1%}"
         )
-        results.append(Result(f"95% intervals cover: {case}", 100 * np.mean([*covered.values()]), "%", method, 92))
+        results.append(
+            Result(f"95% intervals cover: {case}", 100 * np.mean([*covered.values()]), "%", method, 92)
+        )
     return results
 
 

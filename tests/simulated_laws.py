@@ -61,7 +61,9 @@ def _series(count, power=1.0, repeats=1, errors=False):
     def draw(rng):
         table = grid(N=np.geomspace(8, 2048, count), seed=range(repeats))
         second = rng.uniform(-6, 6)  # from hidden in the noise to plain
-        table["y"] = 2 + (3 + second / table.N + 5 / table.N**2) / table.N**power + 1e-3 * rng.normal(size=len(table))
+        table["y"] = (
+            2 + (3 + second / table.N + 5 / table.N**2) / table.N**power + 1e-3 * rng.normal(size=len(table))
+        )
         keys = {"series": "y", "size": "N"} | ({"repeats": "seed"} if repeats > 1 else {})
         return table, keys | ({"error": 1e-3} if errors else {}), {"limit": 2, "power": power, "c1": 3}
 
@@ -103,12 +105,18 @@ def _no_collapse(rng):
 
 
 WRONG_LAWS = {
-    "no floor": lambda rng: (training_runs(rng, 100), {"fit": "loss ~ A / N**a + B / D**b", "objective": "huber_log"}),
+    "no floor": lambda rng: (
+        training_runs(rng, 100),
+        {"fit": "loss ~ A / N**a + B / D**b", "objective": "huber_log"},
+    ),
     "no data term": lambda rng: (training_runs(rng, 60), {"fit": "loss ~ E + A / N**alpha"}),
     "a product": lambda rng: (training_runs(rng, 100), {"fit": "loss ~ E + A / N**a / D**b"}),
     "an exponential": lambda rng: (_power(12)(rng)[0], {"fit": "y ~ c + a * exp(-b * x)"}),
     "a pure power": lambda rng: (_power(20)(rng)[0], {"fit": "y ~ a / x**b"}),
-    "wrong curves": lambda rng: (_curves(rng)[0], {"fit": "loss ~ E + A / N**a + B * exp(-D / b)", "run": ["N", "seed"]}),
+    "wrong curves": lambda rng: (
+        _curves(rng)[0],
+        {"fit": "loss ~ E + A / N**a + B * exp(-D / b)", "run": ["N", "seed"]},
+    ),
     "no limit": lambda rng: (
         (table := _series(12)(rng)[0]).assign(y=table.y + table.N**0.3),
         {"series": "y", "size": "N"},
@@ -124,7 +132,7 @@ def coverage(case, trials, bootstrap=200):
         table, keys, truth = TRUE_LAWS[case](np.random.default_rng(seed))
         (found,) = fit_law(table, bootstrap=bootstrap, **keys).groups
         intervals = found.constants | {"optimal": found.optimal.get("N")}
-        intervals |= {"predict": interval for _, interval in found.predictions}
+        intervals |= {"predict": found.predictions[0][1]} if found.predictions else {}
         covered.append({name: intervals[name].covers(value) for name, value in truth.items()})
         rejected.append(found.verdict == "does not hold")
     return pd.DataFrame(covered).mean().to_dict(), np.mean(rejected)

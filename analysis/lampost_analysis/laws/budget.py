@@ -17,7 +17,9 @@ _STEP = 0.25  # in the log of the budget, for its local exponents
 _GRID = np.linspace(-1, 1, 9)
 
 
-def spend(budget: Expression, logs: Mapping[str, np.ndarray], last: str, total: np.ndarray) -> dict[str, np.ndarray]:
+def spend(
+    budget: Expression, logs: Mapping[str, np.ndarray], last: str, total: float
+) -> dict[str, np.ndarray]:
     """The variables with these logs, but for `last`, which takes what is left of the budget's `total`."""
     values = {name: np.exp(log) for name, log in logs.items()}
 
@@ -46,7 +48,11 @@ class Budget:
             raise InputError(f"{budget.key}: the budget and its variables must be positive at every point.")
         self._centre = {name: np.log(problem.variables[name]).mean() for name in self.names}
         # An accuracy rises with the budget, and is maximised; a loss falls.
-        self._sign = -1.0 if np.cov(np.log(self.spent), problem.values)[0, 1] > 0 and np.ptp(np.log(self.spent)) > 0.1 else 1.0
+        self._sign = (
+            -1.0
+            if np.cov(np.log(self.spent), problem.values)[0, 1] > 0 and np.ptp(np.log(self.spent)) > 0.1
+            else 1.0
+        )
 
     def best(self, constants: np.ndarray, total: float) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """For each set of constants, the best split of `total` and its value; NaN if there is no optimum."""
@@ -58,26 +64,38 @@ class Budget:
             for name in free:
                 for width in _REACH * 0.25 ** np.arange(min(sweep, 1), 11):
                     trial = logs | {name: logs[name] + width * _GRID}
-                    cost = np.nan_to_num(self._sign * self._value(constants, trial, last, total)[1], nan=np.inf)
+                    cost = np.nan_to_num(
+                        self._sign * self._value(constants, trial, last, total)[1], nan=np.inf
+                    )
                     logs[name] = np.take_along_axis(trial[name], cost.argmin(axis=1)[:, None], axis=1)
         split, value = self._value(constants, logs, last, total)
-        is_inside = np.all([np.abs(np.log(split[name]) - start[name]) < _REACH for name in self.names], axis=0)
+        is_inside = np.all(
+            [np.abs(np.log(split[name]) - start[name]) < _REACH for name in self.names], axis=0
+        )
         mask = np.where(is_inside, 1.0, np.nan)
         return {name: (split[name] * mask)[:, 0] for name in self.names}, (value * mask)[:, 0]
 
     def _value(
         self, constants: np.ndarray, logs: Mapping[str, np.ndarray], last: str, total: float
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        split = spend(self._budget, logs, last, np.float64(total))
+        split = spend(self._budget, logs, last, total)
         return split, Evaluator(self._formula, split | self._fixed)(constants)
 
     def exponents(self, refits: Refits) -> dict[str, Interval]:
         """The slope of each variable's log against the budget's, at the largest budget in the data."""
-        below, above = (self.best(refits.constants, self.spent.max() * np.exp(side * _STEP))[0] for side in (-1, 1))
-        slopes = {name: refits.interval(np.log(above[name] / below[name]) / (2 * _STEP)) for name in self.names}
+        below, above = (
+            self.best(refits.constants, self.spent.max() * np.exp(side * _STEP))[0] for side in (-1, 1)
+        )
+        slopes = {
+            name: refits.interval(np.log(above[name] / below[name]) / (2 * _STEP)) for name in self.names
+        }
         # The search resolves a slope no more finely than this.
-        return {name: Interval(each.value, each.lower - 1e-4, each.upper + 1e-4) for name, each in slopes.items()}
+        return {
+            name: Interval(each.value, each.lower - 1e-4, each.upper + 1e-4) for name, each in slopes.items()
+        }
 
     def split(self, refits: Refits, total: float) -> Split:
         variables, value = self.best(refits.constants, total)
-        return Split(total, {name: refits.interval(each) for name, each in variables.items()}, refits.interval(value))
+        return Split(
+            total, {name: refits.interval(each) for name, each in variables.items()}, refits.interval(value)
+        )

@@ -30,12 +30,19 @@ def fit_scaling_variable(law: Law, points: Points, group: dict) -> Finding:
         raise InputError(f"a collapse needs {MIN_POINTS} points or more, and has {len(points)}.")
     if sizes.min() <= 0:
         name = names[int(sizes.min(axis=0).argmin())]
-        raise InputError(f"of: {name} must be positive to take its powers. Leave the other points out with `where`.")
+        raise InputError(
+            f"of: {name} must be positive to take its powers. Leave the other points out with `where`."
+        )
     logs, y = np.log(sizes), points.value
     spans_decades = y.min() > 0 and y.max() > 10 * y.min()
     options = [(*_search(logs, each), each) for each in [y] + ([np.log(y)] if spans_decades else [])]
     _, start, y = min(options, key=lambda option: option[0])
-    fit = fit_collapse(y, {f"{name} ": column for name, column in zip(names, sizes.T, strict=True)}, expected=start, rivals=[])
+    fit = fit_collapse(
+        y,
+        {f"{name} ": column for name, column in zip(names, sizes.T, strict=True)},
+        expected=list(start),
+        rivals=[],
+    )
     exponents = np.array([each.value for each in fit.exponents.values()])
     cloud = Cloud.of(logs, y, np.zeros(len(y), dtype=int), exponents)
     intervals = [Interval.around(each.value, each.uncertainty) for each in fit.exponents.values()]
@@ -74,7 +81,9 @@ def _search(logs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
 
 def _no_more_flexible_than_needed(cloud: Cloud, exponents: np.ndarray) -> Cloud:
     """A curve that follows the noise has a rough slope, which would make the exponents seem better known."""
-    counts = [count for count in (1, 2, 3, 4, 6, 8, 11, 15, 20, 26) if count < cloud.intervals] + [cloud.intervals]
+    counts = [count for count in (1, 2, 3, 4, 6, 8, 11, 15, 20, 26) if count < cloud.intervals] + [
+        cloud.intervals
+    ]
     scatters = np.array([replace(cloud, intervals=count).scatter(exponents) for count in counts])
     akaike = 2 * len(cloud.y) * np.log(scatters + 1e-300) + 3 * np.array(counts)
     return replace(cloud, intervals=counts[min(int(akaike.argmin()) + 1, len(counts) - 1)])
@@ -98,17 +107,26 @@ def _trend(finding: Finding, points: Points, cloud: Cloud, exponents: np.ndarray
     return trend_of(finding, points, used, residual, _jacobian(cloud, exponents), y, np.ones(len(y)))
 
 
-def _resampled(cloud: Cloud, exponents: np.ndarray, run: np.ndarray, count: int) -> tuple[list[Interval], str]:
+def _resampled(
+    cloud: Cloud, exponents: np.ndarray, run: np.ndarray, count: int
+) -> tuple[list[Interval], str]:
     """The bootstrap of any formula, on the collapse made linear about its best exponents."""
     curves, free = cloud.curves(exponents), len(exponents)
-    columns = {f"x{at}": curves.residual(column) for at, column in enumerate(_jacobian(cloud, exponents).T[:free])}
-    formula = Formula(f"y ~ {' + '.join(f'shift_{name} * {name}' for name in columns)}", "collapse", [*columns, "y"])
+    columns = {
+        f"x{at}": curves.residual(column) for at, column in enumerate(_jacobian(cloud, exponents).T[:free])
+    }
+    formula = Formula(
+        f"y ~ {' + '.join(f'shift_{name} * {name}' for name in columns)}", "collapse", [*columns, "y"]
+    )
     # The spline has taken up part of the noise.
     residual = curves.residual(cloud.y) * np.sqrt((len(run) - free) / max(len(run) - free - curves.terms, 1))
     problem = Problem(formula, columns, residual, np.ones(len(run)), "squares")
     refits = by_bootstrap(problem, np.zeros(free), run, count, errors_known=False)
     shifts = [refits.interval(column, at) for at, column in enumerate(refits.constants.T)]
-    ends = [[value, value + shift.lower, value + shift.upper] for value, shift in zip(exponents, shifts, strict=True)]
+    ends = [
+        [value, value + shift.lower, value + shift.upper]
+        for value, shift in zip(exponents, shifts, strict=True)
+    ]
     return [Interval(*map(float, each)) for each in ends], refits.method
 
 
@@ -132,7 +150,9 @@ def _judge(finding: Finding, names: list[str], trend: Trend, is_noisy: bool) -> 
         )
     is_runaway = max(abs(each.value) for each in finding.constants.values()) > _LARGEST_EXPONENT
     if is_runaway and collapses:
-        finding.notes.append(f"The values hardly depend on {names[-1]}, whose exponent is fixed. Put another name last.")
+        finding.notes.append(
+            f"The values hardly depend on {names[-1]}, whose exponent is fixed. Put another name last."
+        )
     for name in names[:-1]:
         if not collapses or is_runaway or finding.constants[name].upper == np.inf:
             finding.unidentified.append(name)

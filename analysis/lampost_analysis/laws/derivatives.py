@@ -142,7 +142,10 @@ class Evaluator:
                 inner = self._compile(argument)
                 return lambda trials, wanted: _apply(name, inner(trials, wanted))
         flat = Expression(f"+({ast.unparse(node)})", self._formula.key)  # a comparison, say: it has no slope
-        return lambda trials, _: (flat(self._variables | dict(zip(constants, trials.T[..., None], strict=True))), {})
+        return lambda trials, _: (
+            flat(self._variables | dict(zip(constants, trials.T[..., None], strict=True))),
+            {},
+        )
 
     def _fold(self, rule: Callable[[Dual, Dual], Dual], operands: Sequence[ast.expr]) -> _Step:
         steps = [self._compile(operand) for operand in operands]

@@ -59,5 +59,7 @@ def _gap(
         )
     if related and finding.derive and name in finding.constants:
         fixed = NAMED_NUMBERS | points.table.iloc[0].to_dict()
-        return predicted, finding.derive(lambda constants: constants[name] - expected(fixed | dict(constants)))
-    return predicted, Interval(found.value - predicted, found.lower - predicted, found.upper - predicted)
+        return predicted, finding.derive(
+            lambda constants: constants[name] - expected(fixed | dict(constants))
+        )
+    return predicted, found.shifted(-predicted)

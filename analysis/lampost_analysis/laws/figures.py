@@ -44,7 +44,9 @@ class _Canvas:
         self.points = pd.concat(each.points.assign(**each.group) for each in self.groups)
         counts = {name: self.groups[0].points[name].nunique() for name in self.law.variables}
         numeric = [name for name in counts if np.isfinite(_floats(self.points[name])).all()]
-        self.varying = sorted((name for name in numeric if counts[name] > 1), key=lambda name: -min(counts[name], 30))
+        self.varying = sorted(
+            (name for name in numeric if counts[name] > 1), key=lambda name: -min(counts[name], 30)
+        )
         self.x = ".product" if self.law.kind == "collapse" else next(iter(self.varying), ".fitted")
         is_coloured = len(self.groups) == 1 and len(self.varying) > 1
         self.shade = self.varying[-1 if self.law.kind == "collapse" else 1] if is_coloured else None
@@ -76,13 +78,17 @@ class _Canvas:
         return bar
 
     def scatter(self, x: str, y: Callable[[pd.DataFrame], Any], y_label: str) -> ScalarMappable | None:
-        bar = self.colour_bar(_floats(self.points[self.shade]), self.label(self.shade)) if self.shade else None
+        bar = (
+            self.colour_bar(_floats(self.points[self.shade]), self.label(self.shade)) if self.shade else None
+        )
         for each, style in self.styled():
             rows = each.points
             if bar:
                 style["color"] = bar.to_rgba(_floats(rows[self.shade]))
             size = 16 if len(rows) < 100 else 9 if len(rows) < 2000 else 2
-            self.ax.scatter(_floats(rows[x]), y(rows), size, linewidths=0, rasterized=size == 2, zorder=3, **style)
+            self.ax.scatter(
+                _floats(rows[x]), y(rows), size, linewidths=0, rasterized=size == 2, zorder=3, **style
+            )
         self.ax.set(xscale=scale(_floats(self.points[x])), xlabel=self.label(x), ylabel=y_label)
         if len(self.every_group) > 1:
             self.ax.legend()
@@ -132,7 +138,9 @@ def _curve(canvas: _Canvas, finding: Finding, colour: str) -> None:
     for at, found in finding.predictions:
         ax.plot(at[name], found.value, "*", color=colour, markersize=9)
     limits = ax.get_ylim()
-    ax.fill_between(x, np.clip(lower, *limits), np.clip(upper, *limits), color=colour, alpha=0.18, linewidth=0)
+    ax.fill_between(
+        x, np.clip(lower, *limits), np.clip(upper, *limits), color=colour, alpha=0.18, linewidth=0
+    )
 
 
 def _family(canvas: _Canvas, finding: Finding, bar: ScalarMappable) -> None:
@@ -146,7 +154,9 @@ def _family(canvas: _Canvas, finding: Finding, bar: ScalarMappable) -> None:
 
 
 def _corrections(canvas: _Canvas) -> pd.DataFrame:
-    canvas.scatter(canvas.x, lambda rows: (rows[".value"] - rows[".limit"]).abs(), f"|{canvas.value} − limit|")
+    canvas.scatter(
+        canvas.x, lambda rows: (rows[".value"] - rows[".limit"]).abs(), f"|{canvas.value} − limit|"
+    )
     for each, style in canvas.styled():
         x = _span(_floats(each.points[canvas.x]))
         leading = abs(each.constants["c1"].value) * x ** -each.constants["power"].value
@@ -160,7 +170,9 @@ def _residuals(canvas: _Canvas) -> pd.DataFrame:
     rows = canvas.points
     on_logs = not np.allclose(rows[".residual"], rows[".value"] - rows[".fitted"], rtol=1e-3, atol=1e-12)
     label = f"log({canvas.value} / fit)" if on_logs else f"{canvas.value} − fit"
-    canvas.scatter(canvas.x, lambda rows: rows[".residual"].where(rows.get(".used", rows[".residual"].notna())), label)
+    canvas.scatter(
+        canvas.x, lambda rows: rows[".residual"].where(rows.get(".used", rows[".residual"].notna())), label
+    )
     canvas.ax.axhline(0, color="k", linewidth=0.8)
     return rows
 
@@ -175,9 +187,15 @@ def _holdout(canvas: _Canvas) -> pd.DataFrame:
         canvas.shade = canvas.x
 
     def miss(rows: pd.DataFrame) -> pd.Series:
-        return 100 * (rows.get(".held_out_prediction", math.nan) / rows[".value"] - 1)
+        return 100 * (rows.get(".prediction", math.nan) / rows[".value"] - 1)
 
-    canvas.scatter(x, miss, "error of the prediction (%)")
+    used = canvas.points[~canvas.points[".held_out"].fillna(True).astype(bool)]
+    canvas.ax.plot(_floats(used[x]), miss(used), ".", color="0.75", markersize=3, rasterized=len(used) > 2000)
+    canvas.scatter(
+        x,
+        lambda rows: miss(rows).where(rows.get(".held_out", miss(rows).notna())),
+        "error of the prediction (%)",
+    )
     canvas.ax.axhline(0, color="k", linewidth=0.8)
     return canvas.points.assign(error_percent=miss).dropna(subset="error_percent")
 
@@ -210,29 +228,53 @@ def _isoflop(canvas: _Canvas) -> pd.DataFrame:
     shown = np.r_[rows[".value"], optima["fitted"]]
     ax.set(xscale="log", xlabel=canvas.label(first), ylabel=canvas.value, yscale=scale(shown))
     margin = (shown.max() / shown.min()) ** 0.05 if scale(shown) == "log" else 0.05 * np.ptp(shown)
-    ax.set_ylim((shown.min() / margin, shown.max() * margin) if scale(shown) == "log" else (shown.min() - margin, shown.max() + margin))
+    ax.set_ylim(
+        (shown.min() / margin, shown.max() * margin)
+        if scale(shown) == "log"
+        else (shown.min() - margin, shown.max() + margin)
+    )
     ax.legend(loc="lower left" if sign > 0 else "upper left")
     return drawn
 
 
 def _constant(canvas: _Canvas, name: str) -> pd.DataFrame:
     ax, by = canvas.ax, canvas.law.by
-    table = pd.DataFrame({**each.group, **vars(each.constants[name])} for each in canvas.every_group if name in each.constants)
+    table = pd.DataFrame(
+        {**each.group, **vars(each.constants[name])} for each in canvas.every_group if name in each.constants
+    )
     if not by or table.empty:
         raise InputError(f"this figure needs a law with `by` and the constant {name!r}.")
     along = max(by, key=lambda each: table[each].nunique())
     others = [each for each in by if each != along]
     is_numeric = np.isfinite(_floats(table[along])).all()
-    for index, (_, rows) in enumerate(spread([*table.groupby(others, dropna=False)], MOST_GROUPS) if others else [(0, table)]):
+    for index, (_, rows) in enumerate(
+        spread([*table.groupby(others, dropna=False)], MOST_GROUPS) if others else [(0, table)]
+    ):
         x = _floats(rows[along]) if is_numeric else rows[along].map(plain)
         ends = np.abs(rows[["lower", "upper"]].to_numpy().T - rows["value"].to_numpy())
         label = describe(canvas.named(others), rows[others].iloc[0].to_dict()) if others else None
-        ax.errorbar(x, rows["value"], np.where(np.isfinite(ends), ends, np.nan), linestyle="", label=label, **series(index))
+        ax.errorbar(
+            x,
+            rows["value"],
+            np.where(np.isfinite(ends), ends, np.nan),
+            linestyle="",
+            label=label,
+            **series(index),
+        )
     expected = canvas.law.expect.get(name)
     if expected and is_numeric and expected.names <= set(by):
-        ax.plot(_floats(table[along]), evaluated(expected, table), "k_" if others else "k--", linewidth=0.9, label="expected")
+        ax.plot(
+            _floats(table[along]),
+            evaluated(expected, table),
+            "k_" if others else "k--",
+            linewidth=0.9,
+            label="expected",
+        )
     is_exponent = canvas.law.kind == "collapse"
-    ax.set(xlabel=canvas.label(along), ylabel=f"exponent of {canvas.label(name)}" if is_exponent else f"${name_latex(name, {})}$")
+    ax.set(
+        xlabel=canvas.label(along),
+        ylabel=f"exponent of {canvas.label(name)}" if is_exponent else f"${name_latex(name, {})}$",
+    )
     if is_numeric:
         ax.set_xscale(scale(_floats(table[along])))
     if ax.get_legend_handles_labels()[0]:

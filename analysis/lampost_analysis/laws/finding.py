@@ -27,6 +27,9 @@ class Interval:
         """Whether `number` lies in the interval."""
         return self.lower <= number <= self.upper
 
+    def shifted(self, by: float) -> "Interval":
+        return Interval(*(float(each + by) for each in vars(self).values()))
+
     def texts(self) -> list[str]:
         """The value and the two ends, to the second digit of the nearer end's distance."""
         reach = min(self.upper - self.value, self.value - self.lower)
@@ -56,12 +59,16 @@ class Holdout:
     constants: dict[str, float]
 
     @classmethod
-    def of(cls, condition: str, actual: np.ndarray, predicted: np.ndarray, constants: dict[str, float]) -> "Holdout":
+    def of(
+        cls, condition: str, actual: np.ndarray, predicted: np.ndarray, constants: dict[str, float]
+    ) -> "Holdout":
         with np.errstate(all="ignore"):
             error = np.nan_to_num(np.abs(predicted - actual), nan=np.inf, posinf=np.inf)
             relative = (error / np.abs(actual))[actual != 0] if actual.any() else np.full(1, np.nan)
             rms = np.sqrt(np.mean(error**2))
-        return cls(condition, len(actual), float(relative.mean()), float(relative.max()), float(rms), constants)
+        return cls(
+            condition, len(actual), float(relative.mean()), float(relative.max()), float(rms), constants
+        )
 
 
 @dataclass(frozen=True)
@@ -85,8 +92,9 @@ class Split:
 class Finding:
     """One law on one group of points. `verdict` is None without `expect`, unless the form does not fit.
 
-    `points` has the law's variables, and `value`, `fitted`, `residual` and `held_out_prediction` under these
-    names with a leading dot. `curve(variables)` is the fitted law, with the ends of its interval.
+    `points` has the law's variables, and columns whose leading dot keeps them apart: `.value`, `.fitted`,
+    `.residual`, `.held_out`, and the `.prediction` of the fit without the held-out points.
+    `curve(variables)` is the fitted law, with the ends of its interval.
     """
 
     name: str

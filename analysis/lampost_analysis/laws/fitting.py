@@ -52,7 +52,9 @@ class FittedLaw:
 
     def _only(self) -> Finding:
         if len(self.groups) > 1:
-            raise InputError(f"the law was fitted to {len(self.groups)} groups. Take one of `groups`, or `table()`.")
+            raise InputError(
+                f"the law was fitted to {len(self.groups)} groups. Take one of `groups`, or `table()`."
+            )
         return self.groups[0]
 
     @property
@@ -115,7 +117,9 @@ def _with_data(source: Source, keys: Mapping[str, Any], work: Callable[[Data], T
         return reading(source, work)
     from lampost.data import read_frame
 
-    response = re.match(r"\W*(\w+)\s*(~|$)", str(keys.get("fit") or keys.get("series") or keys.get("collapse")))
+    response = re.match(
+        r"\W*(\w+)\s*(~|$)", str(keys.get("fit") or keys.get("series") or keys.get("collapse"))
+    )
     return work(with_plain_names(read_frame(os.path.expanduser(source), [response[1]] if response else [])))
 
 
@@ -129,9 +133,13 @@ def fit_stated(law: Law, data: Data) -> FittedLaw:
             judge(law, members, finding)
         except InputError as error:
             errors.append(InputError(f"at {group_text(group)}: {error}") if group else error)
-            finding = Finding(law.name, law.kind, group, members.table[law.variables], notes=[f"Not fitted: {error}"])
+            finding = Finding(
+                law.name, law.kind, group, members.table[law.variables], notes=[f"Not fitted: {error}"]
+            )
             finding.verdict = UNDECIDED if law.expect else None
-            finding.checks.append(Check.undecided("it can be fitted", plain(f"other points ({str(error)[:-1]})")))
+            finding.checks.append(
+                Check.undecided("it can be fitted", plain(f"other points ({str(error)[:-1]})"))
+            )
         if not law.bootstrap:
             finding.constants = {name: Interval(each.value) for name, each in finding.constants.items()}
         findings.append(replace(finding, notes=[*points.notes, *finding.notes]))

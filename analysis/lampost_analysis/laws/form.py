@@ -7,7 +7,9 @@ from scipy import special
 
 from lampost_analysis.laws.finding import Finding
 from lampost_analysis.laws.points import Points
+from lampost_analysis.laws.refits import directions
 from lampost_analysis.laws.trends import Trend, find_trend, other_inputs
+from lampost_analysis.laws.weights import NoiseModels
 from lampost_analysis.verdicts import FALSE_ALARM, HOLDS, Check, compare
 
 FORM = "the form fits"
@@ -20,7 +22,9 @@ MOST_EXCESS = 1.5  # of the scatter over the standard errors
 
 
 def varying(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name: column for name, column in columns.items() if np.isfinite(column).all() and np.ptp(column) > 0}
+    return {
+        name: column for name, column in columns.items() if np.isfinite(column).all() and np.ptp(column) > 0
+    }
 
 
 def trend_of(
@@ -50,8 +54,15 @@ def judge_form(
     trend = trend_of(finding, points, used, residual, jacobian, values, scale)
     is_noisy = not trend.is_noise_free if points.noise is None else points.noise
     spare = len(residual) - jacobian.shape[1]
+    if is_noisy and trend.along and (scale == 1).all():
+        # Noise that grows with the values lets a few points pass for a trend.
+        models = NoiseModels.given(residual, directions(jacobian)[0], [finding.points[".fitted"].to_numpy()])
+        shape = models.shapes[models.chances.argmax()]
+        trend = trend_of(finding, points, used, residual / shape, jacobian / shape[:, None], values, shape)
     if spare < (3 if is_noisy else 1):
-        finding.checks.append(Check.undecided(FORM, "more points than the formula has constants, to test its form"))
+        finding.checks.append(
+            Check.undecided(FORM, "more points than the formula has constants, to test its form")
+        )
         return is_noisy
     along = " and ".join(trend.along)
     if is_noisy:
@@ -67,12 +78,18 @@ def judge_form(
     if is_noisy and is_weighted and size <= most and points.run.max() + 1 == len(residual):
         excess = float(np.sqrt(residual @ residual / spare))
         if excess > MOST_EXCESS and special.chdtrc(spare, residual @ residual) < 10 * FALSE_ALARM:
-            size, most, rule = excess - 1, MOST_EXCESS - 1, "the residuals are of the size of the standard errors"
+            size, most, rule = (
+                excess - 1,
+                MOST_EXCESS - 1,
+                "the residuals are of the size of the standard errors",
+            )
             found = f"the residuals are {excess:.2g} times the standard errors, unless those are too small"
     fits = compare(size, 0, most) == HOLDS
     finding.checks.append(Check(FORM, 0, size, 0, fits, rule))
     if not fits:
-        finding.notes.append(f"The form does not fit: {found}. The intervals assume it. {advice(trend, used)}".strip())
+        finding.notes.append(
+            f"The form does not fit: {found}. The intervals assume it. {advice(trend, used)}".strip()
+        )
     elif is_noisy and trend.along:
         finding.notes.append(f"The form is close, but not exact: {found}. {advice(trend, used)}".strip())
     return is_noisy
@@ -80,4 +97,8 @@ def judge_form(
 
 def advice(trend: Trend, used: list[str]) -> str:
     missed = [name for name in trend.along if name not in used]
-    return f"The law leaves out {missed[0]}: bring it in, fix it with `where`, or add by: {missed[0]}." if missed else ""
+    return (
+        f"The law leaves out {missed[0]}: bring it in, fix it with `where`, or add by: {missed[0]}."
+        if missed
+        else ""
+    )

@@ -98,7 +98,9 @@ class Formula:
         # Short names all resemble each other, and d is a fair name for the exponent of D.
         is_close = distance == 0 or (distance == 1 and len(name) != len(variable))
         is_close |= sorted(name) == sorted(variable) or (distance == 1 and longest == 3)
-        return is_close and variable not in {*self.variables, *self.response.names} and self._is_stranded(name)
+        return (
+            is_close and variable not in {*self.variables, *self.response.names} and self._is_stranded(name)
+        )
 
     def _is_stranded(self, name: str) -> bool:
         """Whether the name stands where only a variable makes sense: in an operation on constants alone."""

@@ -82,13 +82,12 @@ def _attempt(
     flags, condition = tested
     if flags.any():
         smaller = search(problem.take(~flags), best[None]).constants[:1]
-        table[".held_out_prediction"] = predicted = np.where(flags, problem.evaluate(smaller)[0], np.nan)
+        predicted = problem.evaluate(smaller)[0]
+        table[".held_out"], table[".prediction"] = flags, predicted
         constants = dict(zip(formula.constants, smaller[0].tolist(), strict=True))
         finding.holdout = Holdout.of(condition, points.value[flags], predicted[flags], constants)
     residual, jacobian = problem.linearised(best)
-    if problem.is_huber:  # it forgives outliers, and so must the test of the form
-        reach = 5 * np.quantile(np.abs(residual), 0.75)
-        residual = np.clip(residual, -reach, reach) if len(residual) > 3 * len(best) else residual
+    residual = problem.without_outliers(residual)
     is_noisy = judge_form(finding, points, formula.variables, residual, jacobian, problem.target, scale)
     return _Attempt(problem, optima, finding, is_noisy)
 
@@ -99,7 +98,9 @@ def _finish(law: Law, points: Points, attempt: _Attempt) -> Finding:
     if not law.bootstrap:
         refits = Refits(best[None])
     elif attempt.is_noisy:
-        refits = by_bootstrap(problem, best, points.run, law.bootstrap, points.error is not None and not problem.is_huber)
+        refits = by_bootstrap(
+            problem, best, points.run, law.bootstrap, points.error is not None and not problem.is_huber
+        )
     else:
         refits = by_drift(problem, best)
     finding.intervals = refits.method
@@ -145,7 +146,9 @@ def _unbounded(interval: Interval) -> Interval:
     return Interval(interval.value, -math.inf, math.inf)
 
 
-def _depends_on_the_open(problem: Problem, optima: Optima, at: Mapping[str, float], interval: Interval) -> bool:
+def _depends_on_the_open(
+    problem: Problem, optima: Optima, at: Mapping[str, float], interval: Interval
+) -> bool:
     """Whether constants that fit the data as well as the best would predict something else at this point."""
     best = optima.constants[0]
     evaluate = Evaluator(problem.formula, {name: np.array([value]) for name, value in at.items()})
@@ -156,18 +159,24 @@ def _depends_on_the_open(problem: Problem, optima: Optima, at: Mapping[str, floa
     if np.linalg.norm(right[singular < 1e-8] @ slope) > 1e-6 * np.linalg.norm(slope):
         return True
     ties = optima.constants[optima.objective <= 1.01 * optima.objective[0] + 1e4 * problem.rounding]
-    return not all(interval.covers(each) or math.isclose(each, interval.value) for each in evaluate(ties)[:, 0])
+    return not all(
+        interval.covers(each) or math.isclose(each, interval.value) for each in evaluate(ties)[:, 0]
+    )
 
 
 def _split_budget(law: Law, problem: Problem, refits: Refits, finding: Finding, is_open: bool) -> None:
     assert law.optimal
     if missing := law.optimal.names - set(NAMED_NUMBERS) - set(varying(problem.variables)):
-        finding.notes.append(f"There is no best split, as the fit does not vary with {', '.join(sorted(missing))}.")
+        finding.notes.append(
+            f"There is no best split, as the fit does not vary with {', '.join(sorted(missing))}."
+        )
         return
     budget = Budget(law.optimal, problem, law.predict[0] if law.predict else {})
     if is_open:
         refits = Refits(refits.constants[:1], "nothing")
-        finding.notes.append("The best split rests on constants that the data do not fix, so it has no interval.")
+        finding.notes.append(
+            "The best split rests on constants that the data do not fix, so it has no interval."
+        )
     finding.optimal = budget.exponents(refits)
     if any(math.isnan(each.value) for each in finding.optimal.values()):
         finding.notes.append("Along the budget the fitted formula has no optimum, so there is no best split.")

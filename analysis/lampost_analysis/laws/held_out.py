@@ -25,10 +25,16 @@ def held_out(law: Law, points: Points, fewest: int) -> tuple[np.ndarray, str]:
         distinct = np.unique(size[np.isfinite(size)])
         if len(distinct) < 4:
             continue
-        at = int(np.clip(np.searchsorted(distinct, np.nanquantile(size, 1 - _SHARE), "right"), 3, len(distinct) - 1))
+        at = int(
+            np.clip(
+                np.searchsorted(distinct, np.nanquantile(size, 1 - _SHARE), "right"), 3, len(distinct) - 1
+            )
+        )
         cut = _round_between(distinct[at - 1], distinct[at])
         if np.count_nonzero(size <= cut) >= fewest:
-            return size > cut, f"{name} > {cut:.15g}" if abs(cut) < 1e6 else f"{name} > {np.format_float_scientific(cut, trim='-')}"
+            return size > cut, f"{name} > {cut:.15g}" if abs(
+                cut
+            ) < 1e6 else f"{name} > {np.format_float_scientific(cut, trim='-')}"
     return np.zeros(len(points), dtype=bool), ""
 
 

@@ -1,5 +1,6 @@
 """A series in powers of 1/size whose leading power may be free, by profile likelihood."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,20 @@ from scipy import special
 
 from lampost_analysis.laws.finding import Interval
 
+POWERS = (0.02, 8.0)  # the leading power of a series that has a limit is sought in this range
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """`coefficients` are the limit and then the terms. `at(size)` is the series there."""
+
+    power: Interval
+    powers: np.ndarray
+    coefficients: list[Interval]
+    at: Callable[[float], Interval]
+    intervals: str
+    notes: list[str]
+    smallest: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -38,7 +53,11 @@ class Profile:
 
     def slack(self, level: float = 0.95) -> np.ndarray:
         """How much more each trial could leave, and still be within the confidence region."""
-        return self.squares.min() + self.variance * special.stdtrit(self.freedom, (1 + level) / 2) ** 2 - self.squares
+        return (
+            self.squares.min()
+            + self.variance * special.stdtrit(self.freedom, (1 + level) / 2) ** 2
+            - self.squares
+        )
 
     def power_interval(self, level: float = 0.95) -> Interval:
         inside = np.flatnonzero(self.slack(level) >= 0)
@@ -66,7 +85,9 @@ def design(size: np.ndarray, power: np.ndarray, step: float, terms: int) -> np.n
 class Ladder:
     """Values at sizes, each with the `scale` of its noise. A known `limit` has been taken from them already."""
 
-    def __init__(self, size: np.ndarray, value: np.ndarray, scale: np.ndarray, errors_known: bool, has_limit: bool):
+    def __init__(
+        self, size: np.ndarray, value: np.ndarray, scale: np.ndarray, errors_known: bool, has_limit: bool
+    ):
         self.size, at = np.unique(size, return_inverse=True)
         self._weight = np.sqrt(np.bincount(at, scale**-2.0))
         self._mean = np.bincount(at, value / scale**2) / self._weight**2
@@ -104,4 +125,6 @@ class Ladder:
         variance = float(squares.min()) / freedom
         if self._errors_known and special.chdtrc(freedom, squares.min()) > 0.01:
             variance, freedom = 1.0, np.inf
-        return Profile(power, step, (inverse @ shares[..., None])[..., 0], inverse, squares, variance, freedom)
+        return Profile(
+            power, step, (inverse @ shares[..., None])[..., 0], inverse, squares, variance, freedom
+        )

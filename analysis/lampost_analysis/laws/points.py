@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,8 @@ from lampost_analysis.blocks import as_numbers
 from lampost_analysis.laws.formula import NAMED_NUMBERS
 from lampost_analysis.laws.statement import Law
 
-Data = xr.Dataset | pd.DataFrame
-Source = Data | str | os.PathLike[str]
+Data: TypeAlias = xr.Dataset | pd.DataFrame
+Source: TypeAlias = Data | str | os.PathLike[str]
 
 MOST_GROUPS = 200
 _MOST_CELLS = 100_000
@@ -80,7 +80,9 @@ def _numbers(column: pd.Series) -> np.ndarray:
 def evaluated(expression: Expression, table: pd.DataFrame) -> np.ndarray:
     """The expression at each row."""
     columns = {
-        name: _numbers(column) if pd.api.types.is_numeric_dtype(column) and column.dtype != bool else column.to_numpy()
+        name: _numbers(column)
+        if pd.api.types.is_numeric_dtype(column) and column.dtype != bool
+        else column.to_numpy()
         for name, column in table.items()
         if name in expression.names
     }
@@ -111,7 +113,9 @@ def with_plain_names(table: pd.DataFrame) -> pd.DataFrame:
     """A column such as `train/loss` becomes train_loss, which a formula can name."""
     if any(name is not None and name not in table for name in table.index.names):
         table = table.reset_index()
-    names = [re.sub(r"\W+", "_", name).strip("_") if not name.isidentifier() else name for name in map(str, table)]
+    names = [
+        re.sub(r"\W+", "_", name).strip("_") if not name.isidentifier() else name for name in map(str, table)
+    ]
     if twice := {name for name in names if names.count(name) > 1}:
         raise InputError(f"more than one column reads as {twice.pop()!r}. Rename the others.")
     return table.set_axis(names, axis="columns")
@@ -129,11 +133,15 @@ def points_of(law: Law, data: Data) -> Points:
         is_number = np.isfinite(points.column(name))
         is_compared = any(re.search(rf"\b{name}\s*(==|!=|in\b)", each.text) for each in law.formulas)
         if not is_number.any() and not is_compared:
-            raise InputError(f"{name} holds no finite number among the selected points, so {law.name} cannot use it.")
+            raise InputError(
+                f"{name} holds no finite number among the selected points, so {law.name} cannot use it."
+            )
         is_finite &= is_number | is_compared
     notes = points.notes
     if not is_finite.all():
-        notes += (f"{(~is_finite).sum():,} of {len(points):,} points lack a finite value, and were left out.",)
+        notes += (
+            f"{(~is_finite).sum():,} of {len(points):,} points lack a finite value, and were left out.",
+        )
     points = replace(points, notes=notes)[np.flatnonzero(is_finite)]
     value = evaluated(law.response, points.table).astype(float)
     if not len(value) or not np.isfinite(value).all():
@@ -143,11 +151,15 @@ def points_of(law: Law, data: Data) -> Points:
         )
     error = evaluated(law.error, points.table).astype(float) if law.error else points.error
     if law.error and error is not None and not (error > 0).all():
-        raise InputError(f"{law.error.key}: standard errors must be positive. Leave the others out with `where`.")
+        raise InputError(
+            f"{law.error.key}: standard errors must be positive. Leave the others out with `where`."
+        )
     if error is not None and not (error > 0).all():
         error = None
         notes += ("Some standard errors are zero or missing, so the points have equal weights.",)
-    noise = law.noise if law.noise is not None else True if error is not None or points.repeats else points.noise
+    noise = (
+        law.noise if law.noise is not None else True if error is not None or points.repeats else points.noise
+    )
     return replace(points, value=value, error=error, noise=noise, notes=notes)
 
 
@@ -189,10 +201,11 @@ def _from_cube(law: Law, cube: xr.Dataset) -> Points:
     whole = {dimension for name, dimension in axes.items() if parameters[name].is_whole}
     run = np.arange(len(table))
     if law.run or whole:
-        run = codes(table, law.run or [name for name in map(str, cube.dims) if name in table and name not in whole])
+        run = codes(
+            table, law.run or [name for name in map(str, cube.dims) if name in table and name not in whole]
+        )
     has_repeats = cube_view.REPEAT in table and table[cube_view.REPEAT].nunique() > 1
     repeats = law.repeats or [cube_view.REPEAT] * has_repeats
-    is_ours = any(each.startswith("lampost_analysis.") for each in cube_view.section_references(cube))
     is_sampled = any(each.samples or each.standard_error for each in meanings)
     return Points(
         table,
@@ -201,9 +214,13 @@ def _from_cube(law: Law, cube: xr.Dataset) -> Points:
         _numbers(table[error_name]) if error_name else None,
         [name for name in axes if name not in repeats],
         repeats,
-        noise=True if is_sampled else False if is_ours else None,
+        noise=True if is_sampled else False if cube_view.is_packaged(cube) else None,
         is_cube=True,
-        symbols={str(name): each.attrs["symbol"] for name, each in cube.variables.items() if each.attrs.get("symbol")},
+        symbols={
+            str(name): each.attrs["symbol"]
+            for name, each in cube.variables.items()
+            if each.attrs.get("symbol")
+        },
         notes=tuple(notes),
     )
 

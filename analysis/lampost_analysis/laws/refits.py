@@ -9,6 +9,7 @@ from scipy import special
 
 from lampost_analysis.laws.finding import Interval
 from lampost_analysis.laws.solver import Problem, descend
+from lampost_analysis.laws.weights import NoiseModels
 
 _MOST_RUNS = 3000
 _MOST_POINTS = 12_000
@@ -56,7 +57,9 @@ def by_drift(problem: Problem, best: np.ndarray) -> Refits:
         for sign, share in ((1, 1 / 3), (1, 2 / 3), (-1, 1 / 3), (-1, 2 / 3)):
             for dropped in range(math.ceil(share * len(distinct)), 0, -1):
                 kept = sign * column > sign * distinct[::sign][dropped - 1]
-                if kept.sum() >= len(best) and _rank(problem, best, kept) == _rank(problem, best, slice(None)):
+                if kept.sum() >= len(best) and _rank(problem, best, kept) == _rank(
+                    problem, best, slice(None)
+                ):
                     windows.append(kept)
                     break
     counts = np.array(windows, dtype=float).reshape(-1, len(problem.values))
@@ -65,10 +68,10 @@ def by_drift(problem: Problem, best: np.ndarray) -> Refits:
 
 
 def _rank(problem: Problem, best: np.ndarray, rows: np.ndarray | slice) -> int:
-    return len(_directions(problem.linearised(best)[1][rows])[1])
+    return len(directions(problem.linearised(best)[1][rows])[1])
 
 
-def _directions(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def directions(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The singular vectors and values of the scaled Jacobian, without the null ones."""
     left, singular, right = np.linalg.svd(
         jacobian / np.maximum(np.linalg.norm(jacobian, axis=0), 1e-300), full_matrices=False
@@ -77,11 +80,13 @@ def _directions(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return left[:, kept], singular[kept], right[kept]
 
 
-def by_bootstrap(problem: Problem, best: np.ndarray, run: np.ndarray, count: int, errors_known: bool) -> Refits:
-    """Resample whole runs. Where a few runs carry a constant, redraw the residuals of each run instead.
+def by_bootstrap(
+    problem: Problem, best: np.ndarray, run: np.ndarray, count: int, errors_known: bool
+) -> Refits:
+    """Resample whole runs. Where a few runs carry a constant, a resample would often lack them: redraw the noise.
 
-    A resample would then often lack those runs. Either way the spread is widened from the normal to Student's
-    distribution, with the degrees of freedom of Bell and McCaffrey (Survey Methodology 28, 2002).
+    A curve's noise is its own residuals times a random number. A spread that comes from residuals is widened to
+    Student's distribution, after Bell and McCaffrey (Survey Methodology 28, 2002).
     """
     rng, shrink, centre, runs = np.random.default_rng(0), 1.0, best, run.max() + 1
     unit = f"{runs:,} runs" if runs < len(run) else f"{runs:,} points, each taken as a run of its own"
@@ -96,7 +101,7 @@ def by_bootstrap(problem: Problem, best: np.ndarray, run: np.ndarray, count: int
         centre = descend(problem, best[None], 100, 1e-10, careful=True).constants[0]
     runs = run.max() + 1
     residual, jacobian = problem.linearised(centre)
-    left, singular, right = _directions(jacobian)
+    left, singular, right = directions(jacobian)
     spare = len(run) - len(singular)
     errors_known = errors_known and runs == len(run)
     if spare < 1 and not errors_known:
@@ -104,16 +109,21 @@ def by_bootstrap(problem: Problem, best: np.ndarray, run: np.ndarray, count: int
     leverage = np.bincount(run, np.sum(left**2, axis=1))
     freedom = _freedom((left / singular) @ right, run, spare)
     counts = targets = None
-    if runs >= 20 and (leverage.max() < 0.25 or (problem.is_huber and leverage.max() < 0.5)):
+    if runs >= 30 and leverage.max() < (0.5 if problem.is_huber else 0.2):
         counts = rng.multinomial(runs, np.full(runs, 1 / runs), count).astype(float)[:, run]
         method = f"{count:,} bootstrap resamples of the {unit}"
+        shrink *= 1 if problem.is_huber else math.sqrt(runs / max(runs - len(singular), 1))
     else:
-        if errors_known:
-            excess = max(residual @ residual / max(spare, 1), 1.0)
-            noise, freedom = rng.normal(size=(count, runs)) * np.sqrt(excess), np.full_like(freedom, np.inf)
-        else:
-            signs = rng.choice([-1.0, 1.0], (count, runs)) if problem.is_huber else rng.normal(size=(count, runs))
+        if runs < len(run):
+            signs = (
+                rng.choice([-1.0, 1.0], (count, runs)) if problem.is_huber else rng.normal(size=(count, runs))
+            )
             noise = signs[:, run] * _unshrunk(residual - left @ (left.T @ residual), left, run)
+        else:
+            noise, freedom = (
+                _fresh_noise(problem, residual, left, errors_known, count, rng),
+                np.full_like(freedom, np.inf),
+            )
         targets = problem.target + (residual + noise) * problem.scale
         method = f"{count:,} bootstrap refits, with the noise drawn afresh for each of the {unit}"
     starts, careful = np.tile(centre, (count, 1)), singular[0] > 1e5 * singular[-1]
@@ -121,6 +131,23 @@ def by_bootstrap(problem: Problem, best: np.ndarray, run: np.ndarray, count: int
     refits = found.constants if centre is best else best + (found.constants - centre)
     stretch = shrink * special.stdtrit(np.r_[freedom, np.median(freedom)], 0.975) / _Z
     return replace(Refits(np.vstack([best, refits]), method, stretch), unsettled=1 - found.settled.mean())
+
+
+def _fresh_noise(
+    problem: Problem,
+    residual: np.ndarray,
+    left: np.ndarray,
+    errors_known: bool,
+    count: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    spare = len(residual) - left.shape[1]
+    if errors_known and (not spare or special.chdtrc(spare, residual @ residual) > 0.01):
+        return rng.normal(size=(count, len(residual)))
+    fitted = problem.target + residual * problem.scale
+    sizes = [np.exp(fitted)] if problem.on_logs else [fitted]
+    sizes = [*sizes, *problem.variables.values()] if (problem.scale == 1).all() else []
+    return NoiseModels.given(problem.without_outliers(residual), left, sizes).draw(count, rng)
 
 
 def _blocks(problem: Problem, run: np.ndarray) -> np.ndarray:
@@ -139,8 +166,6 @@ def _freedom(influence: np.ndarray, run: np.ndarray, spare: int) -> np.ndarray:
 
 def _unshrunk(residual: np.ndarray, left: np.ndarray, run: np.ndarray) -> np.ndarray:
     """The residuals, enlarged by as much as fitting their own run has shrunk them."""
-    if run.max() + 1 == len(run):
-        return residual / np.sqrt(np.maximum(1 - np.sum(left**2, axis=1), 1e-6))
     enlarged = residual.copy()
     for rows in pd.Series(run).groupby(run).indices.values():
         vectors, singular, _ = np.linalg.svd(left[rows], full_matrices=False)

@@ -60,7 +60,10 @@ def _explore(problem: Problem, rng: np.random.Generator) -> Optima:
             quiet = quiet + 1 if found.objective[0] > record * (1 - 1e-4) else 0
             # Where few starts reach the best optimum, the landscape is rugged and a better one may hide.
             agreeing = np.count_nonzero(trials.objective <= found.objective[0] * (1 + 1e-4))
-            if quiet >= patience + 2 * (agreeing < 3 and hard > 0) or found.objective[0] < 1e4 * problem.rounding:
+            if (
+                quiet >= patience + 2 * (agreeing < 3 and hard > 0)
+                or found.objective[0] < 1e4 * problem.rounding
+            ):
                 break
     return found
 

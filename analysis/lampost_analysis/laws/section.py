@@ -39,7 +39,9 @@ def law_sections(cube: xr.Dataset, laws: Laws | None) -> list[Section]:
 
         return Section(_title(name), build)
 
-    return [*map(later, recorded), *(section_of(fit_stated(law, cube)) for law in given.values())] or [suggestions]
+    return [*map(later, recorded), *(section_of(fit_stated(law, cube)) for law in given.values())] or [
+        suggestions
+    ]
 
 
 def _read(laws: Laws | None) -> Any:
@@ -49,7 +51,9 @@ def _read(laws: Laws | None) -> Any:
     try:
         found = parse_yaml(Path(laws).expanduser().read_text(encoding="utf-8"), os.fspath(laws))
     except (OSError, UnicodeError) as error:
-        raise InputError(f"laws: cannot read {laws}: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None
+        raise InputError(
+            f"laws: cannot read {laws}: {getattr(error, 'strerror', 'it is not UTF-8')}."
+        ) from None
     found = found.get("laws", found) if isinstance(found, Mapping) else found
     if not found:
         raise InputError(f"laws: {laws} states no law.")
@@ -93,15 +97,21 @@ def _prose(fitted: FittedLaw, found: list[Finding]) -> Iterator[str]:
     text += f" where `{law.where.text.replace('`', '')}`" if law.where else ""
     text += plain(f", for each {' and '.join(law.by)} apart") if law.by else ""
     text += f", with {method}."
-    text += f" Intervals are 95%, from {first.intervals}{' in the first group' * (len(found) > 1)}." * bool(first.intervals)
+    text += f" Intervals are 95%, from {first.intervals}{' in the first group' * (len(found) > 1)}." * bool(
+        first.intervals
+    )
     text += plain(f" Held out: {holdout_text(first.holdout)}.") if first.holdout and len(found) == 1 else ""
-    yield text + (f" The law {'is ' * (fitted.verdict == 'undecided')}{fitted.verdict}." if fitted.verdict else "")
+    yield text + (
+        f" The law {'is ' * (fitted.verdict == 'undecided')}{fitted.verdict}." if fitted.verdict else ""
+    )
     notes: dict[str, list[str]] = {}
     for each in fitted.groups:
         for note in each.notes:
             notes.setdefault(note, []).append(group_text(each.group))
     for note, places in list(notes.items())[: 4 * MOST_GROUPS]:
-        yield plain(note if len(places) == len(fitted.groups) else f"At {'; '.join(places[:MOST_GROUPS])}: {note}")
+        yield plain(
+            note if len(places) == len(fitted.groups) else f"At {'; '.join(places[:MOST_GROUPS])}: {note}"
+        )
 
 
 def _tables(fitted: FittedLaw, found: list[Finding]) -> Iterator[Table]:
@@ -118,27 +128,52 @@ def _tables(fitted: FittedLaw, found: list[Finding]) -> Iterator[Table]:
 
     def table(name: str, caption: str, rows: list[tuple[Finding, dict[str, Any]]]) -> Iterator[Table]:
         if rows:
-            groups = pd.DataFrame({plain(key): value for key, value in each.group.items()} for each, _ in rows)
+            groups = pd.DataFrame(
+                {plain(key): value for key, value in each.group.items()} for each, _ in rows
+            )
             own = pd.DataFrame(row for _, row in rows).fillna("")
             own = own.loc[:, (own != "").any()].rename(columns=lambda key: key + " " * (key in groups))
             yield Table(f"{law.name}_{name}", caption, pd.concat([groups, own], axis=1), list(own), digits=4)
 
     def constant(each: Finding, name: str) -> dict[str, str]:
         title = f"exponent of {math(name)}" if law.kind == "collapse" else f"${name_latex(name, {})}$"
-        return {"constant": title, **cells(each.constants[name]), "remark": "not identified" * (name in each.unidentified)}
+        return {
+            "constant": title,
+            **cells(each.constants[name]),
+            "remark": "not identified" * (name in each.unidentified),
+        }
 
     def equation(each: Finding) -> str:
-        values = {name: interval.texts()[0] for name, interval in each.constants.items() if law.kind != "collapse"}
+        values = {
+            name: interval.texts()[0] for name, interval in each.constants.items() if law.kind != "collapse"
+        }
         return to_latex(each.formula, symbols, values)
 
-    for shown in table("equation", "The fitted law.", [(each, {"equation": f"${equation(each)}$"}) for each in found]):
-        yield replace(shown, latex="".join(f"\\begin{{equation}}\n{equation(each)}\n\\end{{equation}}\n" for each in found))
-    yield from table("constants", "The constants.", [(each, constant(each, name)) for each in found for name in each.constants])
+    for shown in table(
+        "equation", "The fitted law.", [(each, {"equation": f"${equation(each)}$"}) for each in found]
+    ):
+        yield replace(
+            shown,
+            latex="".join(f"\\begin{{equation}}\n{equation(each)}\n\\end{{equation}}\n" for each in found),
+        )
+    yield from table(
+        "constants",
+        "The constants.",
+        [(each, constant(each, name)) for each in found for name in each.constants],
+    )
     yield from table(
         "holdout",
         "The held-out test: a second fit, without these points, predicts them.",
         [
-            (each, {"held out": plain(test.condition), "points": test.points, "mean error": percent(test.mean_relative_error), "largest error": percent(test.max_relative_error)})
+            (
+                each,
+                {
+                    "held out": plain(test.condition),
+                    "points": test.points,
+                    "mean error": percent(test.mean_relative_error),
+                    "largest error": percent(test.max_relative_error),
+                },
+            )
             for each in found
             if (test := each.holdout)
         ],
@@ -147,7 +182,15 @@ def _tables(fitted: FittedLaw, found: list[Finding]) -> Iterator[Table]:
         "rivals",
         "Rival formulas, ranked by their mean relative error on the held-out points.",
         [
-            (each, {"formula": math(rival.formula), "held-out error": percent(rival.holdout_error), "objective": rival.objective, "form": "fits" if rival.fits else "does not fit"})
+            (
+                each,
+                {
+                    "formula": math(rival.formula),
+                    "held-out error": percent(rival.holdout_error),
+                    "objective": rival.objective,
+                    "form": "fits" if rival.fits else "does not fit",
+                },
+            )
             for each in found
             for rival in each.rivals
         ],
@@ -155,13 +198,22 @@ def _tables(fitted: FittedLaw, found: list[Finding]) -> Iterator[Table]:
     yield from table(
         "optimal",
         "How each variable grows with the budget, at the largest budget in the data, if it is split best.",
-        [(each, {"exponent of": math(name), **cells(power)}) for each in found for name, power in each.optimal.items()],
+        [
+            (each, {"exponent of": math(name), **cells(power)})
+            for each in found
+            for name, power in each.optimal.items()
+        ],
     )
     yield from table(
         "splits",
         "The best split of some budgets, with 95% intervals.",
         [
-            (each, {"budget": f"${number(split.budget, 3)}$"} | {math(name): both(share) for name, share in split.variables.items()} | {math(law.response.text): both(split.value)})
+            (
+                each,
+                {"budget": f"${number(split.budget, 3)}$"}
+                | {math(name): both(share) for name, share in split.variables.items()}
+                | {math(law.response.text): both(split.value)},
+            )
             for each in found
             for split in each.splits
         ],
@@ -169,7 +221,11 @@ def _tables(fitted: FittedLaw, found: list[Finding]) -> Iterator[Table]:
     yield from table(
         "predictions",
         "Predictions of the law. An interval is that of the law, and leaves out one run's own noise.",
-        [(each, {math(name): value for name, value in at.items()} | cells(value)) for each in found for at, value in each.predictions],
+        [
+            (each, {math(name): value for name, value in at.items()} | cells(value))
+            for each in found
+            for at, value in each.predictions
+        ],
     )
 
 
@@ -177,10 +233,13 @@ def _figures(fitted: FittedLaw, found: list[Finding]) -> Iterator[Figure]:
     law = fitted._law
 
     def shown(what: str, caption: str, suffix: str = "", **options: Any) -> Figure:
-        return Figure(lambda _, ax: draw(fitted, what, ax, **options), caption, name=f"{law.name}_{what}{suffix}")
+        return Figure(
+            lambda _, ax: draw(fitted, what, ax, **options), caption, name=f"{law.name}_{what}{suffix}"
+        )
 
     captions = {
-        "fit": "The points and the fitted law." + " The band is its 95% interval." * (len(law.variables) == 1 and bool(law.bootstrap)),
+        "fit": "The points and the fitted law."
+        + " The band is its 95% interval." * (len(law.variables) == 1 and bool(law.bootstrap)),
         "series": "The distance from the limit. The line is the leading term.",
         "collapse": "The values against the best product of powers, and the smooth curve through them.",
     }
@@ -194,10 +253,20 @@ def _figures(fitted: FittedLaw, found: list[Finding]) -> Iterator[Figure]:
         yield shown("fit", captions[law.kind] + place, **options)
         yield shown("residuals", "What the law leaves. A good form leaves no trend." + place, **options)
         if each.holdout:
-            yield shown("holdout", "The held-out points, as a fit to the others predicts them." + place, **options)
+            yield shown(
+                "holdout",
+                "The held-out points, as a fit to the others predicts them. The others are grey." + place,
+                **options,
+            )
         if len(each.optimal) == 2 and each.splits:
-            yield shown("isoflop", "The fitted law along fixed budgets (IsoFLOP curves), with the runs." + place, **options)
+            yield shown(
+                "isoflop",
+                "The fitted law along fixed budgets (IsoFLOP curves), with the runs." + place,
+                **options,
+            )
     names = [name for name, interval in found[0].constants.items() if interval.lower != interval.upper]
     names = [name for name in names if law.kind != "series" or name in ("limit", "power", "c1", *law.expect)]
     for name in names if len(found) > 1 else ():
-        yield shown("constant", plain(f"{name} across the groups, with 95% intervals."), f"_{name}", name=name)
+        yield shown(
+            "constant", plain(f"{name} across the groups, with 95% intervals."), f"_{name}", name=name
+        )

@@ -27,13 +27,19 @@ def undetermined(problem: Problem, optima: Optima, intervals: list[Interval], ru
     flags = inflation(problem.linearised(best)[1]) > _SINGULAR
     rng = np.random.default_rng(0)
     shuffled = {name: rng.permutation(column) for name, column in problem.variables.items()}
-    near = optima[optima.objective <= optima.objective[0] * (1 + 3.84 / max(runs - len(best), 1)) + 1e4 * problem.rounding]
+    near = optima[
+        optima.objective
+        <= optima.objective[0] * (1 + 3.84 / max(runs - len(best), 1)) + 1e4 * problem.rounding
+    ]
     if len(shuffled) < 2 or len(near.objective) < 2:
         return flags
     with np.errstate(all="ignore"):
         here, elsewhere = (
             np.nan_to_num(np.abs(fitted - fitted[0])).mean(axis=1)
-            for fitted in (problem.evaluate(near.constants), Evaluator(problem.formula, shuffled)(near.constants))
+            for fitted in (
+                problem.evaluate(near.constants),
+                Evaluator(problem.formula, shuffled)(near.constants),
+            )
         )
     for rival in near.constants[elsewhere > 10 * here + 1e-6 * np.ptp(problem.values)]:
         flags |= [
@@ -46,5 +52,7 @@ def undetermined(problem: Problem, optima: Optima, intervals: list[Interval], ru
 def entangled(jacobian: np.ndarray, intervals: list[Interval]) -> np.ndarray:
     """Flags for the constants that trade off against others so freely that not even their size is known."""
     ends = np.array([[each.lower, each.upper] for each in intervals])
-    is_vague = (ends[:, 0] * np.sign(ends[:, 1]) < 0) | (np.abs(ends).max(axis=1) > 1e3 * np.abs(ends).min(axis=1))
+    is_vague = (ends[:, 0] * np.sign(ends[:, 1]) < 0) | (
+        np.abs(ends).max(axis=1) > 1e3 * np.abs(ends).min(axis=1)
+    )
     return is_vague & (inflation(jacobian) > _ENTANGLED)

@@ -72,6 +72,13 @@ class Problem:
         with np.errstate(all="ignore"):
             return (self.link(self.evaluate(constants)) - self.target) / self.scale
 
+    def without_outliers(self, residual: np.ndarray) -> np.ndarray:
+        """Huber's loss forgives outliers, and so must whatever judges the noise by its residuals."""
+        if not self.is_huber or len(residual) <= 3 * len(self.formula.constants):
+            return residual
+        reach = 4 * np.quantile(np.abs(residual), 0.75)
+        return np.clip(residual, -reach, reach)
+
     def linearised(self, constants: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The residuals (point) of one set of constants, and their Jacobian (point, constant)."""
         fitted, slopes = self.evaluate.with_slopes(constants[None], range(len(constants)))
@@ -94,7 +101,7 @@ def _least_squares(rows: np.ndarray, goal: np.ndarray, damping: np.ndarray, care
     if careful:
         padding = np.sqrt(damping + 1e-28)[..., None] * np.eye(count, count + 1)
         scaled = np.concatenate([rows * inverse[..., None], np.nan_to_num(goal)[:, None]], axis=1)
-        factor = np.linalg.qr(np.concatenate([scaled.mT, padding], axis=1), mode="r")
+        factor = np.asarray(np.linalg.qr(np.concatenate([scaled.mT, padding], axis=1), mode="r"))
         matrix, right = factor[:, :count, :count], factor[:, :count, count]
     else:
         matrix = np.vecdot(rows[:, :, None], rows[:, None]) * inverse[:, None] * inverse[..., None]

@@ -74,7 +74,9 @@ class Starts:
             case ast.Compare(left, _, rest):
                 self._balance([left, *rest], size, 1)
             case ast.Call(ast.Name(name), [argument]) if name in _UNBOUNDED:
-                self._aim(argument, self._mix(0.5, self._sizes(0.1, 100), size**2 if name == "sqrt" else size))
+                self._aim(
+                    argument, self._mix(0.5, self._sizes(0.1, 100), size**2 if name == "sqrt" else size)
+                )
             case ast.Call(ast.Name(name), [argument]):
                 most = 2 * len(self._problem.values) if name in _WAVES else 40
                 usual = self._sizes(0.1, most, 0.7 if name == "exp" else 0.3)
@@ -94,7 +96,9 @@ class Starts:
         was_open = self._is_open(first)
         self._aim(first, size * self._sizes(0.3, 3, 0.25))
         for term in others:
-            alike = self._mix(0.5 if was_open else 0.1, size, self._value(first)) * self._sizes(0.02, 30, 0.25)
+            alike = self._mix(0.5 if was_open else 0.1, size, self._value(first)) * self._sizes(
+                0.02, 30, 0.25
+            )
             share = 0.5 if self._rank(term)[1] and cancelling > 0 else 0.15
             between = self._value(first) + self._rng.normal(0, 0.05, self._count) * (
                 self._value(first) - self._value(first)

@@ -14,7 +14,17 @@ OBJECTIVES = ("squares", "log_squares", "huber_log")
 MOST_TERMS = 6  # of a series
 _SHARED = ("where", "by", "expect", "tolerance", "run", "noise")
 KEYS = {
-    "fit": ("objective", "holdout", "optimal", "predict", "bootstrap", "constants", "start", "error", "repeats"),
+    "fit": (
+        "objective",
+        "holdout",
+        "optimal",
+        "predict",
+        "bootstrap",
+        "constants",
+        "start",
+        "error",
+        "repeats",
+    ),
     "series": ("size", "limit", "holdout", "predict", "bootstrap", "error", "repeats"),
     "collapse": ("of", "bootstrap"),
 }
@@ -49,7 +59,10 @@ class Law:
     @property
     def numeric_names(self) -> set[str]:
         """The names that must be finite at a point for it to count."""
-        return {*self.variables, *(name for each in (self.response, self.error) if each for name in each.names)}
+        return {
+            *self.variables,
+            *(name for each in (self.response, self.error) if each for name in each.names),
+        }
 
     @property
     def names(self) -> set[str]:
@@ -64,7 +77,9 @@ def check_laws(laws: Mapping[str, Any] | None, names: Iterable[str]) -> list[Law
     if laws is None:
         return []
     if not isinstance(laws, Mapping) or not all(isinstance(keys, Mapping) for keys in laws.values()):
-        raise InputError("laws must map a name to each law's keys, as in laws: {mine: {fit: loss ~ A / N**alpha}}.")
+        raise InputError(
+            "laws must map a name to each law's keys, as in laws: {mine: {fit: loss ~ A / N**alpha}}."
+        )
     return [state_law(str(name), keys, known, f"laws.{name}.") for name, keys in laws.items()]
 
 
@@ -152,7 +167,11 @@ class _Reader:
     def _words(self, key: str) -> list[str]:
         value = self._keys.get(key, [])
         words = [word.strip() for word in value.split(",")] if isinstance(value, str) else value
-        if not _is_list(words) or not all(isinstance(word, str) for word in words) or len(set(words)) < len(words):
+        if (
+            not _is_list(words)
+            or not all(isinstance(word, str) for word in words)
+            or len(set(words)) < len(words)
+        ):
             raise self._refuse(key, "a name, or a list of different names")
         return list(words)
 
@@ -176,7 +195,9 @@ class _Reader:
         texts = list(given) if _is_list(given := self._keys["fit"]) else [given]
         if not texts or not all(isinstance(text, str) for text in texts):
             raise self._refuse("fit", "a formula such as loss ~ A / N**alpha, or a list of them")
-        formulas = [Formula(text, f"{self._prefix}fit", self._known, self._words("constants")) for text in texts]
+        formulas = [
+            Formula(text, f"{self._prefix}fit", self._known, self._words("constants")) for text in texts
+        ]
         if len({formula.response.canonical for formula in formulas}) > 1:
             raise InputError(f"{self._prefix}fit: rivals must have the same left side. State a law for each.")
         return formulas
@@ -187,7 +208,9 @@ class _Reader:
         if kind == "series" and not names and "width" in self._known:
             return ["width"]
         if len(names) != 1 if kind == "series" else len(names) < 2:
-            raise self._refuse(key, "the name of the size that grows" if kind == "series" else "two names or more")
+            raise self._refuse(
+                key, "the name of the size that grows" if kind == "series" else "two names or more"
+            )
         return names
 
     def objective(self) -> str:
@@ -229,7 +252,9 @@ class _Reader:
                 {name: value[at] if _is_list(value) else value for name, value in given.items()}
                 for at in range(lengths.pop())
             ]
-        points = [self.numbers("predict", point, variables) for point in (given if _is_list(given) else [given])]
+        points = [
+            self.numbers("predict", point, variables) for point in (given if _is_list(given) else [given])
+        ]
         if any(len(point) < len(variables) for point in points):
             raise self._refuse("predict", f"a value for each of {', '.join(variables)}")
         return points
@@ -243,7 +268,9 @@ class _Reader:
             if formulas:
                 meant = [formulas[0].constants[at] for at in formulas[0].nonlinear or formulas[0].linear]
             if len(values) != len(meant):
-                raise self._refuse("expect", f"a value for some of {', '.join(names)}, as in {{{meant[-1]}: 1}}")
+                raise self._refuse(
+                    "expect", f"a value for some of {', '.join(names)}, as in {{{meant[-1]}: 1}}"
+                )
             given = dict(zip(meant, values, strict=True))
         for name in set(given) - set(names):
             raise unknown(f"constant in {self._prefix}expect:", name, names)

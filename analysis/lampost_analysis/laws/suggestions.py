@@ -20,17 +20,21 @@ _MOST_RESIDUAL = 0.06  # of the values' spread
 @section("Power laws that the cube suggests")
 def suggestions(cube: xr.Dataset) -> Iterator[Part]:
     """Along each axis, with the others at their last values. A bundled model has laws of its own."""
-    if cube_view.is_bundled(cube):
+    if cube_view.is_packaged(cube):
         return
     variables = [group[0] for group in cube_view.estimates(cube).values()][:_MOST_OUTPUTS]
     axes = cube_view.axes(cube)
     parameters = cube_view.parameters(cube)
-    sizes = [name for name in axes if parameters[name].kind in ("real", "integer") and name != cube_view.REPEAT]
+    sizes = [
+        name for name in axes if parameters[name].kind in ("real", "integer") and name != cube_view.REPEAT
+    ]
     rows = []
     for name in [name for name in sizes if _spans_a_decade(as_numbers(cube[name].values))][:_MOST_AXES]:
         fixed = set(axes.values()) - {axes[name], cube_view.REPEAT}
         line = cube.isel({dimension: [-1] for dimension in fixed})
-        where = " and ".join(f"{each} == {line[each].values.tolist()[0]!r}" for each in axes if axes[each] in fixed)
+        where = " and ".join(
+            f"{each} == {line[each].values.tolist()[0]!r}" for each in axes if axes[each] in fixed
+        )
         for variable in (each for each in variables if axes[name] in each.dims):
             table = cube_view.cells(line, [variable.name], limit=5000)
             means = table[np.isfinite(table[variable.name].astype(float))].groupby(name)[variable.name].mean()
@@ -46,7 +50,9 @@ def suggestions(cube: xr.Dataset) -> Iterator[Part]:
             "`lampost law CUBE fit='...' where='...' --out DIR`."
         )
         table = pd.DataFrame(rows)
-        yield Table("suggested_laws", "Power laws along one axis.", table.loc[:, (table != "").any()], digits=3)
+        yield Table(
+            "suggested_laws", "Power laws along one axis.", table.loc[:, (table != "").any()], digits=3
+        )
         yield from (Result("suggested_laws", row) for row in rows)
 
 

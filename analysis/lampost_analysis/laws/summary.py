@@ -11,7 +11,8 @@ from lampost_analysis.tables import cell_text
 
 def group_text(group: Mapping[str, Any]) -> str:
     return ", ".join(
-        f"{name} = {f'{value:.6g}' if isinstance(value, float) else cell_text(value, 6)}" for name, value in group.items()
+        f"{name} = {f'{value:.6g}' if isinstance(value, float) else cell_text(value, 6)}"
+        for name, value in group.items()
     )
 
 
@@ -37,13 +38,20 @@ def summary(law: Law, finding: Finding) -> str:
         rows.append(("intervals", f"95%, from {finding.intervals}"))
     if finding.holdout:
         rows.append(("held out", holdout_text(finding.holdout)))
-    rows += [("optimal", f"{name} grows as the budget to the power {each}") for name, each in finding.optimal.items()]
+    rows += [
+        ("optimal", f"{name} grows as the budget to the power {each}")
+        for name, each in finding.optimal.items()
+    ]
     for split in finding.splits:
         shares = ", ".join(f"{name} = {each.texts()[0]}" for name, each in split.variables.items())
         rows.append(("split", f"of {split.budget:.3g}: {shares}, for {law.response.text} = {split.value}"))
     rows += [("predict", f"at {group_text(at)}: {found}") for at, found in finding.predictions]
     for rank, rival in enumerate(finding.rivals, 1):
-        score = f"held-out error {percent(rival.holdout_error)}" if finding.holdout else f"objective {rival.objective:.4g}"
+        score = (
+            f"held-out error {percent(rival.holdout_error)}"
+            if finding.holdout
+            else f"objective {rival.objective:.4g}"
+        )
         rows.append((f"rank {rank}", f"{rival.formula}: {score}{'' if rival.fits else '; does not fit'}"))
     rows += [("note", note) for note in finding.notes]
     if finding.verdict:

@@ -8,11 +8,25 @@ from collections.abc import Mapping
 from lampost_analysis.laws.finding import Interval
 from lampost_analysis.plotting.labels import formula_or_name, number
 
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi psi omega "
-    "Gamma Delta Theta Lambda Sigma Phi Psi Omega"
-).split()
-_FUNCTIONS = "arccos arcsin arctan cos cosh exp log max min sin sinh tan tanh".split()
+_GREEK = re.compile(
+    "alpha|beta|epsilon|zeta|eta|kappa|mu|nu|rho|tau|chi|[gG]amma|[dD]elta|[tT]heta|[lL]ambda|[sS]igma|[oO]mega|"
+    "[xX]i|[pP]i|[pP]hi|[pP]si"
+)
+_FUNCTIONS = [
+    "arccos",
+    "arcsin",
+    "arctan",
+    "cos",
+    "cosh",
+    "exp",
+    "log",
+    "max",
+    "min",
+    "sin",
+    "sinh",
+    "tan",
+    "tanh",
+]
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)
 _SIGNS = {ast.Lt: "<", ast.LtE: r"\leq", ast.Gt: ">", ast.GtE: r"\geq", ast.Eq: "=", ast.NotEq: r"\neq"}
 
@@ -22,7 +36,7 @@ def name_latex(name: str, symbols: Mapping[str, str]) -> str:
     if (own := formula_or_name(symbols.get(name), "")).startswith("$"):
         return own[1:-1]
     match = re.fullmatch(r"([A-Za-z]+)(?:_?(\d+)|_([A-Za-z]+))?", name)
-    if match and (len(match[1]) == 1 or match[1] in _GREEK):
+    if match and (len(match[1]) == 1 or _GREEK.fullmatch(match[1])):
         stem, index = "\\" * (len(match[1]) > 1) + match[1], match[2] or match[3]
         return stem + (f"_{{{name_latex(index, {}) if match[3] else index}}}" if index else "")
     return r"\mathrm{" + re.sub(r"[\W_]", r"\\_", name) + "}"
@@ -36,7 +50,11 @@ def to_latex(text: str, symbols: Mapping[str, str], values: Mapping[str, str] | 
 
 
 def number_latex(text: str) -> str:
-    return number(float(text), 15)
+    """A number with the digits that its text has."""
+    mantissa, _, exponent = text.partition("e")
+    if not exponent or not math.isfinite(float(text)):
+        return text.removesuffix(".0") if math.isfinite(float(text)) else number(float(text))
+    return {"1": "", "-1": "-"}.get(mantissa, rf"{mantissa} \times ") + f"10^{{{int(exponent)}}}"
 
 
 def interval_latex(interval: Interval) -> tuple[str, str]:
@@ -83,9 +101,14 @@ class _Writer:
                 return f"{self.write(left, _ATOM)}^{{{self.write(right, _SUM)}}}", _POWER
             case ast.Call(ast.Name("sqrt"), [argument]):
                 return rf"\sqrt{{{self.write(argument, _SUM)}}}", _POWER
+            case ast.Call(ast.Name("abs"), [argument]):
+                return rf"\left|{self.write(argument, _SUM)}\right|", _ATOM
             case ast.Call(ast.Name(name), arguments):
                 function = f"\\{name}" if name in _FUNCTIONS else name_latex(name, {})
-                return rf"{function}\left({', '.join(self.write(each, _SUM) for each in arguments)}\right)", _POWER
+                return (
+                    rf"{function}\left({', '.join(self.write(each, _SUM) for each in arguments)}\right)",
+                    _POWER,
+                )
             case ast.Compare(left, [operator], [right]) if type(operator) in _SIGNS:
                 return f"[{self.write(left, _SUM)} {_SIGNS[type(operator)]} {self.write(right, _SUM)}]", _ATOM
         return r"\mathrm{" + re.sub(r"[^A-Za-z0-9.,()<>=+*/-]+", r"\\ ", ast.unparse(node)) + "}", _SUM

@@ -1,9 +1,14 @@
-"""How noisy each point is, where standard errors or repeats say."""
+"""How noisy each point is, from standard errors, repeats or the residuals."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from lampost_analysis.laws.points import Points, codes
+
+# The powers of a size that the noise may follow, with their odds against even noise before any data are seen.
+_NOISE_POWERS = {-1.0: 0.02, -0.5: 0.08, -0.25: 0.05, 0.25: 0.05, 0.5: 0.1, 1.0: 0.3, 1.5: 0.02}
 
 
 def noise_scale(points: Points, variables: list[str], on_logs: bool) -> tuple[np.ndarray, str]:
@@ -42,3 +47,43 @@ def _from_repeats(values: np.ndarray, cell: np.ndarray, columns: list[np.ndarray
     excess = max(scatter - chance.mean() * (1 + np.sqrt(2 / len(logs))), 0)
     smooth[usable] += (logs - smooth[usable]) * excess / (excess + chance)
     return np.exp(smooth / 2)[cell]
+
+
+@dataclass(frozen=True)
+class NoiseModels:
+    """Ways in which the noise may vary: a `shape` (model, point) each, with its `chance` given the residuals.
+
+    `squares` is what each leaves of the residuals, once they are divided by its shape.
+    """
+
+    shapes: np.ndarray
+    squares: np.ndarray
+    chances: np.ndarray
+    freedom: int
+
+    @classmethod
+    def given(cls, residual: np.ndarray, directions: np.ndarray, sizes: list[np.ndarray]) -> "NoiseModels":
+        """Even noise, or a power of one of `sizes`, weighed by the restricted likelihood.
+
+        `directions` (point, constant) are orthonormal, and span the changes that the fit can make.
+        """
+        logs = [np.log(np.abs(size)) for size in sizes if (size * size[0] > 0).all()]
+        logs = [np.clip(log - log.mean(), -7, 7) for log in logs if np.ptp(log) > 0.2]
+        shapes = np.exp([np.zeros(len(residual)), *(power * log for log in logs for power in _NOISE_POWERS)])
+        priors = np.r_[1.0, np.tile([*_NOISE_POWERS.values()], len(logs)) / max(len(logs), 1)]
+        freedom = len(residual) - directions.shape[1]
+        basis, triangle = np.linalg.qr(directions / shapes[..., None])
+        even = residual / shapes
+        squares = np.sum((even - (basis @ (even[:, None] @ basis).mT)[..., 0]) ** 2, axis=1) + 1e-300
+        volume = np.log(np.abs(np.diagonal(triangle, axis1=1, axis2=2))).sum(axis=1) + np.log(shapes).sum(
+            axis=1
+        )
+        return cls(
+            shapes, squares, special.softmax(np.log(priors) - volume - freedom / 2 * np.log(squares)), freedom
+        )
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Fresh noise (resample, point). Its shape and its level are drawn too, since neither is known."""
+        models = rng.choice(len(self.chances), count, p=self.chances)
+        levels = np.sqrt(self.squares[models] / rng.chisquare(self.freedom, count))
+        return levels[:, None] * self.shapes[models] * rng.normal(size=(count, self.shapes.shape[1]))

@@ -3,7 +3,7 @@
 import math
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import xarray as xr
 from lampost.errors import InputError
 from lampost_analysis.blocks import dimensions, load
 from lampost_analysis.cube_view import CubeLike, reading
+from lampost_analysis.laws.section import Laws, law_sections
 from lampost_analysis.memory import remembering
 from lampost_analysis.plotting.style import STYLE
 from lampost_analysis.reporting.chapters import print_figures, run_section, sections_of
@@ -34,25 +35,46 @@ def report(
     *,
     style: str | os.PathLike[str] | None = None,
     sections: Sequence[Section] = (),
+    laws: Laws | None = None,
 ) -> Report:
     """Write index.html, results.json, figures/ and tables/ for a cube, given as a path, URL or dataset.
 
     `out` defaults to NAME-report beside NAME.zarr. `style` is a matplotlib style, laid over `STYLE`.
-    `sections` come before the model's own.
+    `sections` come before the model's own. `laws`, a mapping or a YAML file, adds to those of the cube's study.
     """
     source = str(cube.encoding.get("source", "")) if isinstance(cube, xr.Dataset) else os.fspath(cube)
     if out is None and not source:
         raise InputError("this dataset was not opened from a cube, so the report needs a folder. Give `out`.")
-    if out is not None and "://" in os.fspath(out):
+    folder = default_folder(source) if out is None else _local(out)
+
+    def every_section(cube: xr.Dataset) -> list[Section]:
+        return [*sections, *law_sections(cube, laws), *sections_of(cube, source)]
+
+    with _styled(style):
+        return reading(cube, lambda dataset: _write(dataset, source, folder, every_section))
+
+
+def report_alone(section: Section, out: str | os.PathLike[str], title: str, command: str) -> Report:
+    """Write the report of one section that needs no cube. `command` writes it again."""
+    with _styled(None):
+        return _write(xr.Dataset(), title, _local(out), lambda _: [section], command)
+
+
+def _local(out: str | os.PathLike[str]) -> Path:
+    if "://" in os.fspath(out):
         raise InputError(
             "a report is written to a local folder. Give one as --out, and upload it afterwards."
         )
-    folder = default_folder(source) if out is None else Path(out).expanduser()
-    with _styled(style):
-        return reading(cube, lambda dataset: _write(dataset, source, folder, sections))
+    return Path(out).expanduser()
 
 
-def _write(cube: xr.Dataset, source: str, folder: Path, first: Sequence[Section]) -> Report:
+def _write(
+    cube: xr.Dataset,
+    source: str,
+    folder: Path,
+    sections: Callable[[xr.Dataset], list[Section]],
+    command: str = "",
+) -> Report:
     check_folder(folder, {"index.html", "results.json"})
     with remembering(), tempfile.TemporaryDirectory(prefix="lampost-") as scratch:
         draft = Path(scratch)
@@ -60,13 +82,14 @@ def _write(cube: xr.Dataset, source: str, folder: Path, first: Sequence[Section]
         counts = count_states(cube)
         with closing(Printer()) as printer:
             exhibits = Exhibits(cube, draft, printer)
-            chapters = [run_section(each, cube, exhibits) for each in (*first, *sections_of(cube, source))]
+            chapters = [run_section(each, cube, exhibits) for each in sections(cube)]
             figures = print_figures(chapters, printer)
         written = gathered(folder / "index.html", chapters, int(counts["pending"].sum()))
         provenance = Provenance.of(cube, source)
         page = render(
             "report.html",
             report=written,
+            command=command,
             claims=exhibits.save_table(claims_table(written)),
             figures=figures,
             provenance=provenance,

@@ -73,7 +73,9 @@ class Exhibits:
         path = self._folder / stem
         data = table.data.copy()
         data.attrs = {"headers": {name: str(name) for name in data.columns}}
-        Path(f"{path}.tex").write_text(latex(data, table.digits, table.prose), encoding="utf-8")
+        Path(f"{path}.tex").write_text(
+            table.latex or latex(data, table.digits, table.prose), encoding="utf-8"
+        )
         for name in table.prose:
             data[name] = data[name].map(lambda cell: to_text(cell) if isinstance(cell, str) else cell)
         write_table(data.rename(columns=lambda name: to_text(str(name))), f"{path}.csv")

@@ -31,6 +31,7 @@ class Table:
     data: pd.DataFrame
     prose: Sequence[str] = ()  # columns whose cells are prose too, and so may hold formulas
     digits: int = 6
+    latex: str = ""  # saved in place of the tabular, as an equation is
 
 
 @dataclass(frozen=True)

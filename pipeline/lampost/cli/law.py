@@ -30,7 +30,9 @@ def command(source: str, assignments: tuple[str, ...], out: str | None, output_f
     from lampost.scalars import parse_assignments
 
     if "=" in source.partition("~")[0] and not assignments:
-        raise InputError("give the cube or table first, and then the law: lampost law runs.csv fit='y ~ a * x**b'.")
+        raise InputError(
+            "give the cube or table first, and then the law: lampost law runs.csv fit='y ~ a * x**b'."
+        )
     keys = parse_assignments(_with_rivals_joined(assignments))
     for reserved in {"out", "source"} & set(keys):
         raise InputError(f"{reserved} is no key of a law. Write lampost law SOURCE KEY=VALUE --out DIR.")
