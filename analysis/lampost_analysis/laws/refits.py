@@ -125,7 +125,7 @@ def by_bootstrap(
                 np.full_like(freedom, np.inf),
             )
         targets = problem.target + (residual + noise) * problem.scale
-        method = f"{count:,} bootstrap refits, with the noise drawn afresh for each of the {unit}"
+        method = f"{count:,} bootstrap refits, with fresh noise for the {unit}"
     starts, careful = np.tile(centre, (count, 1)), singular[0] > 1e5 * singular[-1]
     found = descend(problem, starts, 80, 1e-4 / len(run), counts=counts, targets=targets, careful=careful)
     refits = found.constants if centre is best else best + (found.constants - centre)

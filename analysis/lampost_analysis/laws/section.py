@@ -255,7 +255,7 @@ def _figures(fitted: FittedLaw, found: list[Finding]) -> Iterator[Figure]:
         if each.holdout:
             yield shown(
                 "holdout",
-                "The held-out points, as a fit to the others predicts them. The others are grey." + place,
+                "The held-out points, as a fit to the others (grey) predicts them." + place,
                 **options,
             )
         if len(each.optimal) == 2 and each.splits:

@@ -31,9 +31,9 @@ def expand_exact(law: Law, points: Points, known: np.ndarray) -> Expansion:
         notes.append("The leading power is not a whole number.")
     series, *others = (fit_series(sequence, each, step) for each in candidates)
     coefficients = []
-    for order, each in enumerate([series.limit, *series.terms]):
+    for order, term in enumerate([series.limit, *series.terms]):
         moved = [
-            abs([other.limit, *other.terms][order].value - each.value)
+            abs([other.limit, *other.terms][order].value - term.value)
             for other in others
             if order <= len(other.terms)
         ]
@@ -41,7 +41,7 @@ def expand_exact(law: Law, points: Points, known: np.ndarray) -> Expansion:
         feigned = (
             (fit._drift * sequence.size ** series.powers[order - 1]).max() if order else fit._drift.max()
         )
-        coefficients.append(Interval.around(each.value, each.uncertainty + max(moved, default=0) + feigned))
+        coefficients.append(Interval.around(term.value, term.uncertainty + max(moved, default=0) + feigned))
     origin = fit._origin if law.limit is None else 0.0
     coefficients[0] = coefficients[0].shifted(origin) if law.limit is None else Interval(0.0, 0.0, 0.0)
 
