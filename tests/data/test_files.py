@@ -67,6 +67,10 @@ TEXTS = {
     "pandas index twice": FRAME.assign(**{"Unnamed: 0": [7, 2, 5]}).iloc[:, [3, 0, 1, 2]].to_csv(),
     "r row names": "Größe,age,price\n" + FRAME.set_axis([1, 2, 3]).to_csv(header=False),
     "numpy header": "# " + CLEAN.replace(",", " "),
+    "decimal commas and spaces": EUROPEAN.replace(";", " "),
+    "comments with spaces": CLEAN.replace("0.1,", "#checked\n\t\n# by one, or two of us\n0.1,").replace(
+        ",", " "
+    ),
     "comments": CLEAN.replace("0.1,", "# checked, twice\n0.1,"),
 }
 
@@ -143,6 +147,9 @@ def test_worksheets(tmp_path):
         ("a;price\n1.234;5\n2.500;6\n", "'1.234'.*decimal or separates thousands.*--decimal"),
         ('a,price\n"1,234",5\n7,6\n', "'1,234'.*--decimal"),
         (CLEAN.replace("2.125", '"2.125'), "row 3 opens a quotation mark"),
+        ('a,price,note\n1,2,"x\n3,4,y\n5,6,z"\n', "row 2 opens a quotation mark that takes in other rows"),
+        (CLEAN + "nan,nan,nan", "row 5, column 'Größe'"),
+        (CLEAN + "1,2,3\n" * 99 + "1,2,3,4", "row 104 has 4 cells"),
         (CLEAN.replace("age", "Price").replace("price", "PRICE"), "all match"),
         (CLEAN.replace("age", "Größe"), "more than one column is named"),
         (CLEAN.replace("age", ""), "column 2 has values but no name"),
@@ -290,3 +297,29 @@ def test_a_counter_in_any_column_and_a_header_of_numbers_are_pointed_out(write):
 def test_an_unlabelled_row_of_sums_is_pointed_out(write):
     assert "kept row 5, which equals the sum" in " ".join(read(write(CLEAN + "3.73,96,1237\n")).notes)
     assert not any("sum" in note for note in read(write(CLEAN + "3.73,96,12\n")).notes)
+
+
+@pytest.mark.parametrize("separator", " ;\t|")
+def test_decimal_commas_without_a_header(write, separator):
+    dataset = read(write("7,5 -1,25\n15,125 3,5\n".replace(" ", separator)), "-1")
+    assert (dataset.x.tolist(), dataset.y.tolist()) == ([[7.5], [15.125]], [-1.25, 3.5])
+
+
+def test_every_digit_is_read(write):
+    values = np.random.default_rng(0).normal(size=(500, 2)) * 10.0 ** np.arange(-250, 250)[:, None]
+    text = pd.DataFrame(values, columns=["a", "b"]).to_csv(index=False, float_format="%.17g")
+    for content in (text, text.replace(",", ";").replace(".", ",")):
+        assert read_frame(write(content)).to_numpy().tolist() == values.tolist()
+
+
+def test_what_only_late_rows_show(write):
+    frame = read_frame(write("label;x\n" + "01;2\n" * 300_000 + "# a; long; comment\nrelu;0,5;;\n"))
+    assert frame.iloc[[0, -1]].to_numpy().tolist() == [["01", 2], ["relu", 0.5]]
+    assert frame.index[-1] == 300_003
+
+
+def test_json_lines(write):
+    frame = read_frame(write('{"config": {"lr": 0.1}, "id": "007"}\n\n{"config": {"lr": 1}}\n', "a.jsonl"))
+    assert (frame["config.lr"].to_dict(), frame["id"][1]) == ({1: 0.1, 3: 1}, "007")
+    with pytest.raises(InputError, match="line 2 is not one JSON object"):
+        read_frame(write('{"a": 1}\n{"a": ', "a.jsonl"))

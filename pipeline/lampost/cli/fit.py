@@ -63,8 +63,8 @@ def command(
 ) -> None:
     """Find the architecture, prior and noise that a data file prefers.
 
-    FILE is CSV, TSV, XLSX, Parquet, NPY or NPZ, with one row a sample. Fix any of depth, width, layers, sigma2
-    and noise_variance with KEY=VALUE; the rest maximise the exact marginal likelihood.
+    FILE is CSV, TSV, XLSX, Parquet, JSON lines, NPY or NPZ, with one row a sample. Fix any of depth, width,
+    layers, sigma2 and noise_variance with KEY=VALUE; the rest maximise the exact marginal likelihood.
     """
     from lampost.cli import fit_summary
     from lampost.data import PACKAGED, ReadOptions, read_dataset, read_inputs

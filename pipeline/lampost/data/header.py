@@ -34,24 +34,23 @@ def find_header(head: Head, wanted: Sequence[str]) -> tuple[int, list[str] | Non
 def named(body: pd.DataFrame, names: list[str] | None, width: int, notes: list[str]) -> pd.DataFrame:
     """The rows below the header, without the empty ones and the comments, under their names."""
     if not pd.api.types.is_numeric_dtype(body[0]):
-        comments = [cell for cell in body[0].unique() if str(cell)[:2] in ("#", "# ", "##")]
-        comments = body[0].isin(comments)
-        if comments.any():
-            notes.append(f"skipped {counted(comments.sum(), 'comment row')}")
-            body = body[~comments]
+        odd = [cell for cell in body[0].unique() if str(cell).strip()[:1] in ("", "#")]
+        first = body[0][body[0].isin(odd)].astype(str).str.strip()
+        is_alone = body.loc[first.index, 1:].isna().all(axis="columns")
+        skipped = first[is_alone | first.str.match("#([ #]|$)")]
+        if comments := (skipped != "").sum():
+            notes.append(f"skipped {counted(comments, 'comment row')}")
+        body = body.drop(skipped.index) if len(skipped) else body
     body = body.dropna(how="all") if body[0].hasnans else body
     if len(long := body.iloc[:, width:].dropna(how="all")):
-        raise too_long(long.index[0], long.iloc[0].last_valid_index() + 1, width)
+        raise InputError(
+            f"row {long.index[0]} has {long.iloc[0].last_valid_index() + 1} cells, but the table has {width} "
+            "columns. Put quotes around cells that hold the separator, such as numbers with a decimal comma, or "
+            "name every column."
+        )
     frame = body.iloc[:, :width].set_axis(names or range(width), axis="columns")
     frame.attrs["notes"] = notes
     return frame
-
-
-def too_long(row: object, cells: object, width: int) -> InputError:
-    return InputError(
-        f"row {row} has {cells} cells, but the table has {width} columns. Put quotes around cells that hold "
-        "the separator, such as numbers with a decimal comma, or name every column."
-    )
 
 
 def named_row(head: Sequence[list[Cell]], wanted: Sequence[str]) -> int | None:

@@ -4,20 +4,22 @@ import csv
 import functools
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 from charset_normalizer import from_bytes
 
-from lampost.data.header import HEAD_ROWS, Head, find_header, named, too_long
+from lampost.data.header import HEAD_ROWS, Head, find_header, named
 from lampost.data.numbers import decimal_mark
-from lampost.data.options import MAX_NUMBERS, ReadOptions
+from lampost.data.options import MAX_NUMBERS, ReadOptions, check_size
 from lampost.errors import InputError
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _SAMPLE_BYTES = 2**18
+# Between other separators, 1,5 is one number, which the sniffer would split.
+_DECIMAL_COMMA = re.compile(r"(?!^[^ \t;|]*$)(?<![^ \t;|])[-+]?\d+(\s\d{3})*,\d+([eE][-+]?\d+)?(?![^ \t;|])")
 
 
 def read_text(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd.DataFrame:
@@ -37,27 +39,40 @@ def read_text(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd.Dat
         encoding_errors="replace",
         compression=None,
         skiprows=first - 1,
-        nrows=MAX_NUMBERS // width + 1,
-        names=range(max([width, *map(len, rows.values())])),
         skip_blank_lines=False,
         skipinitialspace=True,
         keep_default_na=False,
-        na_values=["", "nan", "NaN"],
     )
+    body = _read_body(read, max([width, *map(len, rows.values())]))
+    body.index += first
+    for _, column in body.select_dtypes(str).items():
+        broken = column[column.str.contains("\n", regex=False)]
+        if len(swallowed := broken[broken.str.count(re.escape(separator)) >= width]):
+            raise InputError(
+                f"row {swallowed.index[0]} opens a quotation mark that takes in other rows. Close it."
+            )
+    frame = named(body, names, width, notes)
+    frame.attrs |= {"decimal": decimal, "separator": separator}
+    return frame
+
+
+def _read_body(read: Callable[..., pd.DataFrame], width: int) -> pd.DataFrame:
+    # A row of nan must not pass for an empty one.
+    missing = {place: ["", "nan", "NaN"] if place else [""] for place in range(width)}
+    read = functools.partial(read, names=range(width), na_values=missing, nrows=MAX_NUMBERS // width + 1)
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             body = read()
+            check_size(body.size)
+            if mixed := list(body.select_dtypes(object, exclude=str)):  # pandas types each run of rows apart
+                body[mixed] = read(dtype=dict.fromkeys(mixed, str))[mixed]
     except pd.errors.ParserError as error:
-        if long := re.search(r"in line (\d+), saw (\d+)", str(error)):
-            raise too_long(long[1], long[2], width) from None
+        if longer := re.search(r"fields in line \d+, saw (\d+)", str(error)):
+            return _read_body(read, int(longer[1]))  # it may be a comment, or end in empty cells
         if unclosed := re.search(r"string starting at row (\d+)", str(error)):
             raise InputError(f"row {int(unclosed[1]) + 1} opens a quotation mark. Close it.") from None
         raise
-    if mixed := list(body.select_dtypes(object, exclude=str)):  # pandas types each run of rows on its own
-        body[mixed] = read(dtype=dict.fromkeys(mixed, str))[mixed]
-    frame = named(body.set_axis(body.index + first), names, width, notes)
-    frame.attrs |= {"decimal": decimal, "separator": separator}
-    return frame
+    return body
 
 
 def _read_head(path: Path) -> tuple[str, str, Head]:
@@ -71,7 +86,9 @@ def _read_head(path: Path) -> tuple[str, str, Head]:
     if match is None or "\0" in str(match):
         raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
     first = islice(filter(str.strip, str(match).splitlines()), HEAD_ROWS)
-    dialect = clevercsv.Sniffer().sniff("\n".join(line[:400] for line in first), list("\t;,| "))
+    dialect = clevercsv.Sniffer().sniff(
+        "\n".join(_DECIMAL_COMMA.sub("0", line[:400]) for line in first), list("\t;,| ")
+    )
     if dialect is None:
         raise InputError("nothing shows which mark separates its columns. Save it as CSV with a header.")
     separator = dialect.delimiter or ","
