@@ -1,140 +1,151 @@
-"""YAML as people mean it: no octal, no base 60, no `no` for false, and no silently repeated key."""
+"""Values from YAML 1.2 and from the command line, with what could be a misspelt number refused."""
 
 import re
-from collections.abc import Hashable
-from itertools import pairwise
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from lampost.errors import InputError
 
-MAX_VALUES = 2_000_000  # in one document, with aliases expanded
+MAX_DEPTH = 20
+MAX_VALUES = 2_000_000
+TOO_DEEP = f"its values nest deeper than the limit of {MAX_DEPTH} levels, or hold themselves"
 
-_DIGITS = r"[0-9]+(?:_[0-9]+)*"
-_PATTERNS = {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": rf"[-+]?{_DIGITS}",
-    "float": rf"[-+]?(?:(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?|\.(?i:inf|nan))",
-    "merge": r"<<",
-}
-
-
-def _refuse(node: yaml.Node, problem: str) -> yaml.YAMLError:
-    return yaml.constructor.ConstructorError(problem=problem, problem_mark=node.start_mark)
+_CORE = "tag:yaml.org,2002:"
+_NUMBER = re.compile(
+    r"[-+]?((\d+(_\d+)*(\.(\d+(_\d+)*)?)?|\.\d+(_\d+)*)([eE][-+]?\d+)?|\.(?i:inf|nan))", re.A
+)
+_TYPED = re.compile(_NUMBER.pattern + "||~|null|Null|NULL|true|True|TRUE|false|False|FALSE", re.A)
 
 
-class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers: Any = {  # noqa: RUF012
-        None: [(f"tag:yaml.org,2002:{tag}", re.compile(rf"(?:{text})\Z")) for tag, text in _PATTERNS.items()]
-    }
+def check_extent(value: Any, source: str) -> int:
+    """The number of values in nested lists and mappings, or of characters in YAML, with each repeat counted."""
+    sizes: dict[tuple[int, int], int] = {}
 
-    def construct_number(self, node: yaml.ScalarNode) -> int | float:
-        text = node.value
-        if re.match(r"[-+]?0[0-9_]", text):
-            raise _refuse(
-                node,
-                f"{text} has a leading zero, so it could be octal or the tail of a number like 1,000. "
-                "Write numbers without leading zeros or commas, and put text in quotes",
-            )
-        return int(text) if node.tag.endswith("int") else float(re.sub(r"\.(?=[iInN])", "", text))
+    def size(item: Any, depth: int) -> int:
+        if isinstance(item, ScalarNode):
+            return len(item.value) or 1
+        if not isinstance(item, Node | dict | list | tuple):
+            return 1
+        if depth > MAX_DEPTH:
+            raise InputError(f"{source}: {TOO_DEEP}.")
+        if (id(item), depth) not in sizes:
+            sizes[id(item), depth] = 1 + sum(size(part, depth + 1) for part in _parts(item))
+        return sizes[id(item), depth]
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode) or not key.tag.endswith((":str", ":merge")):
-                raise _refuse(key, "a key must be a name")
-            if key.value in seen:
-                raise _refuse(key, f"the key {key.value!r} appears twice. Keep one")
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-    def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[Any]:
-        if node.flow_style and _has_commas_inside_numbers(node.value):
-            raise _refuse(
-                node,
-                "some commas in this list look like part of a number (1,500 or 0,5). "
-                "Write 1500 or 0.5, and put a space after each comma between values",
-            )
-        return super().construct_sequence(node, deep)
+    if (total := size(value, 1)) > MAX_VALUES:
+        raise InputError(
+            f"{source} passes the limit of {MAX_VALUES:,} values or characters, with aliases expanded."
+        )
+    return total
 
 
-_Loader.yaml_constructors = {
-    tag: constructor
-    for tag, constructor in yaml.SafeLoader.yaml_constructors.items()
-    if tag is None or tag.endswith((":null", ":bool", ":str", ":seq", ":map"))
-}
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
-_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
+def check_commas(text: str) -> None:
+    """Refuse a list of numbers that has the spacing of `1,500, 2,500` or `0,5, 1,5`."""
+    groups = re.split(r"\s*,\s+|\s+,", re.sub(r"#.*", "", text).strip().rstrip(","))
+    joined = [group for group in groups if "," in group]
+    thousands = all(re.fullmatch(r"-?\d{1,3}(,\d{3})+", group) for group in joined)
+    decimals = all(re.fullmatch(r"-?\d+,\d+", group) for group in joined)
+    if groups[1:] and joined and (thousands or (decimals and (joined[1:] or joined[0].startswith("0,")))):
+        raise ValueError(
+            f"the commas in {joined[0]} could be part of a number. Write 1500 or 0.5, and put a space after "
+            "each comma between values"
+        )
 
 
-def _has_commas_inside_numbers(items: list[yaml.Node]) -> bool:
-    """Whether a list has the spacing of `[1,500, 2,500]` or `[0,5, 1,5]`."""
-    if not items or not all(item.tag.endswith((":int", ":float")) for item in items):
-        return False
-    groups = [[items[0].value]]
-    for before, item in pairwise(items):
-        if item.start_mark.index == before.end_mark.index + 1:
-            groups[-1].append(item.value)
-        else:
-            groups.append([item.value])
-    texts = [",".join(group) for group in groups]
-    joined = [text for text in texts if "," in text]
-    if len(groups) == 1 or not joined:
-        return False
-    thousands = all(re.fullmatch(r"-?\d{1,3}(,\d{3})+", text) for text in joined)
-    decimals = all(re.fullmatch(r"-?\d+,\d+", text) for text in joined)
-    return thousands or (decimals and (len(joined) > 1 or joined[0].startswith("0,")))
+def _check_node(node: Node, text: str, seen: set[int]) -> None:
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    try:
+        if not re.fullmatch(_CORE + "(str|int|float|bool|null|seq|map|merge|timestamp|value)", str(node.tag)):
+            raise ValueError(f"the tag {node.tag} is not read. Remove it")
+        if isinstance(node, ScalarNode):
+            _check_scalar(node, is_plain=not node.style and not text.startswith("!", node.start_mark.index))
+        elif isinstance(node, SequenceNode) and node.flow_style and all(map(_is_number, node.value)):
+            check_commas(text[node.start_mark.index + 1 : node.end_mark.index - 1])
+    except ValueError as error:
+        raise MarkedYAMLError(problem=str(error), problem_mark=node.start_mark) from None
+    for part in _parts(node):
+        _check_node(part, text, seen)
+    names = set()
+    for key, _ in node.value if isinstance(node, MappingNode) else ():
+        is_name = key.tag in (_CORE + "str", _CORE + "merge") and isinstance(key, ScalarNode)
+        if not is_name or key.value in names:  # beside a merge, ruamel.yaml lets a key repeat
+            problem = f"the key {key.value!r} appears twice. Keep one" if is_name else "a key must be a name"
+            raise MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        names.add(key.value)
 
 
-def _expanded_size(node: yaml.Node, sizes: dict[int, int]) -> int:
-    if isinstance(node, yaml.ScalarNode):
-        return 1
-    if id(node) not in sizes:
-        children = node.value if isinstance(node, yaml.SequenceNode) else [value for _, value in node.value]
-        sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
-    return sizes[id(node)]
+def _is_number(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and not node.style and bool(_NUMBER.fullmatch(node.value))
+
+
+def _check_scalar(node: ScalarNode, is_plain: bool) -> None:
+    if is_plain and not _TYPED.fullmatch(node.value) and node.value != "<<":
+        node.tag = _CORE + "str"  # labels such as 0x10 and 2024-01-31
+    elif node.tag != _CORE + "str" and re.match(r"[-+]?0[0-9_]", node.value):
+        raise ValueError(
+            f"{node.value} has a leading zero, so it could be octal or the tail of a number like 1,000. "
+            "Write numbers without leading zeros or commas, and put text in quotes"
+        )
+    elif is_plain and node.tag == _CORE + "str":
+        node.tag = _CORE + "float"  # ruamel.yaml misses .5e1
+
+
+def _parts(item: Any) -> Iterable[Any]:
+    if isinstance(item, MappingNode):
+        return chain.from_iterable(item.value)
+    if isinstance(item, Node):
+        return item.value if isinstance(item, SequenceNode) else ()
+    return item.values() if isinstance(item, dict) else item
 
 
 def parse_yaml(text: str, source: str, lines: bool = True) -> Any:
     """Read one YAML document. Errors name `source`, and the line if `lines`."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH + 1
+    mark = None
+    text = re.sub(r"([{,]\s*\w+):(?=[\[{])", r"\1: ", text)  # Hydra's {log:[1,2,3]}, where YAML wants a space
     try:
-        loader = _Loader(text)
-        node = loader.get_single_node()
-        if node is None:
+        if (root := yaml.compose(text)) is None:
             return None
-        if _expanded_size(node, {}) > MAX_VALUES:
-            raise InputError(f"{source}: its aliases expand to more than {MAX_VALUES:,} values. Use fewer.")
-        return loader.construct_document(node)
-    except yaml.MarkedYAMLError as error:
-        place = f", line {error.problem_mark.line + 1}" if lines and error.problem_mark else ""
-        problem = f"{error.problem}"
-        if "'\\t'" in problem:
-            problem = "found a tab. Indent with spaces"
-        elif error.context and error.context_mark and lines:
-            problem += f" ({error.context} from line {error.context_mark.line + 1})"
-        raise InputError(f"{source}{place}: {problem}.") from None
-    except RecursionError:
-        raise InputError(f"{source}: its values nest too deeply, or refer to themselves.") from None
+        check_extent(root, source)
+        _check_node(root, text, set())
+        return yaml.constructor.construct_document(root)
     except InputError:
         raise
-    except (yaml.YAMLError, ValueError, KeyError) as error:
-        raise InputError(f"{source}: not readable as YAML: {str(error).splitlines()[0]}.") from None
+    except MarkedYAMLError as error:
+        mark, problem = error.problem_mark, str(error.problem)
+        if isinstance(error, MaxDepthExceededError):
+            problem = TOO_DEEP
+        elif "'\\t'" in problem:
+            problem = "found a tab. Indent with spaces"
+        elif error.context_mark and lines:
+            problem += f" ({error.context} from line {error.context_mark.line + 1})"
+    except (YAMLError, ValueError, KeyError, AssertionError) as error:
+        problem = str(error).partition("\n")[0]
+    raise InputError(f"{source}{f', line {mark.line + 1}' if lines and mark else ''}: {problem}.")
 
 
 def parse_value(text: str, key: str) -> Any:
     """The value of `key=text` on a command line: a number, a word, `[a, b]` or `{log: [...]}`."""
     text = text.strip()
     if text.startswith(("[", "{")):
-        # Hydra's grammar allows `{log:[1,2,3]}`, where YAML wants a space.
-        return parse_yaml(re.sub(r"([{,]\s*[a-z_]+):(?=[-\[{\d.])", r"\1: ", text), key, lines=False)
-    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]
-    if is_quoted:
+        if not text.endswith(("]", "}")) and text.count(text[0]) > text.count("]" if text[0] == "[" else "}"):
+            raise InputError(
+                f"{key}={text:.60} lacks its closing bracket. The shell splits words at spaces, so put quotes "
+                f"round the whole: '{key}={text:.60} ...{']' if text[0] == '[' else '}'}'"
+            )
+        return parse_yaml(re.sub(r"([{,]\s*[a-z_]+):(?=[-\d.])", r"\1: ", text), key, lines=False)  # {seed:1}
+    if re.fullmatch(r"'[^']*'|\"[^\"]*\"", text):
         return text[1:-1]
-    if any(re.fullmatch(pattern, text) for tag, pattern in _PATTERNS.items() if tag != "merge"):
-        return parse_yaml(text, key, lines=False)
-    return text
+    return parse_yaml(text, key, lines=False) if _TYPED.fullmatch(text) else text
 
 
 def parse_assignments(arguments: tuple[str, ...] | list[str]) -> dict[str, Any]:

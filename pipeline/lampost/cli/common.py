@@ -6,7 +6,7 @@ import gc
 import json
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -22,7 +22,17 @@ format_option = click.option(
     default="table",
     help="How to print the result.",
 )
-study_arguments = click.argument("arguments", nargs=-1, metavar="[STUDY] [KEY=VALUE]...")
+
+
+def study_arguments(command: Callable[..., Any]) -> Callable[..., Any]:
+    multirun = click.option(
+        "-m",
+        "--multirun",
+        is_flag=True,
+        expose_value=False,
+        help="As in Hydra. grid.x=1,2 sweeps without it too.",
+    )
+    return click.argument("arguments", nargs=-1, metavar="[STUDY] [KEY=VALUE]...")(multirun(command))
 
 
 def study_from(arguments: Sequence[str]) -> "Study":

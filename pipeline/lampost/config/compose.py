@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
@@ -19,19 +18,22 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lampost.config.hydra_source import (
+    CONF,
     PRIMARY,
     SUFFIXES,
+    BoundedLoader,
     StrictSource,
+    check_settings,
+    group_options,
     primary_config,
     read_file,
-    unpack_axes,
+    unpack,
 )
 from lampost.config.overrides import Override
 from lampost.config.references import resolve
 from lampost.errors import InputError, unknown
+from lampost.scalars import check_extent
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 DEFAULT_STUDY = "lambda_post"
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any]
@@ -39,14 +41,10 @@ StudySource = str | os.PathLike[str] | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Config:
+    """A study's keys and values, composed but not yet checked."""
+
     values: dict[str, Any]
     folder: Path  # where the files that it names are looked for first
-
-
-def group_options(group: str, *folders: Path) -> dict[str, Path]:
-    """A config group's files by name: the bundled ones, and those in the user's folders, which win."""
-    paths = [path for folder in (CONF, *folders) for path in sorted((folder / group).glob("*"))]
-    return {path.stem: path for path in paths if path.suffix in SUFFIXES and path.stem[0] != "_"}
 
 
 def compose(study: StudySource, overrides: Sequence[str] = ()) -> Config:
@@ -55,6 +53,7 @@ def compose(study: StudySource, overrides: Sequence[str] = ()) -> Config:
     if isinstance(study, Mapping):
         # A function or an array cannot pass through Hydra, and needs no composing.
         live = {key: study[key] for key in ("model", "grid") if key in study}
+        _check_limits(dict(study))
         data = _plain({key: value for key, value in study.items() if key not in live})
         source, name, folder = "the study", "study", Path.cwd()
     else:
@@ -69,7 +68,16 @@ def compose(study: StudySource, overrides: Sequence[str] = ()) -> Config:
         for override in parsed:
             if override not in choices:
                 override.apply(values)
-        return Config(resolve(values), folder)
+        _check_limits(values)
+        if (resolved := resolve(values)) is not values:
+            _check_limits(resolved)
+        return Config(resolved, folder)
+
+
+def _check_limits(study: dict[str, Any]) -> None:
+    check_settings(study, "the study")
+    for name, entry in study["grid"].items() if isinstance(study.get("grid"), Mapping) else ():
+        check_extent([[entry]], f"grid.{name}")  # as deep as it lies in the study
 
 
 def _plain(value: Any) -> Any:
@@ -83,9 +91,8 @@ def _plain(value: Any) -> Any:
 
 
 def _find(text: str) -> Path:
-    bundled = group_options("study")
-    if text in bundled:
-        return bundled[text]
+    if re.fullmatch(r"[a-z]\w{0,99}", text) and (ours := CONF / "study" / f"{text}.yaml").is_file():
+        return ours
     path = Path(os.path.expanduser(text))
     for candidate in (path, *(Path(f"{path}{suffix}") for suffix in SUFFIXES)):
         if os.path.isfile(candidate):
@@ -94,7 +101,9 @@ def _find(text: str) -> Path:
         raise InputError(
             f"there is no study file {text!r}. Check its path, or see the bundled ones: lampost list"
         )
-    raise InputError(f"{unknown('study', text, bundled)} Your own is named by its YAML file.")
+    if text in (known := group_options("study")):  # last, as it scans the installed packages
+        return known[text]
+    raise InputError(f"{unknown('study', text, known)} Your own is named by its YAML file.")
 
 
 def _choose_cluster(data: dict[str, Any], defaults: list[Any], folder: Path, asked: str | None) -> str | None:
@@ -140,10 +149,10 @@ def _compose_with_hydra(data: dict[str, Any], folder: Path, cluster: str | None)
         search_path.append("lampost", f"lampost://{place}", SearchPathQuery(provider="hydra"))
     token = primary_config.set(data | {"defaults": defaults})
     try:
-        composed = ConfigLoaderImpl(search_path).load_configuration(PRIMARY, [], RunMode.RUN)
+        composed = BoundedLoader(search_path).load_configuration(PRIMARY, [], RunMode.RUN)
         OmegaConf.set_struct(composed, False)
         del composed["hydra"]
-        return unpack_axes(cast(dict[str, Any], OmegaConf.to_container(composed)))
+        return unpack(cast(dict[str, Any], OmegaConf.to_container(composed)))
     finally:
         primary_config.reset(token)
 
@@ -155,7 +164,9 @@ def _explained(source: str) -> Iterator[None]:
     except InputError:
         raise
     except RecursionError:
-        raise InputError(f"{source}: its `defaults` or its ${{...}} references go in a circle.") from None
+        raise InputError(
+            f"{source}: its `defaults` or its ${{...}} references nest too deeply, or go in a circle."
+        ) from None
     except (HydraException, OmegaConfBaseException, ValueError, TypeError, AssertionError) as error:
         cause = error if str(error) else error.__cause__
         key = f" at {cause.full_key}" if isinstance(cause, OmegaConfBaseException) and cause.full_key else ""

@@ -1,24 +1,41 @@
-"""Hydra reads every config file through this source, and so through lampost's strict YAML."""
+"""Hydra reads every config file through this source, and so through lampost's checks and limits."""
 
 import json
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 
 from lampost.errors import InputError
-from lampost.scalars import parse_yaml
+from lampost.plugins.registry import study_folders
+from lampost.scalars import check_extent, parse_yaml
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
 MAX_FILE_BYTES = 2_000_000
+MAX_SETTINGS = 1000  # values outside the grid's axes
+MAX_INCLUDED = 50
 SUFFIXES = (".yaml", ".yml")
+_READS_A_FILE = 3  # by Hydra, each time that it is included
 PRIMARY = "lampost_primary"
 primary_config: ContextVar[dict[str, Any]] = ContextVar("primary_config")
 
 # OmegaConf would merge two forms of one axis into nonsense, and is slow on long lists: axes pass it as text.
-_PACKED = "\0axis:"
+# So do references, which it would follow without limit as it merges.
+_PACKED = "\0packed:"
+
+
+def group_options(group: str, *folders: Path) -> dict[str, Path]:
+    """A config group's files by name: the bundled ones, and those in the user's folders, which win."""
+    offered = study_folders() if group == "study" else []  # by other packages: ours win over those
+    places = [*offered, *(folder / group for folder in (CONF, *folders))]
+    paths = [path for place in places for path in sorted(place.glob("*"))]
+    return {path.stem: path for path in paths if path.suffix in SUFFIXES and path.stem[0] != "_"}
 
 
 def read_file(path: Path) -> tuple[dict[str, Any], str]:
@@ -44,19 +61,58 @@ def read_file(path: Path) -> tuple[dict[str, Any], str]:
     return data, text
 
 
-def unpack_axes(config: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(grid := config.get("grid"), dict):
-        for name, entry in grid.items():
-            if isinstance(entry, str) and entry.startswith(_PACKED):
-                grid[name] = json.loads(entry.removeprefix(_PACKED))
-    return config
+def check_settings(config: dict[str, Any], source: str) -> int:
+    """The number of values that OmegaConf must handle one by one."""
+    grid = config.get("grid")
+    count = check_extent(config | {"grid": list(grid) if isinstance(grid, dict) else grid}, source)
+    if count > MAX_SETTINGS:
+        raise InputError(
+            f"{source} passes the limit of {MAX_SETTINGS:,} values outside the axes of its grid."
+        )
+    return count
 
 
-def _pack_axes(config: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(grid := config.get("grid"), dict):
-        return config
-    texts = {name: json.dumps(entry) for name, entry in grid.items() if isinstance(entry, list | dict)}
-    return config | {"grid": grid | {name: _PACKED + text for name, text in texts.items()}}
+def unpack(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: unpack(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [unpack(each) for each in value]
+    is_packed = isinstance(value, str) and value.startswith(_PACKED)
+    return json.loads(value.removeprefix(_PACKED)) if is_packed else value
+
+
+def _pack(value: Any, path: tuple[str, ...] = ()) -> Any:
+    if path == ("defaults",):
+        return value
+    is_axis = len(path) == 2 and path[0] == "grid" and isinstance(value, dict | list)
+    if is_axis or (isinstance(value, str) and "${" in value):
+        return _PACKED + json.dumps(value).replace("$", r"\u0024")
+    if isinstance(value, dict):
+        return {key: _pack(each, (*path, key)) for key, each in value.items()}
+    return [_pack(each, (*path, "")) for each in value] if isinstance(value, list) else value
+
+
+class BoundedLoader(ConfigLoaderImpl):
+    """Hydra follows every path through the `defaults` lists, and their number can double with each file."""
+
+    def _parse_overrides_and_create_caching_repo(self, *args: Any, **kwargs: Any) -> Any:
+        overrides, repository = super()._parse_overrides_and_create_caching_repo(*args, **kwargs)
+        load, sizes = repository.load_config, []
+
+        def counted(config_path: str) -> ConfigResult | None:
+            found = load(config_path)
+            if found is not None and not config_path.startswith("hydra/"):
+                sizes.append(check_extent(OmegaConf.to_container(found.config), config_path))
+            # Three files are always there: the study, lampost's defaults and the cluster.
+            if len(sizes) > _READS_A_FILE * (MAX_INCLUDED + 3) or sum(sizes) > _READS_A_FILE * MAX_SETTINGS:
+                raise InputError(
+                    f"the study's `defaults` go in a circle, or pass the limit of {MAX_INCLUDED} files or "
+                    f"{MAX_SETTINGS:,} values outside the axes, counting a file each time that it is included."
+                )
+            return found
+
+        vars(repository)["load_config"] = counted
+        return overrides, repository
 
 
 class StrictSource(FileConfigSource):
@@ -66,7 +122,10 @@ class StrictSource(FileConfigSource):
 
     def _find(self, config_path: str) -> Path | None:
         candidates = (Path(self.path) / f"{config_path}{suffix}" for suffix in ("", *SUFFIXES))
-        return next((path for path in candidates if path.suffix in SUFFIXES and path.is_file()), None)
+        found = next((path for path in candidates if path.suffix in SUFFIXES and path.is_file()), None)
+        if found is None and config_path.startswith("study/") and Path(self.path) == CONF:
+            return group_options("study").get(config_path.removeprefix("study/"))
+        return found
 
     def is_config(self, config_path: str) -> bool:
         # A `hydra` folder that belongs to another application must not be taken for Hydra's own settings.
@@ -77,11 +136,12 @@ class StrictSource(FileConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         path = None if config_path == PRIMARY else self._find(config_path)
         data, text = read_file(path) if path else (primary_config.get(), "")
+        check_settings(data, str(path or "the study"))
         header = self._get_header_dict(
             "\n".join(line for line in text.splitlines()[:5] if "@package" in line)
         )
         if config_path.startswith("study/"):
             header["package"] = "_global_"
         return ConfigResult(
-            self.provider, f"{self.scheme()}://{self.path}", OmegaConf.create(_pack_axes(data)), header
+            self.provider, f"{self.scheme()}://{self.path}", OmegaConf.create(_pack(data)), header
         )

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from lampost.config.sweep_syntax import swept_values
 from lampost.errors import InputError, unknown
-from lampost.scalars import parse_value
+from lampost.scalars import MAX_DEPTH, TOO_DEEP, parse_value
 
 _FORM = re.compile(r"(~|\+{0,2})(\w+(?:\.\w+)*)(?:=(.*))?", re.DOTALL)
 _TEXT_KEYS = ("store", "where", "derive", "description", "name", "model")
@@ -13,6 +14,8 @@ _TEXT_KEYS = ("store", "where", "derive", "description", "name", "model")
 
 @dataclass(frozen=True)
 class Override:
+    """One `key=value` or `~key` of the command line."""
+
     path: tuple[str, ...]
     value: Any
     removes: bool
@@ -30,7 +33,9 @@ class Override:
         is_text = (
             path[0] in _TEXT_KEYS and path != ("derive",) and not re.fullmatch(r"|null|(['\"]).*\1", written)
         )
-        return cls(path, written if is_text else parse_value(written, match[2]), match[1] == "~")
+        if len(path) > MAX_DEPTH:
+            raise InputError(f"{match[2]:.60}: {TOO_DEEP}.")
+        return cls(path, written if is_text else _value(path, written), match[1] == "~")
 
     def apply(self, config: dict[str, Any]) -> None:
         path = self.path
@@ -52,3 +57,18 @@ class Override:
             block[path[-1]] = {**(block.get(path[-1]) or {}), **self.value}
         else:
             block[path[-1]] = self.value
+
+
+def _value(path: tuple[str, ...], written: str) -> Any:
+    key = ".".join(path)
+    # Commas belong to some of a scheduler's words, as in queue=short,long.
+    is_word = key.startswith("cluster.") and not re.fullmatch(r"[\d, ]+|(range|choice)\(.*", written)
+    values = None if is_word else swept_values(written, key)
+    if values is None:
+        return parse_value(written, key)
+    if path[0] == "grid" and len(path) == 2:
+        return values
+    takes_list = key in ("methods", "outputs") or path[0] in ("grid", "zip")
+    listed = ",".join(map(str, values[:20]))
+    fix = f"For a list, write '{key}=[{listed}]'" if takes_list else "Give it one value"
+    raise InputError(f"{key}={written:.60} is a sweep, and only grid.NAME can be swept. {fix}.")
