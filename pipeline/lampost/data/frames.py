@@ -118,7 +118,14 @@ def _read_parquet(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd
     parquet = import_extra("pyarrow.parquet", "data", "reading Parquet")
     with parquet.ParquetFile(path) as file:
         check_size(file.metadata.num_rows * file.metadata.num_columns)
-        return file.read(use_threads=False).to_pandas(ignore_metadata=True, split_blocks=True)
+        names = file.schema_arrow.names
+        if len(set(names)) < len(names):
+            raise InputError("two of its columns have the same name. Rename one.")
+        # A few columns at a time, copied out of Arrow, which keeps all the memory that it has used.
+        parts = (
+            file.read(names[start : start + 64], use_threads=False) for start in range(0, len(names), 64)
+        )
+        return pd.concat([part.to_pandas(ignore_metadata=True).copy() for part in parts], axis="columns")
 
 
 def _read_json_lines(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd.DataFrame:
