@@ -1,5 +1,6 @@
 """The kind `collapse`: the product of powers on which a value depends, if there is one."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from lampost_analysis.fits._spline import Cloud
 from lampost_analysis.laws.finding import Finding, Interval
 from lampost_analysis.laws.form import FORM, advice, trend_of
 from lampost_analysis.laws.formula import Formula
-from lampost_analysis.laws.points import Points
+from lampost_analysis.laws.points import Points, codes
 from lampost_analysis.laws.refits import by_bootstrap
 from lampost_analysis.laws.solver import Problem
 from lampost_analysis.laws.statement import Law
@@ -22,33 +23,30 @@ _LARGEST_EXPONENT = 20
 
 
 def fit_scaling_variable(law: Law, points: Points, group: dict) -> Finding:
-    """Search all products, then refine the best as `fit_collapse` does. Noise is told apart from a failed collapse."""
-    names = law.variables
-    points = points[np.sort(np.random.default_rng(0).permutation(len(points))[:MAX_POINTS])]
-    sizes = np.stack([points.column(name) for name in names], axis=1)
-    if len(points) < MIN_POINTS:
-        raise InputError(f"a collapse needs {MIN_POINTS} points or more, and has {len(points)}.")
-    if sizes.min() <= 0:
-        name = names[int(sizes.min(axis=0).argmin())]
-        raise InputError(
-            f"of: {name} must be positive to take its powers. Leave the other points out with `where`."
-        )
-    logs, y = np.log(sizes), points.value
-    spans_decades = y.min() > 0 and y.max() > 10 * y.min()
-    options = [(*_search(logs, each), each) for each in [y] + ([np.log(y)] if spans_decades else [])]
-    _, start, y = min(options, key=lambda option: option[0])
-    fit = fit_collapse(
-        y,
-        {f"{name} ": column for name, column in zip(names, sizes.T, strict=True)},
-        expected=list(start),
-        rivals=[],
-    )
+    """Search all products, then refine the best as `fit_collapse` does. Noise is told from a failed collapse."""
+    names, points = law.variables, _usable(law, points)
+    curve, sizes = codes(points.table, law.curves), {name: points.column(name) for name in names}
+    logs, y = np.log([*sizes.values()]).T, points.value
+    start = np.array([law.start.get(name, 1.0) for name in names[:-1]])
+    if not law.start:
+        spans_decades = y.min() > 0 and y.max() > 10 * y.min()
+        options = [
+            (*_search(logs, each, curve), each) for each in [y] + ([np.log(y)] if spans_decades else [])
+        ]
+        _, start, y = min(options, key=lambda option: option[0])
+    renamed = {
+        f"{name} " * (name in ("value", "group", "residual")) or name: size for name, size in sizes.items()
+    }
+    fit = fit_collapse(y, renamed, by=curve, expected=list(start), rivals=law.rivals)
     exponents = np.array([each.value for each in fit.exponents.values()])
-    cloud = Cloud.of(logs, y, np.zeros(len(y), dtype=int), exponents)
+    cloud = Cloud.of(logs, y, curve, start)
     intervals = [Interval.around(each.value, each.uncertainty) for each in fit.exponents.values()]
     method = "the scatter, and the drift as each size's range shrinks"
 
-    finding = Finding(law.name, law.kind, group, points.table[names].assign(**{".value": points.value}))
+    table = points.table[[*dict.fromkeys([*names, *law.curves])]].assign(
+        **{".value": points.value, ".curve": curve}
+    )
+    finding = Finding(law.name, law.kind, group, table)
     trend = _trend(finding, points, cloud, exponents, y)
     is_noisy = not trend.is_noise_free if points.noise is None else points.noise
     # With a trend, corrections to the collapse bias the exponents, and only their drift can show by how much.
@@ -56,23 +54,46 @@ def fit_scaling_variable(law: Law, points: Points, group: dict) -> Finding:
         cloud = _no_more_flexible_than_needed(cloud, exponents)
         exponents = cloud.descend(exponents)[0]
         intervals, method = _resampled(cloud, exponents, points.run, law.bootstrap)
-        _trend(finding, points, cloud, exponents, y)
+        _record(finding, points, cloud, exponents, y)
     finding.objective = float(np.sum(finding.points[".residual"] ** 2))
     finding.intervals = method if law.bootstrap else ""
     finding.constants = dict(zip(names, [*intervals, Interval(-1.0, -1.0, -1.0)], strict=True))
-    powers = " * ".join(f"{name}**{power:.4g}" for name, power in zip(names, exponents, strict=False))
-    finding.formula = f"{law.response.text} ~ f({powers} / {names[-1]})"
+    finding.formula = _text(law, exponents)
+    finding.scatters = {finding.formula: fit.scatter} | {
+        _text(law, each): fit.rivals[tuple(each)] for each in law.rivals
+    }
     _judge(finding, names, trend, is_noisy)
     return finding
 
 
-def _search(logs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+def _usable(law: Law, points: Points) -> Points:
+    points = points[np.sort(np.random.default_rng(0).permutation(len(points))[:MAX_POINTS])]
+    curve = codes(points.table, law.curves)
+    if (longest := np.bincount(curve).max()) < MIN_POINTS:
+        raise InputError(f"a collapse needs {MIN_POINTS} points or more on a curve, and has {longest}.")
+    for name in (name for name in law.variables if points.column(name).min() <= 0):
+        raise InputError(
+            f"of: {name} must be positive to take its powers. Leave the other points out with `where`."
+        )
+    return points[np.bincount(curve)[curve] >= MIN_POINTS]
+
+
+def _text(law: Law, exponents: Iterable[float]) -> str:
+    factors = [
+        name + ("" if power == 1 else f"**{power:.5g}")
+        for name, power in zip(law.variables, exponents, strict=False)
+        if power
+    ]
+    return f"{law.response.text} ~ f({' * '.join(factors) or 1} / {law.variables[-1]})"
+
+
+def _search(logs: np.ndarray, y: np.ndarray, curve: np.ndarray) -> tuple[float, np.ndarray]:
     """The least scatter, and its exponents, from starts in all directions."""
     rng = np.random.default_rng(0)
-    rows = rng.permutation(len(y))[:_SEARCHED_POINTS]
+    rows = rng.permutation(len(y))[: max(_SEARCHED_POINTS, 50 * curve.max())]
     directions = rng.normal(size=(40 * logs.shape[1], logs.shape[1]))
     starts = np.clip(directions[:, :-1] / directions[:, -1:], -10, 10)
-    cloud = Cloud.of(logs[rows], y[rows], np.zeros(len(rows), dtype=int), starts[0])
+    cloud = Cloud.of(logs[rows], y[rows], curve[rows], starts[0])
     cloud = replace(cloud, intervals=min(cloud.intervals, 12))
     best = sorted([cloud.linear_guess(), np.ones(starts.shape[1]), *starts], key=cloud.scatter)[:3]
     found = min((cloud.descend(start)[0] for start in best), key=cloud.scatter)
@@ -97,14 +118,23 @@ def _jacobian(cloud: Cloud, exponents: np.ndarray) -> np.ndarray:
     return np.c_[curves.slope(cloud.y)[:, None] * (cloud.logs - cloud.logs.mean(axis=0))[:, :-1], terms]
 
 
-def _trend(finding: Finding, points: Points, cloud: Cloud, exponents: np.ndarray, y: np.ndarray) -> Trend:
-    """Record the fitted curve in the finding, and look for what it leaves."""
+def _record(
+    finding: Finding, points: Points, cloud: Cloud, exponents: np.ndarray, y: np.ndarray
+) -> np.ndarray:
+    """Put the fitted curves in the finding, and return what they leave. `y` is the values, or their logs."""
     residual, table = cloud.curves(exponents).residual(cloud.y), finding.points
     table[".product"] = np.exp(np.clip(cloud.logs @ np.r_[exponents, -1], -700, 700))
     table[".fitted"] = y - residual if y is points.value else np.exp(y - residual)
     table[".residual"] = residual
-    used = [name for name in table if not name.startswith(".")]
-    return trend_of(finding, points, used, residual, _jacobian(cloud, exponents), y, np.ones(len(y)))
+    return residual
+
+
+def _trend(finding: Finding, points: Points, cloud: Cloud, exponents: np.ndarray, y: np.ndarray) -> Trend:
+    residual = _record(finding, points, cloud, exponents, y)
+    if points.noise is False and residual.std() <= MAX_SCATTER * cloud.y.std():
+        return Trend(float(residual.std()), 0.0, 0.0, float(cloud.y.std()), ())
+    used = [name for name in finding.points if not name.startswith(".")]
+    return trend_of(finding, points, used, residual, _jacobian(cloud, exponents), cloud.y, np.ones(len(y)))
 
 
 def _resampled(

@@ -113,8 +113,8 @@ def _fit(canvas: _Canvas) -> pd.DataFrame:
     bar = canvas.scatter(x, lambda rows: rows[".value"], canvas.value)
     for each, style in canvas.styled():
         if not has_curves:
-            rows = each.points.sort_values(x)
-            ax.plot(rows[x], rows[".fitted"], color="k" if bar else style["color"], linewidth=1)
+            for _, rows in each.points.sort_values(x).groupby(each.points.get(".curve", lambda _: 0)):
+                ax.plot(rows[x], rows[".fitted"], color="k" if bar else style["color"], linewidth=1)
         elif bar:
             _family(canvas, each, bar)
         else:

@@ -31,20 +31,24 @@ class Interval:
         return Interval(*(float(each + by) for each in vars(self).values()))
 
     def texts(self) -> list[str]:
-        """The value and the two ends, to the second digit of the nearer end's distance."""
-        reach = min(self.upper - self.value, self.value - self.lower)
-        ends = (self.value, self.lower, self.upper)
-        if not 0 < reach < math.inf:
-            return [f"{each:.6g}" for each in ends]
-        extra = [math.floor(math.log10(abs(each) or reach)) - math.floor(math.log10(reach)) for each in ends]
+        """The value and the two ends: to the second digit of their distance, and the value to four digits at least."""
+        below, above = self.value - self.lower, self.upper - self.value
         return [
-            f"{float(f'{each:.{min(max(more + 2, 2), 15)}g}'):.{min(max(more + 2, 6), 15)}g}"
-            for each, more in zip(ends, extra, strict=True)
+            _text(self.value, min(below, above), 4),
+            _text(self.lower, below, 2),
+            _text(self.upper, above, 2),
         ]
 
     def __str__(self) -> str:
         value, lower, upper = self.texts()
         return value if math.isnan(self.lower) or self.lower == self.upper else f"{value}  [{lower}, {upper}]"
+
+
+def _text(number: float, distance: float, fewest: int) -> str:
+    if not (0 < distance < math.inf and math.isfinite(number) and number):
+        return f"{number:.6g}"
+    digits = min(max(math.floor(math.log10(abs(number))) - math.floor(math.log10(distance)) + 2, fewest), 15)
+    return f"{float(f'{number:.{digits}g}'):.{max(digits, 6)}g}"
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,7 @@ class Finding:
     splits: list[Split] = field(default_factory=list)
     predictions: list[tuple[dict[str, float], Interval]] = field(default_factory=list)
     rivals: list[Rival] = field(default_factory=list)
+    scatters: dict[str, float] = field(default_factory=dict)  # of a collapse, and of its rivals
     notes: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list, repr=False)
     curve: Callable[[Mapping[str, np.ndarray]], np.ndarray] | None = field(default=None, repr=False)
@@ -141,6 +146,7 @@ class Finding:
                 "splits": [asdict(split) for split in self.splits],
                 "predict": [{"at": at, **asdict(found)} for at, found in self.predictions],
                 "rivals": [asdict(rival) for rival in self.rivals],
+                "scatters": self.scatters,
                 "notes": self.notes,
             }
         )

@@ -59,6 +59,7 @@ def judge_form(
         models = NoiseModels.given(residual, directions(jacobian)[0], [finding.points[".fitted"].to_numpy()])
         shape = models.shapes[models.chances.argmax()]
         trend = trend_of(finding, points, used, residual / shape, jacobian / shape[:, None], values, shape)
+    is_noisy |= not spare and points.noise is None  # any curve passes through so few
     if spare < (3 if is_noisy else 1):
         finding.checks.append(
             Check.undecided(FORM, "more points than the formula has constants, to test its form")

@@ -43,6 +43,8 @@ class Formula:
             raise InputError(
                 f"{key}: cannot use {text!r}. Write the variable, a ~ and the formula: loss ~ E + A / N**alpha."
             )
+        if re.search(r"\blambda\b", text):
+            raise InputError(f"{key}: lambda is a reserved word. Write lam, or lambda_0.")
         self.key = key
         self.response = require_names(Expression(left.strip(), key), known)
         expression = Expression(right.strip(), key)

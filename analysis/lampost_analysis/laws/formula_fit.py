@@ -107,7 +107,7 @@ def _finish(law: Law, points: Points, attempt: _Attempt) -> Finding:
     intervals = [refits.interval(column, at) for at, column in enumerate(refits.constants.T)]
     is_free = undetermined(problem, attempt.optima, intervals, points.run.max() + 1)
     is_vague = is_free | (attempt.is_noisy & entangled(problem.linearised(best)[1], intervals))
-    is_vague |= not attempt.optima.settled[0]
+    is_vague |= np.isinf([each.upper for each in intervals]) | (not attempt.optima.settled[0])
     for name, interval, free in zip(formula.constants, intervals, is_free, strict=True):
         finding.constants[name] = _unbounded(interval) if free else interval
     finding.unidentified = [name for name, flag in zip(formula.constants, is_vague, strict=True) if flag]

@@ -105,7 +105,7 @@ class Ladder:
     def free(self, low: float, high: float, step: float, terms: int) -> Profile:
         """The power is sought between these ends, on grids that close in on the best from both sides."""
         grid = np.linspace(low, high, 41)
-        for _ in range(9):
+        for _ in range(8):
             best = int(self._profile(grid, step, terms).squares.argmin())
             centre, grid = grid[best], np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, 40)], 41)
         offsets = np.r_[np.geomspace(1e-12, 1e-4, 40), np.geomspace(1.1e-4, high - low, 260)]

@@ -174,7 +174,7 @@ def _refuse_none(law: Law, table: pd.DataFrame, what: str) -> None:
 
 def _from_table(law: Law, table: pd.DataFrame) -> Points:
     notes = tuple(table.attrs.get("notes", ()))
-    table = table[chosen(law.where, table)] if law.where else table
+    table = (table[chosen(law.where, table)] if law.where else table).reset_index(drop=True)
     _refuse_none(law, table, "row")
     run = codes(table, [*dict.fromkeys([*law.run, *law.repeats])]) if law.run else np.arange(len(table))
     spoken_for = {*law.response.names, *(law.error.names if law.error else ()), *law.repeats}

@@ -145,8 +145,7 @@ def _fresh_noise(
     if errors_known and (not spare or special.chdtrc(spare, residual @ residual) > 0.01):
         return rng.normal(size=(count, len(residual)))
     fitted = problem.target + residual * problem.scale
-    sizes = [np.exp(fitted)] if problem.on_logs else [fitted]
-    sizes = [*sizes, *problem.variables.values()] if (problem.scale == 1).all() else []
+    sizes = [np.exp(fitted) if problem.on_logs else fitted, *problem.variables.values()]
     return NoiseModels.given(problem.without_outliers(residual), left, sizes).draw(count, rng)
 
 

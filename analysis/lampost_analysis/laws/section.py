@@ -196,6 +196,15 @@ def _tables(fitted: FittedLaw, found: list[Finding]) -> Iterator[Table]:
         ],
     )
     yield from table(
+        "scatters",
+        "The scatter about one curve: 0 for a perfect collapse, and 1 for none.",
+        [
+            (each, {"collapse": math(text), "scatter": value})
+            for each in found
+            for text, value in each.scatters.items()
+        ],
+    )
+    yield from table(
         "optimal",
         "How each variable grows with the budget, at the largest budget in the data, if it is split best.",
         [

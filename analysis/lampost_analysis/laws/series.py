@@ -7,7 +7,7 @@ import numpy as np
 
 from lampost.errors import InputError
 from lampost_analysis.laws.finding import Finding, Holdout, Interval
-from lampost_analysis.laws.form import FORM, judge_form
+from lampost_analysis.laws.form import judge_form
 from lampost_analysis.laws.held_out import held_out
 from lampost_analysis.laws.ladder import POWERS, Ladder
 from lampost_analysis.laws.points import Points, evaluated
@@ -16,6 +16,9 @@ from lampost_analysis.laws.series_noisy import expand_noisy, free_orders, is_noi
 from lampost_analysis.laws.statement import Law
 from lampost_analysis.laws.weights import noise_scale
 from lampost_analysis.verdicts import Check
+
+_APPROACHES = "the values approach a limit"
+_AS_A_POWER = "the leading power of 1/size is above 0"
 
 
 def fit_corrections(law: Law, points: Points, group: dict) -> Finding:
@@ -53,17 +56,24 @@ def fit_corrections(law: Law, points: Points, group: dict) -> Finding:
     columns = columns[:, int(law.limit is not None) :] / scale[:, None]
     _test_on_the_largest(law, points, finding, columns, value / scale, scale)
 
-    if growth := _growth(size, value, scale, law.limit is None):
+    growth = None if law.power else _growth(size, value, scale, law.limit is None)
+    if growth:
         finding.constants["power"] = growth
-    if growth or not series.power.lower > (POWERS[0] if is_noisy else 0):
+    is_assumed = bool(law.power) or (is_noisy and series.powers[0] % 1 == 0)
+    if growth or not (is_assumed or series.power.lower > POWERS[0]):
         _without_a_limit(finding, is_refuted=bool(growth))
     elif is_noisy:
         judge_form(
             finding, replace(points, noise=True), [name], (fitted - value) / scale, columns, value, scale
         )
     else:
+        power = series.power
         finding.checks.append(
-            Check(FORM, 0, 0, 0, True, "the values approach a limit as a power of the size")
+            Check(_APPROACHES, 0, power.value, power.upper - power.value, power.value > 0, _AS_A_POWER)
+        )
+    if law.power and not finding.constants["power"].covers(law.power):
+        finding.notes.append(
+            f"The limit and the terms assume the power {law.power:g}, which the data do not bear out."
         )
     return finding
 
@@ -113,12 +123,10 @@ def _without_a_limit(finding: Finding, is_refuted: bool) -> None:
         finding.constants[name] = Interval(finding.constants[name].value, -math.inf, math.inf)
     if is_refuted:
         finding.notes.append("The form does not fit: over these sizes the values approach no limit.")
-        finding.checks.append(
-            Check(FORM, 0, 1, 0, False, "the values approach a limit as a power of the size")
-        )
+        finding.checks.append(Check(_APPROACHES, 0, finding.constants["power"].value, 0, False, _AS_A_POWER))
     else:
         finding.notes.append("These sizes do not show that the values approach a limit. Add larger ones.")
-        finding.checks.append(Check.undecided(FORM, "larger sizes or less noise, to show a limit"))
+        finding.checks.append(Check.undecided(_APPROACHES, "larger sizes or less noise, to show a limit"))
 
 
 def _test_on_the_largest(

@@ -17,17 +17,20 @@ def expand_exact(law: Law, points: Points, known: np.ndarray) -> Expansion:
     coords = {each: ("point", points.column(each)) for name in ratios for each in (name, f"{name}_realised")}
     values = xr.DataArray(points.value, coords, "point")
     limit = None if law.limit is None else known if np.ptp(known) else known[0]
-    fit = fit_finite_size(values, points.column(law.variables[0]), limit=limit)
+    fit = fit_finite_size(
+        values, points.column(law.variables[0]), limit=limit, precision=law.precision or None
+    )
     sequence, notes = fit._sequence, [note for note in fit.notes if "Rounded" in note or "rounding" in note]
-    power, step = _sharpened(sequence, fit.exponent)
+    power, step = (fit.exponent, 1.0) if law.power else _sharpened(sequence, fit.exponent)
     simple = [
         each for unit in (1, 2) if (each := round(power.value * unit) / unit) > 0 and power.covers(each)
     ]
+    simple = [law.power] if law.power else simple
     if simple:
-        candidates, step = simple[:1], min(simple[0], 1.0) if simple[0] % 1 == 0 else 0.5
+        candidates, step = simple[:1], 1.0 if simple[0] % 1 == 0 else step if simple[0] % 0.5 else 0.5
     else:
         candidates = [max(power.value + side * min(power.uncertainty, 1), POWERS[0]) for side in (0, -1, 1)]
-    if not simple or simple[0] % 1:
+    if not law.power and (not simple or simple[0] % 1):
         notes.append("The leading power is not a whole number.")
     series, *others = (fit_series(sequence, each, step) for each in candidates)
     coefficients = []

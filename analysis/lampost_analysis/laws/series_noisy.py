@@ -47,6 +47,8 @@ def is_noise_free(ladder: Ladder, longer: Profile, weighted: np.ndarray) -> bool
     """Whether ever more terms leave next to nothing."""
     if len(ladder.size) < ladder.count and np.sqrt(longer.variance) > 1e-12 * np.abs(weighted).max():
         return False
+    if longer.terms > 4 and np.sqrt(longer.variance) < 1e-3 * weighted.std():
+        return True  # what is left is truncation, as when the true series has logs
     power, terms = longer.powers[0], min(max(len(ladder.size) - 3, 1), MOST_TERMS + 1)
     longest = [ladder.free(0.7 * power, 1.3 * power, step, terms) for step in {1.0, min(power, 1.0)}]
     floor, spread = np.sqrt(min(each.variance for each in (longer, *longest))), weighted.std()
@@ -66,21 +68,18 @@ def expand_noisy(
     shown, profile = free
     power, notes = profile.power_interval(), []
     plausible = profile.power_interval(0.998)
-    whole = 1.0 if plausible.covers(1) else max(float(round(power.value)), 1.0)
+    whole = law.power or (1.0 if plausible.covers(1) else max(float(round(power.value)), 1.0))
     # A free power must earn its place: it is kept if it beats a further term, or no whole number is plausible.
     rival = ladder.fixed(whole, 1.0, min(shown.terms + 1, ladder.most_terms(is_free=False)))
     lead = (rival.squares[0] - shown.squares.min()) / max(profile.variance, 1e-300)
-    if plausible.covers(whole) and lead < special.stdtrit(profile.freedom, 0.99) ** 2:
+    if law.power or (plausible.covers(whole) and lead < special.stdtrit(profile.freedom, 0.99) ** 2):
         profile = _orders(lambda terms, _: ladder.fixed(whole, 1.0, terms), ladder.most_terms(is_free=False))[
             1
         ]
-        if power.upper - power.lower > 2 * DECISIVE:
+        if power.upper - power.lower > 2 * DECISIVE and not law.power:
             notes.append(
                 f"The data barely fix the power, and the limit and the terms assume that it is {whole:g}."
             )
-        power = Interval(power.value, min(power.lower, power.value), max(power.upper, power.value))
-        if power.lower <= POWERS[0]:
-            power = replace(power, lower=POWERS[0] * (1 + 1e-9))
     else:
         notes.append("The leading power is not a whole number, so it is fitted too.")
     coefficients = [profile.interval(row) for row in np.eye(profile.terms + 1)]

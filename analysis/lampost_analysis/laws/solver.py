@@ -124,8 +124,9 @@ def project(
     with np.errstate(all="ignore"):
         undamped = np.zeros((len(trials), len(linear)))
         solved = _least_squares(columns * weight[..., None, :], (goal - offset) * weight, undamped, careful)
-        trials[:, linear] = solved
-        return trials, offset + (solved[:, None] @ columns)[:, 0]
+        fitted = offset + (solved[:, None] @ columns)[:, 0]
+    trials[:, linear] = solved
+    return trials, fitted
 
 
 def batches(problem: Problem, count: int) -> list[slice]:

@@ -25,8 +25,8 @@ KEYS = {
         "error",
         "repeats",
     ),
-    "series": ("size", "limit", "holdout", "predict", "bootstrap", "error", "repeats"),
-    "collapse": ("of", "bootstrap"),
+    "series": ("size", "limit", "power", "precision", "holdout", "predict", "bootstrap", "error", "repeats"),
+    "collapse": ("of", "curves", "rivals", "start", "bootstrap"),
 }
 
 
@@ -47,6 +47,10 @@ class Law:
     repeats: list[str] = field(default_factory=list)
     error: Expression | None = None
     limit: Expression | None = None
+    power: float = 0.0
+    precision: float = 0.0
+    curves: list[str] = field(default_factory=list)
+    rivals: list[list[float]] = field(default_factory=list)
     noise: bool | None = None
     holdout: Expression | None = None
     optimal: Expression | None = None
@@ -68,7 +72,7 @@ class Law:
     def names(self) -> set[str]:
         expressions = (self.where, self.limit, self.holdout, self.optimal, *self.expect.values())
         mentioned = {name for each in expressions if each for name in each.names}
-        return {*self.numeric_names, *mentioned, *self.by, *self.run, *self.repeats}
+        return {*self.numeric_names, *mentioned, *self.by, *self.run, *self.repeats, *self.curves}
 
 
 def check_laws(laws: Mapping[str, Any] | None, names: Iterable[str]) -> list[Law]:
@@ -126,6 +130,10 @@ def state_law(name: str, keys: Mapping[str, Any], known: Collection[str], prefix
         repeats=read.names("repeats"),
         error=read.optional("error"),
         limit=read.optional("limit"),
+        power=read.amount("power", 0.0),
+        precision=read.amount("precision", 0.0),
+        curves=read.names("curves"),
+        rivals=read.rivals(len(variables) - 1),
         noise=read.noise(),
         holdout=read.optional("holdout"),
         optimal=optimal,
@@ -212,6 +220,16 @@ class _Reader:
                 key, "the name of the size that grows" if kind == "series" else "two names or more"
             )
         return names
+
+    def rivals(self, count: int) -> list[list[float]]:
+        given = self._keys.get("rivals", [])
+        if not _is_list(given) or not all(
+            _is_list(each) and [*map(_is_number, each)] == [True] * count for each in given
+        ):
+            raise self._refuse(
+                "rivals", f"lists of exponents, one for each name but the last, as in [{[1] * count}]"
+            )
+        return [[*map(float, each)] for each in given]
 
     def objective(self) -> str:
         if (objective := self._keys.get("objective", "squares")) not in OBJECTIVES:

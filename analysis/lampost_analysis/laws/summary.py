@@ -53,6 +53,7 @@ def summary(law: Law, finding: Finding) -> str:
             else f"objective {rival.objective:.4g}"
         )
         rows.append((f"rank {rank}", f"{rival.formula}: {score}{'' if rival.fits else '; does not fit'}"))
+    rows += [("scatter", f"{scatter:.2g} with {formula}") for formula, scatter in finding.scatters.items()]
     rows += [("note", note) for note in finding.notes]
     if finding.verdict:
         needs = "; ".join(to_text(check.needs) for check in finding.checks if check.passed and check.needs)

@@ -36,17 +36,28 @@ def _from_repeats(values: np.ndarray, cell: np.ndarray, columns: list[np.ndarray
     usable = (counts > 1) & (squares > 1e-26 * means**2)
     if usable.sum() < 3:
         return None
-    half = (counts[usable] - 1) / 2
-    logs = np.log(squares[usable] / 2) - special.digamma(half)  # unbiased for the log of the variance
-    centres = [np.bincount(cell, column) / counts for column in columns]
-    terms = [np.ones(len(counts)), *(np.log(each) for each in centres if (each > 0).all())]
-    design = np.stack(terms[: max(usable.sum() // 3, 1)], axis=1)
-    smooth = design @ np.linalg.lstsq(design[usable], logs, rcond=1e-6)[0]
-    scatter = np.sum((logs - smooth[usable]) ** 2) / (len(logs) - design.shape[1])
-    chance = special.polygamma(1, half)
-    excess = max(scatter - chance.mean() * (1 + np.sqrt(2 / len(logs))), 0)
-    smooth[usable] += (logs - smooth[usable]) * excess / (excess + chance)
+    freedom, squares = counts[usable] - 1, squares[usable]
+    shapes, priors = _shapes([np.bincount(cell, column) / counts for column in columns])
+    pooled = (squares / shapes[:, usable] ** 2).sum(axis=1) / freedom.sum()
+    chances = special.softmax(
+        np.log(priors) - np.log(shapes[:, usable]) @ freedom - freedom.sum() / 2 * np.log(pooled)
+    )
+    smooth = chances @ np.log(pooled[:, None] * shapes**2)
+    gaps = (
+        np.log(squares / 2) - special.digamma(freedom / 2) - smooth[usable]
+    )  # of logs of variances, unbiased
+    by_chance = special.polygamma(1, freedom / 2)
+    excess = max(np.mean(gaps**2) - by_chance.mean() * (1 + 4 / np.sqrt(len(gaps))), 0)
+    smooth[usable] += gaps * excess / (excess + by_chance)
     return np.exp(smooth / 2)[cell]
+
+
+def _shapes(sizes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Even noise, and noise that is a power of one of the sizes (model, point); and the odds of each."""
+    logs = [np.log(np.abs(size)) for size in sizes if (np.sign(size) * size[0] > 0).all()]
+    logs = [np.clip(log - log.mean(), -7, 7) for log in logs if np.ptp(log) > 0.2]
+    shapes = np.exp([np.zeros(len(sizes[0])), *(power * log for log in logs for power in _NOISE_POWERS)])
+    return shapes, np.r_[1.0, np.tile([*_NOISE_POWERS.values()], len(logs)) / max(len(logs), 1)]
 
 
 @dataclass(frozen=True)
@@ -67,10 +78,7 @@ class NoiseModels:
 
         `directions` (point, constant) are orthonormal, and span the changes that the fit can make.
         """
-        logs = [np.log(np.abs(size)) for size in sizes if (size * size[0] > 0).all()]
-        logs = [np.clip(log - log.mean(), -7, 7) for log in logs if np.ptp(log) > 0.2]
-        shapes = np.exp([np.zeros(len(residual)), *(power * log for log in logs for power in _NOISE_POWERS)])
-        priors = np.r_[1.0, np.tile([*_NOISE_POWERS.values()], len(logs)) / max(len(logs), 1)]
+        shapes, priors = _shapes(sizes)
         freedom = len(residual) - directions.shape[1]
         basis, triangle = np.linalg.qr(directions / shapes[..., None])
         even = residual / shapes

@@ -24,8 +24,8 @@ def command(source: str, assignments: tuple[str, ...], out: str | None, output_f
     \b
     Any law:  where, by, expect, tolerance, run, noise, bootstrap, name
     fit:      objective, holdout, optimal, predict, error, repeats, constants, start
-    series:   size, limit, holdout, predict, error, repeats
-    collapse: of
+    series:   size, limit, power, precision, holdout, predict, error, repeats
+    collapse: of, curves, rivals, start
     """
     from lampost.scalars import parse_assignments
 

@@ -7,17 +7,21 @@ stored numbers, so wrong ones can neither widen the tolerance nor excuse themsel
 wrong law: one that is not the limit of the saddle point gets no allowance for its distance from it.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lampost.errors import InputError
 from lampost_analysis.fits._estimate import UNDEFINED, Estimate
+from lampost_analysis.laws.finding import Finding, Interval
+from lampost_analysis.laws.fitting import fit_law
 from lampost_analysis.memory import once
-from lampost_analysis.sections import Check
+from lampost_analysis.sections import Check, Result
 from lampost_analysis.sections.deep_linear.far import mistaken_laws
+from lampost_analysis.verdicts import worst
 
 MARGIN = 2.0  # on what the rehearsal reaches
 LOOSEST = 0.25  # a wider tolerance, in units of the quantity's scale, would test nothing
@@ -80,6 +84,22 @@ def _attempt(measure: Measure, values: np.ndarray) -> dict[str, Estimate]:
             return measure(values)
     except InputError:  # too few usable points, which leaves every quantity undefined
         return {}
+
+
+def measured_by(law: Mapping[str, Any], table: pd.DataFrame) -> Finding:
+    """One of our own laws, stated and fitted as a user's is. Its verdict is left to the rehearsal."""
+    return fit_law(table, noise=False, **law).groups[0]
+
+
+def as_estimate(interval: Interval) -> Estimate:
+    return Estimate(interval.value, (interval.upper - interval.lower) / 2)
+
+
+def entry(finding: Finding, checks: Iterable[Check], **group: Any) -> Result:
+    """A law's entry in results.json, with the verdict of its claims."""
+    return Result(
+        "laws", replace(finding, group=group, verdict=worst(each.verdict for each in checks)).to_dict()
+    )
 
 
 def claim(name: str, trials: Sequence[Trial], aim: float, otherwise: str) -> Check:

@@ -8,9 +8,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from lampost.theory import deep_linear
-from lampost_analysis.fits import CollapseFit, Estimate, fit_collapse
+from lampost_analysis.fits import Estimate
+from lampost_analysis.fits._estimate import as_formula
 from lampost_analysis.sections import Figure, Needs, Part, Table, cached, figure, number, section, series
-from lampost_analysis.sections.deep_linear.claims import Rehearsed, claim
+from lampost_analysis.sections.deep_linear.claims import Rehearsed, as_estimate, claim, entry, measured_by
 from lampost_analysis.sections.deep_linear.lines import SYMBOLS, point, some_values
 from lampost_analysis.sections.deep_linear.posteriors import exact_values
 from lampost_analysis.verdicts import UNDECIDED
@@ -22,6 +23,16 @@ _ON_THE_CURVE = r"Collapse: greatest relative distance from $1/(1+t)$, at the la
 _EXPONENTS = {
     name: f"Collapse: exponent ${letter}$ in $L^a P^b/N$"
     for name, letter in (("depth", "a"), ("n_data", "b"))
+}
+SIZES = ["depth", "n_data", "width"]
+_VARIABLES = {"$LP/N$": [1, 1], "$L/N$": [1, 0], "$P/N$": [0, 1], "$LP^2/N$": [1, 2]}
+LAW = {
+    "name": "deep_linear.collapse",
+    "collapse": "log(variance_ratio)",
+    "of": SIZES,
+    "curves": "nu",
+    "start": {"depth": 1, "n_data": 1},
+    "rivals": list(_VARIABLES.values()),
 }
 _RIVALS = "Collapse: scatter with $LP/N$, over that with the best of $L/N$, $P/N$ and $LP^2/N$"
 
@@ -145,14 +156,6 @@ def collapse_residuals(cube: xr.Dataset, ax: Axes, *, most: int = 2) -> pd.DataF
     return drawn
 
 
-def _fit(rows: pd.DataFrame, values: np.ndarray) -> CollapseFit:
-    sizes = {
-        name: xr.DataArray(rows[name].to_numpy(), name=name, attrs={"symbol": SYMBOLS[name]})
-        for name in ("depth", "n_data", "width")
-    }
-    return fit_collapse(np.log(values), sizes, by=rows["nu"].to_numpy())
-
-
 def _exponents(table: pd.DataFrame) -> Iterator[Part]:
     rows = table[(table["shape"] == "") & (table["smallness"] < 0.2) & (np.abs(np.log(table["nu"])) > 0.01)]
     rows = some_values(rows, "nu", 4)
@@ -161,9 +164,10 @@ def _exponents(table: pd.DataFrame) -> Iterator[Part]:
     fits = []
 
     def measure(values: np.ndarray) -> dict[str, Estimate]:
-        fits.append(fit := _fit(rows, values))
-        own, *others = fit.rivals.values()
-        return {**fit.exponents, "scatter": Estimate(own / max(min(others), 1e-300), 0.0)}
+        fits.append(fit := measured_by(LAW, rows[[*SIZES, "nu"]].assign(variance_ratio=values)))
+        own, *others = list(fit.scatters.values())[-len(_VARIABLES) :]
+        exponents = {name: as_estimate(fit.constants[name]) for name in _EXPONENTS}
+        return {**exponents, "scatter": Estimate(own / max(min(others), 1e-300), 0.0)}
 
     found = Rehearsed(rows, measure)
     exponents = [claim(words, [found.trial(name, 1.0)], 0.01, LARGER) for name, words in _EXPONENTS.items()]
@@ -182,7 +186,16 @@ def _exponents(table: pd.DataFrame) -> Iterator[Part]:
         f"{LARGER}, to tell $LP/N$ from its rivals",
     )
     if found.measured:
-        frame = fits[0]._prose_table()
+        yield entry(fits[0], exponents)
+        shown = {"fitted": [as_formula(found.measured[name]) for name in _EXPONENTS]}
+        shown |= {name: [f"${power}$" for power in powers] for name, powers in _VARIABLES.items()}
+        frame = pd.DataFrame(
+            [
+                (name, *powers, scatter)
+                for (name, powers), scatter in zip(shown.items(), fits[0].scatters.values(), strict=False)
+            ],
+            columns=["variable", "exponent of $L$", "exponent of $P$", "scatter"],
+        )
         yield Table(
             "collapse_exponents", "The fitted scaling variable and its rivals.", frame, list(frame), digits=2
         )

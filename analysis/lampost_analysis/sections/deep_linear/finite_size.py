@@ -10,10 +10,18 @@ from matplotlib.axes import Axes
 
 from lampost.theory import deep_linear
 from lampost.theory.deep_linear.regimes import FiniteDepth
-from lampost_analysis.fits import Estimate, fit_finite_size
+from lampost_analysis.fits import Estimate
 from lampost_analysis.fits._estimate import as_formula
+from lampost_analysis.laws.finding import Finding
 from lampost_analysis.sections import Figure, Needs, Part, Table, cached, figure, scale, section, series
-from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
+from lampost_analysis.sections.deep_linear.claims import (
+    Rehearsed,
+    Trial,
+    as_estimate,
+    claim,
+    entry,
+    measured_by,
+)
 from lampost_analysis.sections.deep_linear.lines import differing, longest_lines, point, scattered
 from lampost_analysis.sections.deep_linear.posteriors import exact_values, layers_of_shape
 
@@ -27,6 +35,7 @@ _NEEDS = {
 }
 MOST_CURVES = 12
 PRECISION = 1e-12  # of the exact variance ratio, relative
+LAW = {"series": "ratio_to_limit", "size": "width", "power": 1, "precision": PRECISION}
 # Each fitted quantity, in words and with the relative tolerance aimed at.
 _QUANTITIES = {
     "exponent": ("exponent of the correction", 0.01),
@@ -42,6 +51,7 @@ class Curve:
 
     rows: pd.DataFrame
     trials: dict[str, Trial]
+    finding: Finding | None
 
 
 def at_fixed_depth(rows: pd.DataFrame) -> FiniteDepth:
@@ -59,12 +69,19 @@ def _curve(rows: pd.DataFrame, fixed: str) -> Curve:
     limit, width, last = rows["limit"].to_numpy(), rows["width"].to_numpy(), rows.iloc[-1]
     drift = (rows["correction"].to_numpy() - last["correction"]) / width  # what rounded sizes add to C/N
 
+    findings: list[Finding] = []
+
+    def series_of(values: np.ndarray, **keys: float) -> dict[str, Estimate]:
+        table = pd.DataFrame({"width": width, "ratio_to_limit": values / limit - drift})
+        findings.append(measured_by({**LAW, "name": f"deep_linear.fixed_{fixed}", **keys}, table))
+        return {name: as_estimate(each) for name, each in findings[-1].constants.items()}
+
     def measure(values: np.ndarray) -> dict[str, Estimate]:
-        fit = fit_finite_size(values / limit - drift, width, limit=1.0, precision=PRECISION)
-        return {"exponent": fit.exponent, "correction": fit._coefficient_if_it_holds}
+        found = series_of(values, limit=1.0)
+        return {"exponent": found["power"], "correction": found["c1"]}
 
     def extrapolate(values: np.ndarray) -> dict[str, Estimate]:
-        ratio = fit_finite_size(values / limit - drift, width, precision=PRECISION).limit
+        ratio = series_of(values)["limit"]
         return {"limit": Estimate(ratio.value * last["limit"], ratio.uncertainty * last["limit"])}
 
     where = point(last, FIXED[fixed])
@@ -77,7 +94,7 @@ def _curve(rows: pd.DataFrame, fixed: str) -> Curve:
         "correction": found.trial("correction", last["correction"], laws=[*limits, coefficient]),
         "limit": Rehearsed(rows, extrapolate, where).trial("limit", last["limit"], laws=limits),
     }
-    return Curve(rows, trials)
+    return Curve(rows, trials, findings[0] if found.measured else None)
 
 
 @cached
@@ -212,6 +229,17 @@ def _findings(cube: xr.Dataset, fixed: str) -> Iterator[Part]:
             f"Rounded sizes make the ratios drift by up to {100 * drift:.2g}% along a curve. Each point is "
             "compared with the limit at its own ratios, and the fits are referred to those at the largest width."
         )
+    for curve in curves:
+        checks = [
+            claim(words, [curve.trials[name]], aim, "larger widths")
+            for name, (words, aim) in _QUANTITIES.items()
+        ]
+        if curve.finding:
+            yield entry(
+                curve.finding,
+                checks,
+                **{name.removesuffix("_label"): curve.rows[name].iloc[-1] for name in FIXED[fixed]},
+            )
     options, stem = {"fixed": fixed}, f"fixed_{fixed}"
     if fixed == "depth":
         yield Figure(
