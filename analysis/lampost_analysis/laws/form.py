@@ -56,7 +56,9 @@ def judge_form(
     spare = len(residual) - jacobian.shape[1]
     if is_noisy and trend.along and (scale == 1).all():
         # Noise that grows with the values lets a few points pass for a trend.
-        models = NoiseModels.given(residual, directions(jacobian)[0], [finding.points[".fitted"].to_numpy()])
+        models = NoiseModels.given(
+            residual, directions(jacobian)[0], [finding.points[".fitted"].to_numpy()], scale
+        )
         shape = models.shapes[models.chances.argmax()]
         trend = trend_of(finding, points, used, residual / shape, jacobian / shape[:, None], values, shape)
     is_noisy |= not spare and points.noise is None  # any curve passes through so few

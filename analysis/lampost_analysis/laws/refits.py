@@ -146,7 +146,10 @@ def _fresh_noise(
         return rng.normal(size=(count, len(residual)))
     fitted = problem.target + residual * problem.scale
     sizes = [np.exp(fitted) if problem.on_logs else fitted, *problem.variables.values()]
-    return NoiseModels.given(problem.without_outliers(residual), left, sizes).draw(count, rng)
+    odds = 3.0 if errors_known else 0.02  # weights from repeats were made to suit these very residuals
+    return NoiseModels.given(problem.without_outliers(residual), left, sizes, problem.scale, odds).draw(
+        count, rng
+    )
 
 
 def _blocks(problem: Problem, run: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ def _from_repeats(values: np.ndarray, cell: np.ndarray, columns: list[np.ndarray
         np.log(squares / 2) - special.digamma(freedom / 2) - smooth[usable]
     )  # of logs of variances, unbiased
     by_chance = special.polygamma(1, freedom / 2)
-    excess = max(np.mean(gaps**2) - by_chance.mean() * (1 + 4 / np.sqrt(len(gaps))), 0)
+    excess = max(np.mean(gaps**2) - by_chance.mean() * (1 + 6 / np.sqrt(len(gaps))), 0)
     smooth[usable] += gaps * excess / (excess + by_chance)
     return np.exp(smooth / 2)[cell]
 
@@ -73,12 +73,21 @@ class NoiseModels:
     freedom: int
 
     @classmethod
-    def given(cls, residual: np.ndarray, directions: np.ndarray, sizes: list[np.ndarray]) -> "NoiseModels":
+    def given(
+        cls,
+        residual: np.ndarray,
+        directions: np.ndarray,
+        sizes: list[np.ndarray],
+        scale: np.ndarray,
+        odds: float = 0.0,
+    ) -> "NoiseModels":
         """Even noise, or a power of one of `sizes`, weighed by the restricted likelihood.
 
-        `directions` (point, constant) are orthonormal, and span the changes that the fit can make.
+        `directions` (point, constant) are orthonormal, and span the changes that the fit can make. The residuals
+        have been divided by `scale`, which is itself the noise's shape with these `odds`.
         """
         shapes, priors = _shapes(sizes)
+        shapes, priors = np.vstack([shapes / scale, np.ones_like(scale)]), np.r_[priors, odds + 1e-300]
         freedom = len(residual) - directions.shape[1]
         basis, triangle = np.linalg.qr(directions / shapes[..., None])
         even = residual / shapes
