@@ -140,7 +140,7 @@ def _trend(finding: Finding, points: Points, cloud: Cloud, exponents: np.ndarray
 def _resampled(
     cloud: Cloud, exponents: np.ndarray, run: np.ndarray, count: int
 ) -> tuple[list[Interval], str]:
-    """The bootstrap of any formula, on the collapse made linear about its best exponents."""
+    """The bootstrap of any formula, on the collapse made linear; and the shift that a stiffer curve makes."""
     curves, free = cloud.curves(exponents), len(exponents)
     columns = {
         f"x{at}": curves.residual(column) for at, column in enumerate(_jacobian(cloud, exponents).T[:free])
@@ -153,9 +153,12 @@ def _resampled(
     problem = Problem(formula, columns, residual, np.ones(len(run)), "squares")
     refits = by_bootstrap(problem, np.zeros(free), run, count, errors_known=False)
     shifts = [refits.interval(column, at) for at, column in enumerate(refits.constants.T)]
+    stiffer = np.abs(
+        replace(cloud, intervals=max(2 * cloud.intervals // 3, 1)).descend(exponents)[0] - exponents
+    )
     ends = [
-        [value, value + shift.lower, value + shift.upper]
-        for value, shift in zip(exponents, shifts, strict=True)
+        [value, value - np.hypot(shift.lower, moved), value + np.hypot(shift.upper, moved)]
+        for value, shift, moved in zip(exponents, shifts, stiffer, strict=True)
     ]
     return [Interval(*map(float, each)) for each in ends], refits.method
 

@@ -233,7 +233,7 @@ def _isoflop(canvas: _Canvas) -> pd.DataFrame:
         if scale(shown) == "log"
         else (shown.min() - margin, shown.max() + margin)
     )
-    ax.legend(loc="lower left" if sign > 0 else "upper left")
+    ax.legend(loc="upper right" if sign > 0 else "lower right")
     return drawn
 
 

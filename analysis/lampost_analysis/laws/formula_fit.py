@@ -158,7 +158,7 @@ def _depends_on_the_open(
     slope = evaluate.with_slopes(best[None], range(len(best)))[1][0, :, 0] / norms
     if np.linalg.norm(right[singular < 1e-8] @ slope) > 1e-6 * np.linalg.norm(slope):
         return True
-    ties = optima.constants[optima.objective <= 1.01 * optima.objective[0] + 1e4 * problem.rounding]
+    ties = optima.constants[optima.objective <= 1.01 * optima.objective[0] + problem.negligible]
     return not all(
         interval.covers(each) or math.isclose(each, interval.value) for each in evaluate(ties)[:, 0]
     )

@@ -88,14 +88,14 @@ def by_bootstrap(
     A curve's noise is its own residuals times a random number. A spread that comes from residuals is widened to
     Student's distribution, after Bell and McCaffrey (Survey Methodology 28, 2002).
     """
-    rng, shrink, centre, runs = np.random.default_rng(0), 1.0, best, run.max() + 1
+    rng, factor, centre, runs = np.random.default_rng(0), 1.0, best, run.max() + 1
     unit = f"{runs:,} runs" if runs < len(run) else f"{runs:,} points, each taken as a run of its own"
     if runs < min(_FEWEST_RUNS, len(run)):
         run = _blocks(problem, run)
         unit = f"{run.max() + 1} stretches of the curves, for want of runs"
     if runs > _MOST_RUNS or len(run) > _MOST_POINTS:
         rows = np.flatnonzero(rng.permutation(run.max() + 1)[run] < _MOST_RUNS)
-        shrink = math.sqrt(min(_MOST_RUNS / runs, 1))
+        factor = math.sqrt(min(_MOST_RUNS / runs, 1))
         rows = np.sort(rng.permutation(rows)[:_MOST_POINTS])
         problem, run = problem.take(rows), pd.factorize(run[rows])[0]
         centre = descend(problem, best[None], 100, 1e-10, careful=True).constants[0]
@@ -108,11 +108,15 @@ def by_bootstrap(
         return Refits(best[None], "nothing, as no point is left over")
     leverage = np.bincount(run, np.sum(left**2, axis=1))
     freedom = _freedom((left / singular) @ right, run, spare)
+    if np.ptp(problem.scale) and not errors_known:
+        # Weights from repeats are estimates. That adds to the variance, and hides as much again
+        # (Kackar and Harville, J. Am. Stat. Assoc. 79, 1984).
+        factor *= math.sqrt(1 + 4 / spare)
     counts = targets = None
     if runs >= 30 and leverage.max() < (0.5 if problem.is_huber else 0.2):
         counts = rng.multinomial(runs, np.full(runs, 1 / runs), count).astype(float)[:, run]
         method = f"{count:,} bootstrap resamples of the {unit}"
-        shrink *= 1 if problem.is_huber else math.sqrt(runs / max(runs - len(singular), 1))
+        factor *= 1 if problem.is_huber else math.sqrt(runs / max(runs - len(singular), 1))
     else:
         if runs < len(run):
             signs = (
@@ -129,7 +133,7 @@ def by_bootstrap(
     starts, careful = np.tile(centre, (count, 1)), singular[0] > 1e5 * singular[-1]
     found = descend(problem, starts, 80, 1e-4 / len(run), counts=counts, targets=targets, careful=careful)
     refits = found.constants if centre is best else best + (found.constants - centre)
-    stretch = shrink * special.stdtrit(np.r_[freedom, np.median(freedom)], 0.975) / _Z
+    stretch = factor * special.stdtrit(np.r_[freedom, np.median(freedom)], 0.975) / _Z
     return replace(Refits(np.vstack([best, refits]), method, stretch), unsettled=1 - found.settled.mean())
 
 

@@ -31,8 +31,8 @@ def search(problem: Problem, hints: np.ndarray | None = None) -> Optima:
             "points out with `where`."
         )
     best = Optima.joined(descend(problem, best.constants[:2], 400, 1e-14, careful=True), best[2:])
-    mirrored = _screened(problem, _mirrors(problem, _ranked(best).constants[0]))
-    promising = mirrored[0][mirrored[1] < 3 * best.objective.min() + problem.rounding][:8]
+    mirrored = _screened(problem, _mirrors(problem, _ranked(best).constants[0]), careful=True)
+    promising = mirrored[0][mirrored[1] < 3 * best.objective.min() + problem.negligible][:8]
     best = _ranked(Optima.joined(best, descend(problem, promising, 30, 1e-14, careful=True)))
     return _plainest_first(problem, best)
 
@@ -68,12 +68,12 @@ def _explore(problem: Problem, rng: np.random.Generator) -> Optima:
     return found
 
 
-def _screened(problem: Problem, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _screened(problem: Problem, trials: np.ndarray, careful: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """The trials at which the formula is defined, with their linear constants solved for, the best first."""
     weight = 1 / (problem.scale * (problem.values if problem.on_logs else 1))
     trials, totals = trials.copy(), np.empty(len(trials))
     for batch in batches(problem, len(trials)):
-        trials[batch], fitted = project(problem, trials[batch], problem.values, weight)
+        trials[batch], fitted = project(problem, trials[batch], problem.values, weight, careful)
         with np.errstate(all="ignore"):
             totals[batch] = problem.total((problem.link(fitted) - problem.target) / problem.scale)
     order = np.argsort(totals)[: np.isfinite(totals).sum()]

@@ -231,7 +231,7 @@ def _tables(fitted: FittedLaw, found: list[Finding]) -> Iterator[Table]:
         "predictions",
         "Predictions of the law. An interval is that of the law, and leaves out one run's own noise.",
         [
-            (each, {math(name): value for name, value in at.items()} | cells(value))
+            (each, {math(name): math(f"{value:.6g}") for name, value in at.items()} | cells(value))
             for each in found
             for at, value in each.predictions
         ],

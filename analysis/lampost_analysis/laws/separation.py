@@ -28,8 +28,7 @@ def undetermined(problem: Problem, optima: Optima, intervals: list[Interval], ru
     rng = np.random.default_rng(0)
     shuffled = {name: rng.permutation(column) for name, column in problem.variables.items()}
     near = optima[
-        optima.objective
-        <= optima.objective[0] * (1 + 3.84 / max(runs - len(best), 1)) + 1e4 * problem.rounding
+        optima.objective <= optima.objective[0] * (1 + 3.84 / max(runs - len(best), 1)) + problem.negligible
     ]
     if len(shuffled) < 2 or len(near.objective) < 2:
         return flags

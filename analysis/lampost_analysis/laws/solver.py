@@ -49,6 +49,11 @@ class Problem:
         """The objective that rounding errors alone could give."""
         return float(np.sum((4e-16 * (np.abs(self.target) + self.on_logs) / self.scale) ** 2)) + _TINY
 
+    @property
+    def negligible(self) -> float:
+        """An objective as good as 0, even where a fit is ill-conditioned: that of residuals in the eighth digit."""
+        return 1e15 * self.rounding
+
     def link(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             return np.log(values) if self.on_logs else values

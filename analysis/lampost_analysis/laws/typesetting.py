@@ -82,7 +82,7 @@ class _Writer:
                 text = name_latex(name, self._symbols)
                 return text, _PRODUCT if re.search(r"[\^/]", text) else _ATOM
             case ast.Constant(int() | float() as value):
-                return self._number(repr(float(value)))
+                return self._number(f"{value:g}" if float(f"{value:g}") == value else repr(float(value)))
             case ast.UnaryOp(ast.USub(), operand):
                 inner = self.write(operand, _PRODUCT)
                 return inner[1:] if inner.startswith("-") else f"-{inner}", _PRODUCT
