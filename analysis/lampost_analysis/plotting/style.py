@@ -56,7 +56,7 @@ def _label_short_log_axes(ax: Axes) -> None:
         if axis.get_scale() == "log" and is_default and high < 100 * low:
             even = ticker.MaxNLocator(6, steps=(1, 2, 5, 10))
             axis.set_major_locator(even if high <= 6 * low else ticker.LogLocator(subs=(1, 2, 5)))
-            axis.set_major_formatter(lambda value, _: f"${number(value, 10)}$")
+            axis.set_major_formatter(lambda value, _: f"${number(value, 10 if abs(value) < 1e5 else 5)}$")
             axis.set_minor_formatter(ticker.NullFormatter())
 
 

@@ -163,9 +163,10 @@ def _by_size(cube: xr.Dataset) -> pd.DataFrame:
     frames = []
     for output in _judged(cube):
         table = _ladders(cube, output)
-        # Like is compared with like: the settings that have the most sizes.
-        counts = table.groupby(settings(cube)).n_data.transform("size")
-        table = table[counts == counts.max()]
+        # Like is compared with like: the settings that have the most sizes, and of those the largest.
+        for statistic in ("size", "max", "min"):
+            sizes = table.groupby(settings(cube)).n_data.transform(statistic)
+            table = table[sizes == sizes.max()]
         groups = table.assign(square=table.gap**2, variance=table.error**2).groupby("n_data")
         columns = {"settings": groups.size(), "rms_gap": groups.square.mean() ** 0.5}
         columns |= {"rms_error": groups.variance.mean() ** 0.5}

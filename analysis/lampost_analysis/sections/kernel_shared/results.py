@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from lampost_analysis.blocks import dimensions
-from lampost_analysis.cube_view import estimates, finished, realised, samples
+from lampost_analysis.cube_view import estimates, finished, realised, require, samples
 from lampost_analysis.sections import cached
 
 OUTPUTS = {"test_error": "test error", "train_error": "training error"}
@@ -51,6 +51,7 @@ def simulated(cube: xr.Dataset, output: str, with_limit: bool = True) -> pd.Data
 
     `draws` is the number of matrices behind each.
     """
+    require(cube, f"{output}_mc")
     suffixes = ["mc", "mc_se", "mc_median", "mc_median_se", *["limit"] * with_limit]
     names = {f"{output}_{suffix}": suffix for suffix in suffixes}
     unstable = [name for name in ["unstable_fraction_mc"] if name in cube]
