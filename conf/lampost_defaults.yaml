@@ -12,10 +12,14 @@ monte_carlo:
   points: 32
   seed: 0
   max_seconds: 2
+repeats: null
+seed: null       # 0, for a function with a random generator
+timeout: null
+refine: null
 store: null      # results/<name>.zarr
 report: true
 overwrite: false
 stop_early: true
 keep_source: true
 laws: null
-chunk_size: null # from the model's costs
+chunk_size: null # about half a million cells

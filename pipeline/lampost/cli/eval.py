@@ -13,12 +13,13 @@ def command(model: str, assignments: tuple[str, ...], output_format: str) -> int
     """Evaluate a model at one point, with no cluster.
 
     Beside the model's parameters, the keys are methods, outputs, digits, monte_carlo.samples,
-    monte_carlo.seed and monte_carlo.max_seconds.
+    monte_carlo.seed and monte_carlo.max_seconds; and for a random function, seed and repeat.
 
     \b
     lampost eval deep_linear depth=100 width=100 n_data=200 alpha0=0.5 nu=2
     """
-    from lampost.engine.direct import check_given, evaluate_points
+    from lampost.engine.direct import check_given, evaluate_points, experiment_options
+    from lampost.contract.experiment import experiment_of
     from lampost.errors import InputError, LampostError, NotConverged
     from lampost.plugins.loading import blamed_on, load_model
     from lampost.plugins.user_code import locator
@@ -32,16 +33,20 @@ def command(model: str, assignments: tuple[str, ...], output_format: str) -> int
         options["monte_carlo"] = {key.partition(".")[2]: values.pop(key) for key in dotted}
     with prints_to_stderr():
         loaded = load_model(model, locator())
-    given = check_given(loaded, values)
+    options["seed"], repeats = experiment_options(loaded, values)
+    if repeats is not None:
+        raise InputError("eval takes one repeat, as repeat=3. For several, use `lampost run`.")
+    given, whole = check_given(loaded, values), experiment_of(loaded.model).whole
     for name, array in given.items():
-        if array.ndim:
+        if array.ndim and name not in whole:
             raise InputError(
                 f"{name} must be one value: eval takes one point. For a grid, use `lampost run`."
             )
     with prints_to_stderr(), blamed_on(loaded.model, "evaluating it", LampostError):
         result = evaluate_points(loaded, given, **options)
     point = dict(result.problem.cell(result.points, 0))
-    found = {name: _plain(array.item(), options["digits"]) for name, array in result.values.items()}
+    point |= {name: axis.tolist() for name, axis in result.problem.whole.items()}
+    found = {each.name: _plain(result.along(each).tolist(), options["digits"]) for each in result.variables}
     if output_format == "json":
         echo_json(point | found)
     else:
@@ -57,8 +62,8 @@ def command(model: str, assignments: tuple[str, ...], output_format: str) -> int
     return 0
 
 
-def _plain(value: Any, digits: int | None) -> float | str:
+def _plain(value: Any, digits: int | None) -> Any:
     """An mpmath number becomes text, since a float would drop its digits."""
     return (
-        value if isinstance(value, float) else value.context.nstr(value, int(digits or 17), strip_zeros=False)
+        value if isinstance(value, float | list) else value.context.nstr(value, int(digits or 17), strip_zeros=False)
     )

@@ -14,7 +14,11 @@ from lampost.contract.model import Model
 from lampost.contract.parameter import Parameter
 from lampost.contract.variables import NAME, choose_variables, variables_of
 from lampost.cube.grid import Dimension, Grid
-from lampost.engine.problem import Problem, defaults_for, expression_for, find_parameter
+from lampost.engine.problem import Problem
+from lampost.engine.parameters import defaults_for, expression_for, find_parameter, parameters_of
+from lampost.config.experiments import check_experiment
+from lampost.contract.function import argument_of
+from lampost.contract.experiment import experiment_of
 from lampost.engine.settings import MonteCarlo, as_mapping, check_block
 from lampost.errors import InputError, unknown
 from lampost.expression import Expression
@@ -28,7 +32,7 @@ from lampost.study.study import Study, check_size
 
 MAX_CHUNK_SIZE = 2**22
 
-_BLOCKS = ("model", "grid", "zip", "derive", "where", "methods", "outputs", "monte_carlo", "cluster", "laws")
+_BLOCKS = ("model", "grid", "zip", "derive", "where", "methods", "outputs", "monte_carlo", "cluster", "laws", "repeats", "seed", "timeout", "refine")
 _OPTIONS = (
     Parameter("name", kind="text", parse=str, default="study"),
     Parameter("description", kind="text", parse=str, default=""),
@@ -49,7 +53,7 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
     options = check_block("", {key: value for key, value in values.items() if key not in _BLOCKS}, *_OPTIONS)
     loaded = load_model(values["model"], locator(config.folder))
     model = loaded.model
-    entries = as_mapping("grid", values["grid"])
+    entries, experiment = check_experiment(model, values, as_mapping("grid", values["grid"]))
     derive = {
         name: _expression(text, f"derive.{name}", model)
         for name, text in as_mapping("derive", values.get("derive")).items()
@@ -62,7 +66,7 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
         for name, entry in entries.items()
         if isinstance(entry, Mapping) and labels[name].dtype.kind == "i"
     }
-    grid = _build_grid(labels, zips, generated)
+    grid = _build_grid(labels, zips, generated).ending_with(experiment_of(model).whole)
     problem = Problem(loaded, grid.labels, derive)
     _check_names(problem, grid)
     _try_expressions(problem, grid, where)
@@ -72,7 +76,7 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
         "name": options["name"],
         "description": options["description"],
         "model": loaded.reference,
-        "grid": {name: _recorded(entries.get(name), column) for name, column in labels.items()},
+        "grid": {name: _recorded(model, name, entries.get(name), column) for name, column in labels.items()},
         "zip": zips,
         "derive": {name: expression.text for name, expression in derive.items()},
         "where": where and where.text,
@@ -80,13 +84,15 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
         "outputs": values.get("outputs"),
         "monte_carlo": vars(monte_carlo),
     }
+    record |= {"seed": experiment["seed"]} if experiment_of(model).is_random else {}
+    record |= {"timeout": experiment["timeout"]} if experiment["timeout"] else {}
     tag = _tag(record) if isinstance(source, Mapping) and options["name"] == "study" else ""
     record["model"] = portable_reference(loaded.reference, config.folder)
     record |= {"laws": laws} if (laws := as_mapping("laws", values.get("laws"))) else {}
     record |= {} if options["keep_source"] else {"keep_source": False}
     options["store"] = options["store"] or f"results/{options['name']}{tag}.zarr"
     cluster = as_mapping("cluster", values.get("cluster"))
-    return Study(problem, grid, where, variables, monte_carlo, cluster, config.folder, record, **options)
+    return Study(problem, grid, where, variables, monte_carlo, cluster, config.folder, record, **options, **experiment)
 
 
 def _tag(record: dict[str, Any]) -> str:
@@ -118,7 +124,10 @@ def _expression(text: Any, key: str, model: Model) -> Expression:
     return expression_for(model, str(text), key)
 
 
-def _recorded(entry: Any, labels: np.ndarray) -> Any:
+def _recorded(model: Model, name: str, entry: Any, labels: np.ndarray) -> Any:
+    if labels.dtype.kind == "U" and (argument := argument_of(model, name)):
+        values = [argument.value(label) for label in labels.ravel().tolist()]
+        return values if labels.ndim else values[0]
     if isinstance(entry, Mapping):
         return {form: np.array(arguments, dtype=object).tolist() for form, arguments in entry.items()}
     return labels.tolist()
@@ -127,7 +136,7 @@ def _recorded(entry: Any, labels: np.ndarray) -> Any:
 def _expand_grid(
     model: Model, entries: dict[str, Any], derive: dict[str, Expression], where: Expression | None
 ) -> dict[str, np.ndarray]:
-    declared = {parameter.name for parameter in model.parameters}
+    declared = {*parameters_of(model), *(name for name in entries if argument_of(model, name))}
     # A name that the model lacks is a typo, unless an expression uses it as a variable of the user's own.
     helpers = {name for expression in derive.values() for name in expression.names} - declared
     for name in derive:
@@ -137,10 +146,11 @@ def _expand_grid(
             find_parameter(model, name)
     labels = {}
     for name, entry in entries.items():
-        parameter = Parameter(name) if name in helpers else find_parameter(model, name)
+        parameter = Parameter(name) if name in helpers else find_parameter(model, name, entry)
         labels[name] = expand(parameter, entry)
     defaults = defaults_for(model, {*entries, *derive})
-    return labels | {name: expand(find_parameter(model, name), value) for name, value in defaults.items()}
+    labels |= {name: expand(find_parameter(model, name, value), value) for name, value in defaults.items()}
+    return labels | {name: np.atleast_1d(labels[name]) for name in experiment_of(model).whole if name in labels}
 
 
 def _build_grid(labels: dict[str, np.ndarray], zips: dict[str, Any], generated: set[str]) -> Grid:

@@ -1,52 +1,90 @@
 """A plain function as a model."""
 
-import contextlib
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin, overload
+from functools import cached_property
+from typing import Any, overload
 
+from lampost.contract.arguments import Argument, describe_argument, signature_of
+from lampost.contract.experiment import REPEAT, Experiment
 from lampost.contract.model import Cells, Method, Model, Output, Rule
 from lampost.contract.parameter import Parameter
-from lampost.errors import InputError
+from lampost.errors import InputError, unknown
 
-_KINDS: dict[str, Any] = {"int": "integer", "str": "text", "bool": "boolean"}
+Outputs = Sequence[str] | Mapping[str, Sequence[str]]
 
 
 class FunctionModel(Model):
+    """What `@lampost.model` makes of a function. Its attributes are hashed, so a new one is set only when used."""
+
+    _whole: tuple[str, ...] = ()
+    _spans: Mapping[str, tuple[str, ...]] = {}
+
     def __init__(
         self,
         function: Callable[..., Any],
-        outputs: Sequence[str] | None,
+        outputs: Outputs | None,
         vectorised: bool,
         seconds: float | None,
+        whole: Sequence[str] = (),
     ) -> None:
         self.function = function
         name = getattr(function, "__name__", "")
         self.name = self.__name__ = name if name.isidentifier() else "value"
         self.__doc__ = function.__doc__
-        arguments = _arguments(function)
-        self.parameters = [_parameter(argument) for argument in arguments]
-        # A default that no label can hold, such as None or infinity, is left to the function.
-        self._optional = {
-            argument.name
-            for argument, parameter in zip(arguments, self.parameters, strict=True)
-            if argument.default is not argument.empty and parameter.default is None
-        }
+        whole = (whole,) if isinstance(whole, str) else tuple(whole)
+        arguments = _arguments(function, whole)
+        given = [each for each in arguments.values() if not each.is_generator]
+        self.parameters = [each.parameter for each in given]
+        # A default that no plain label can hold, such as None or infinity, is left to the function.
+        self._optional = {each.parameter.name for each in given if each.is_optional and each.parameter.default is None}
         names = [outputs] if isinstance(outputs, str) else outputs or [self.name]
         self.outputs = [Output(name) for name in names]
         self.methods = [Method("exact", vectorised=vectorised)]
         self._seconds = None if seconds is None else float(Parameter("seconds", positive=True).check(seconds))
+        if vectorised and (whole or len(given) < len(arguments)):
+            raise InputError(f"{self.name} cannot be vectorised: it takes whole axes or a random generator.")
+        for axis in whole:
+            if axis not in (each.name for each in self.parameters):
+                raise unknown(f"argument of {self.name} in `whole`:", axis, (each.name for each in self.parameters))
+        spans = _spans(outputs, whole)
+        if whole:
+            self._whole, self._spans = whole, spans
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+    @cached_property
+    def _arguments(self) -> dict[str, Argument]:
+        return _arguments(self.function, self._whole)
+
+    @cached_property
+    def _takes_any(self) -> bool:
+        return any(each.kind == each.VAR_KEYWORD for each in signature_of(self.function))
+
+    @cached_property
+    def _experiment(self) -> Experiment:
+        return Experiment(self._whole, self._spans, any(each.is_generator for each in self._arguments.values()))
+
+    def _argument(self, name: str) -> Argument | None:
+        """The argument that a grid's key goes to, if any."""
+        if name in self._arguments:
+            return None if self._arguments[name].is_generator else self._arguments[name]
+        is_ours = name == REPEAT.name and self._experiment.is_random
+        return Argument(Parameter(name), "") if self._takes_any and not is_ours else None
 
     def rules(self, given: Mapping[str, Any]) -> Sequence[Rule]:
         return super().rules(dict.fromkeys(self._optional) | dict(given))
 
     def exact(self, cells: Mapping[str, Any]) -> Mapping[str, Any]:
-        values = {each.name: cells[each.name] for each in self.parameters if each.name in cells}
+        values = {}
+        for name, argument in self._arguments.items():
+            if argument.is_generator:
+                values[name] = cells.rng  # type: ignore[attr-defined]
+            elif name in cells:
+                values[name] = argument.value(cells[name])
+        if self._takes_any:
+            others = ((name, self._argument(name)) for name in cells if name not in values)
+            values |= {name: argument.value(cells[name]) for name, argument in others if argument}
         is_ufunc = hasattr(self.function, "nin")  # those take no keywords
         result = self.function(*values.values()) if is_ufunc else self.function(**values)
         names = [output.name for output in self.outputs]
@@ -54,7 +92,7 @@ class FunctionModel(Model):
             return result
         if isinstance(result, tuple) and len(result) == len(names):
             return dict(zip(names, result, strict=True))
-        if isinstance(result, tuple) or len(names) > 1:
+        if (isinstance(result, tuple) and not self._whole) or len(names) > 1:
             raise TypeError(f"{self.name} must return one value for each of outputs={names}")
         return {names[0]: result}
 
@@ -62,58 +100,55 @@ class FunctionModel(Model):
         return self._seconds
 
 
-def _arguments(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    for evaluated in (
-        True,
-        False,
-    ):  # an annotation may name something that was imported only for type checkers
-        with contextlib.suppress(Exception):
-            return list(inspect.signature(function, eval_str=evaluated).parameters.values())
-    raise InputError(
-        f"the arguments of {function!r:.80} are unknown. Wrap it in a function with named arguments."
-    )
+def _arguments(function: Callable[..., Any], whole: Sequence[str]) -> dict[str, Argument]:
+    named = (each for each in signature_of(function) if each.kind != each.VAR_KEYWORD)
+    return {each.name: describe_argument(each, whole) for each in named}
 
 
-def _parameter(argument: inspect.Parameter) -> Parameter:
-    if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
-        raise InputError(f"a model function needs named arguments, but it has {argument}.")
-    annotation, default = argument.annotation, argument.default
-    if annotation is argument.empty and isinstance(default, str | bool):
-        annotation = type(default)
-    options = [each for each in get_args(annotation) if each is not type(None)]
-    if get_origin(annotation) in (Union, UnionType) and len(options) == 1:
-        annotation = options[0]
-    choices = get_args(annotation) if get_origin(annotation) is Literal else ()
-    kind = _KINDS.get(
-        getattr(type(choices[0]) if choices else annotation, "__name__", str(annotation)), "real"
-    )
-    parameter = Parameter(argument.name, kind=kind, choices=choices if kind == "text" else ())
-    try:
-        return replace(parameter, default=parameter.check(default))
-    except InputError:
-        return parameter
+def _spans(outputs: Outputs | None, whole: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    spans = {}
+    for name, axes in outputs.items() if isinstance(outputs, Mapping) else ():
+        spans[name] = tuple(axes) if isinstance(axes, list | tuple) else (axes,) if whole else ()
+        if len(set(spans[name]) & set(whole)) < len(spans[name]):
+            raise InputError(
+                f"the output {name} runs along {list(spans[name])}, but whole={list(whole)}. "
+                "Name each of its axes once, and list them in `whole` too."
+            )
+    return spans
+
+
+def argument_of(model: Model, name: str) -> Argument | None:
+    """The function's argument that receives this parameter, if the model is a function."""
+    return model._argument(name) if isinstance(model, FunctionModel) else None
 
 
 @overload
 def model(function: Callable[..., Any], /) -> FunctionModel: ...
 @overload
 def model(
-    *, outputs: Sequence[str] | None = None, vectorised: bool = False, seconds: float | None = None
+    *,
+    outputs: Outputs | None = None,
+    vectorised: bool = False,
+    seconds: float | None = None,
+    whole: Sequence[str] = (),
 ) -> Callable[[Callable[..., Any]], FunctionModel]: ...
 def model(
     function: Callable[..., Any] | None = None,
     /,
     *,
-    outputs: Sequence[str] | None = None,
+    outputs: Outputs | None = None,
     vectorised: bool = False,
     seconds: float | None = None,
+    whole: Sequence[str] = (),
 ) -> Any:
     """Make a function a model. Its arguments are the parameters: real, unless annotated `int`, `str` or `bool`.
 
     It returns one number, named after the function, or a dict or tuple of the `outputs`. With `vectorised`
-    it receives 1-D arrays (float64 for all numbers) and returns arrays. `seconds`, the rough cost of one
-    point, sizes the chunks. The function can still be called as before.
+    it receives 1-D arrays (float64 for all numbers) and returns arrays. An argument annotated `np.random.Generator`
+    gets the cell's own stream. Those named in `whole` get their axis as one sorted array, and each output is then an
+    array along them all, or along those that `outputs` lists for it as a dict. `seconds`, the rough cost of one call,
+    lets `plan` refuse a walltime that is too short. The function can still be called as before.
     """
     if function is None:
-        return lambda function: FunctionModel(function, outputs, vectorised, seconds)
-    return FunctionModel(function, outputs, vectorised, seconds)
+        return lambda function: FunctionModel(function, outputs, vectorised, seconds, whole)
+    return FunctionModel(function, outputs, vectorised, seconds, whole)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,6 +12,7 @@ import numpy as np
 from lampost.errors import InputError, unknown
 
 LARGEST_INTEGER = 2**53  # beyond it float64 skips integers
+_DIGITS = 15  # every decimal of this length survives a trip through float64
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class Parameter:
                 raise self._refusal(array[~allowed].flat[0].item())
             return array
         if self.is_numeric and all(
-            type(value) in (int, float) and abs(value) < 1e308 for value in array.flat
+            type(value) in (int, float) and abs(value) <= sys.float_info.max for value in array.flat
         ):
             return self.check_array(array.astype(np.float64))
         checked = [self.check(self._unlabel(value)) for value in array.flat]
@@ -118,12 +120,37 @@ class Parameter:
         return value
 
     def _refusal(self, value: Any) -> InputError:
-        return InputError(f"{self.name} must be {self.domain}, but is {value!r:.80}.")
+        problem = f"{self.name} must be {self.domain}, but is {value!r:.80}."
+        if self.is_numeric and isinstance(value, str) and isinstance(as_number(value), float):
+            if math.isfinite(as_number(value)):
+                problem += " Quotes make a number text: leave them out."
+        elif self.is_numeric and isinstance(value, numbers.Real) and abs(value) >= LARGEST_INTEGER:
+            if self.kind == "integer" and self.high > LARGEST_INTEGER and abs(value) != math.inf:
+                problem = f"{self.name} must be below 2**53 in size, where float64 skips whole numbers."
+            elif isinstance(value, int) and not _is_number(value):
+                problem = f"{self.name} is too large for float64, which ends near 1.8e308."
+        return InputError(problem)
 
 
 def _is_number(value: Any) -> bool:
     is_real: bool = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    return is_real and abs(value) < 1e308
+    return is_real and abs(value) <= sys.float_info.max
+
+
+def canonical(value: Any) -> Any:
+    """Numbers that differ by rounding alone name the same point: 0.1 * 3 becomes 0.3, and -0.0 becomes 0.0."""
+    if not isinstance(value, float):
+        return value
+    rounded = float(f"{value:.{_DIGITS}g}") + 0.0
+    return value if math.isinf(rounded) else rounded
+
+
+def as_number(label: Any) -> Any:
+    """A label's number, where it shares an axis with a word and so is held as text."""
+    try:
+        return float(label)
+    except ValueError:
+        return label
 
 
 def label_array(values: Sequence[Any], floats: bool = False) -> np.ndarray:

@@ -63,6 +63,10 @@ class Array:
     def extent(self, index: Index) -> tuple[int, ...]:
         return tuple(part.stop - part.start for part in self.block(index))
 
+    def index_within(self, dims: tuple[str, ...], index: Index) -> Index:
+        """This array's chunk, for a chunk over more dimensions."""
+        return index if len(dims) == len(self.dims) else tuple(index[dims.index(dim)] for dim in self.dims)
+
     def key(self, index: Index) -> str:
         digits = list(map(str, index))
         return f"{self.name}/" + ((".".join(digits) or "0") if self.flipped else "/".join(["c", *digits]))

@@ -1,5 +1,6 @@
 """Counting a cube's cells by state, with the reasons for those that failed."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -15,6 +16,8 @@ from lampost.status import Status
 
 @dataclass(frozen=True)
 class Example:
+    """A cell that failed or is invalid, and why."""
+
     status: Status
     parameters: dict[str, Any]
     reason: str
@@ -25,6 +28,8 @@ class Example:
 
 @dataclass
 class Tally:
+    """One method's cells by state."""
+
     counts: Counter[Status] = field(default_factory=Counter)
     examples: list[Example] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)  # keys of damaged status chunks
@@ -40,6 +45,8 @@ def _tally(cube: Cube, method: str, limit: int) -> Tally:
 
     @lru_cache(maxsize=64)  # most chunks are all done or all pending
     def count(raw: bytes | None, extent: tuple[int, ...]) -> Counter[Status] | None:
+        if raw is None and array.name in cube.layout.unwritten:
+            return Counter({Status(cube.layout.unwritten[array.name]): math.prod(extent)})
         status = array.decode(raw, extent)
         return (
             None

@@ -4,12 +4,14 @@ import json
 import os
 from dataclasses import dataclass, field
 
+from typing import Any
+
 import numpy as np
 
 from lampost.cube.arrays import Array
 from lampost.cube.blocks import Index
 from lampost.cube.layout import METADATA, Layout
-from lampost.cube.storage import Storage, open_storage
+from lampost.cube.storage import Storage, Writes, open_storage
 from lampost.errors import InputError
 from lampost.status import Status
 
@@ -17,8 +19,8 @@ PRIVATE = "_lampost"  # a Zarr group of its own, so that other readers pass over
 BACKUP = f"{PRIVATE}/root.json"
 STATE = f"{PRIVATE}/state.json"
 REASONS = f"{PRIVATE}/reasons"
+LOGS = f"{PRIVATE}/logs"
 
-Writes = list[tuple[str, bytes | None]]  # keys in order, each with its bytes, or None to delete it
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Chunk:
     values: dict[str, np.ndarray] = field(default_factory=dict)  # a variable may be absent if no cell is done
     reasons: dict[int, str] = field(default_factory=dict)  # for failed cells, and examples of invalid ones
     lost: list[str] = field(default_factory=list)  # variables whose done cells must be computed again
+    is_stored: bool = True
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,29 @@ class Cube:
     layout: Layout
 
     def read(self, array: Array, index: Index) -> np.ndarray | None:
-        return array.decode(self.storage.get(array.key(index)), array.extent(index))
+        """None if the chunk is damaged."""
+        return self.decode(array, index, self.storage.get(array.key(index)))
+
+    def decode(self, array: Array, index: Index, raw: bytes | None) -> np.ndarray | None:
+        if raw is None and (state := self.layout.unwritten.get(array.name)) is not None:
+            return np.full(array.extent(index), state, dtype=np.uint8)
+        return array.decode(raw, array.extent(index))
+
+    def _read_cells(self, name: str, index: Index, extent: tuple[int, ...]) -> np.ndarray | None:
+        """A variable, flat, with an entry for each cell even along the whole axes that it lacks."""
+        array, dims = self.layout.arrays[name], self.layout.grid.dims
+        if (values := self.read(array, array.index_within(dims, index))) is None:
+            return None
+        return np.broadcast_to(np.expand_dims(values, self._lacking(array)), extent).reshape(-1)
+
+    def _lacking(self, array: Array) -> tuple[int, ...]:
+        return tuple(axis for axis, dim in enumerate(self.layout.grid.dims) if dim not in array.dims)
+
+    def keys_of(self, method: str, index: Index) -> list[str]:
+        """Every key that writing this chunk may touch."""
+        arrays = [self.layout.arrays[name] for name in self.layout.methods[method].written]
+        keys = [array.key(array.index_within(self.layout.grid.dims, index)) for array in arrays]
+        return [*keys, self.reasons_key(method, index), self.layout.status_array(method).key(index)]
 
     def write(self, array: Array, index: Index, values: np.ndarray) -> None:
         self.storage.put(array.key(index), array.encode(values.reshape(array.extent(index))))
@@ -56,18 +81,21 @@ class Cube:
 
     def read_chunk(self, method: str, index: Index) -> Chunk:
         """The stored chunk, with whatever is damaged in it marked to be computed again."""
-        status = self.read(self.layout.status_array(method), index)
+        array = self.layout.status_array(method)
+        status = self.decode(array, index, raw := self.storage.get(array.key(index)))
         if status is None:
             return self._salvage(method, index)
-        chunk = Chunk(status.reshape(-1))
+        chunk = Chunk(status.reshape(-1), is_stored=raw is not None)
+        if raw is None:
+            return chunk
         if chunk.status.max() >= Status.INVALID:
             chunk.reasons = self.read_reasons(method, index)
         if (done := chunk.status == Status.DONE.value).any():
             for name in self.layout.methods[method].written:
-                if (values := self.read(self.layout.arrays[name], index)) is None:
+                if (values := self._read_cells(name, index, status.shape)) is None:
                     chunk.lost.append(name)
                 else:
-                    chunk.values[name] = np.where(done, values.reshape(-1), np.nan)
+                    chunk.values[name] = np.where(done, values, np.nan)
         return chunk
 
     def _salvage(self, method: str, index: Index) -> Chunk:
@@ -75,8 +103,8 @@ class Cube:
         extent = self.layout.status_array(method).extent(index)
         values = {}
         for name in self.layout.methods[method].written:
-            found = self.read(self.layout.arrays[name], index)
-            values[name] = np.full(extent, np.nan).reshape(-1) if found is None else found.reshape(-1)
+            found = self._read_cells(name, index, extent)
+            values[name] = np.full(extent, np.nan).reshape(-1) if found is None else found
         known = ~np.isnan(list(values.values()))
         status = np.select(
             [known.all(axis=0), known.any(axis=0)], [Status.DONE, Status.PENDING], Status.SKIPPED
@@ -84,14 +112,16 @@ class Cube:
         kept = {name: np.where(status == Status.DONE.value, each, np.nan) for name, each in values.items()}
         return Chunk(status.astype(np.uint8), kept)
 
-    def write_chunk(self, method: str, index: Index, chunk: Chunk) -> None:
-        self.apply(self.writes_for(method, index, chunk))
-
     def writes_for(self, method: str, index: Index, chunk: Chunk) -> Writes:
         """The status goes last. Until it lands the older one stands, and the new values hold all that it promised."""
 
+        status = self.layout.status_array(method)
+
         def encoded(array: Array, values: np.ndarray) -> tuple[str, bytes]:
-            return array.key(index), array.encode(values.reshape(array.extent(index)))
+            values = values.reshape(status.extent(index))
+            if lacking := self._lacking(array):  # its done cells all hold the same number
+                values = np.asarray(np.fmax.reduce(values, axis=lacking))
+            return array.key(array.index_within(status.dims, index)), array.encode(values)
 
         writes: Writes = []
         if chunk.values and (chunk.status == Status.DONE.value).any():
@@ -102,25 +132,14 @@ class Cube:
                 grouped.setdefault(reason, []).append(position)
         if grouped:
             writes.append((self.reasons_key(method, index), json.dumps(grouped).encode()))
-        writes.append(encoded(self.layout.status_array(method), chunk.status))
+        writes.append(encoded(status, chunk.status))
         if chunk.reasons and not grouped:
             writes.append((self.reasons_key(method, index), None))
         return writes
 
-    def apply(self, writes: Writes) -> None:
-        for key, data in writes:
-            if data is None:
-                self.storage.delete(key)
-            else:
-                self.storage.put(key, data)
 
-
-def is_unfinished(status: np.ndarray) -> np.ndarray:
-    return (status == Status.PENDING.value) | (status == Status.FAILED.value)
-
-
-def read_state(storage: Storage) -> dict[str, str | int]:
-    """The cube's id, the newest generation begun, and the token of the run that may write."""
+def read_state(storage: Storage) -> dict[str, Any]:
+    """The cube's id, the newest generation begun, the token of the run that may write, and its withdrawn tasks."""
     try:
         return json.loads(storage.get(STATE) or b"{}")
     except ValueError:

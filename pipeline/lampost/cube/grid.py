@@ -1,14 +1,14 @@
 """The lazy grid: labels by dimension, never the points themselves."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lampost.contract.parameter import label_array
-from lampost.cube.labels import as_number
+from lampost.contract.parameter import as_number
 from lampost.errors import InputError
 
 Row = tuple[Any, ...]
@@ -107,6 +107,17 @@ class Grid:
             for name, columns in data["dimensions"].items()
         ]
         return cls(tuple(dimensions), {name: np.array(value) for name, value in data["scalars"].items()})
+
+    def ending_with(self, last: Sequence[str]) -> "Grid":
+        """With these dimensions moved to the end, in this order."""
+        ordered = sorted(self.dimensions, key=lambda each: last.index(each.name) if each.name in last else -1)
+        return Grid(tuple(ordered), self.scalars)
+
+    def without(self, dims: Collection[str]) -> "Grid":
+        """These dimensions become scalars, at their first labels."""
+        gone = [each for each in self.dimensions if each.name in dims]
+        firsts = {name: column[0, ...] for each in gone for name, column in each.columns.items()}
+        return Grid(tuple(each for each in self.dimensions if each.name not in dims), self.scalars | firsts)
 
     def union(self, other: "Grid") -> "Grid":
         """The smallest grid that holds both, which must have the same parameters. `self` keeps its order."""

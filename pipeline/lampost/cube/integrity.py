@@ -24,6 +24,8 @@ _PLACEMENT = ("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_va
 
 @dataclass(frozen=True)
 class Inspector:
+    """Says whether a resumed run can rely on a stored chunk."""
+
     storage: Storage
     present: dict[str, int]
     suspects: set[str] | None  # None: all
@@ -53,13 +55,13 @@ def find_damage(cube: Cube) -> tuple[int, dict[str, str]]:
     def inspect(name: str, index: Index, dependants: list[str]) -> dict[str, str | None]:
         array = layout.arrays[name]
         raw = storage.get(array.key(index))
-        values = array.decode(raw, array.extent(index))
+        values = cube.decode(array, index, raw)
         found = {
             array.key(index): None if values is not None else "missing" if raw is None else "cut or corrupt"
         }
         if dependants and values is not None and (values == Status.DONE.value).any():
             for dependant in dependants:
-                found |= inspect(dependant, index, [])
+                found |= inspect(dependant, layout.arrays[dependant].index_within(array.dims, index), [])
         return found
 
     roots: dict[str, list[str]] = {name: [] for name in layout.coordinates}

@@ -2,7 +2,8 @@
 
 import json
 import zlib
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 from lampost.cube.arrays import Array
@@ -10,9 +11,10 @@ from lampost.cube.grid import Grid
 from lampost.errors import InputError
 from lampost.status import status_variable
 
-FORMAT = 1
+FORMAT = 2  # the newest; a cube is stored in the oldest format that can hold it
 METADATA = "zarr.json"
 _ATTRIBUTE, _CHECKSUM = "lampost_layout", "lampost_layout_crc32"
+_UNWRITTEN = "lampost_unwritten"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,27 @@ class Layout:
     attrs: dict[str, Any]
     retired: list[str] = field(default_factory=list)  # arrays of the layout before, still to be deleted
 
+    @property
+    def format(self) -> int:
+        has_summaries = any(
+            self.arrays[name].dims != self.grid.dims for each in self.methods.values() for name in each.written
+        )
+        return 2 if has_summaries or self.unwritten else 1
+
+    @property
+    def whole(self) -> list[str]:
+        """The dimensions that one call covers. They come last, and no chunk cuts them."""
+        return [dim for dim in self.grid.dims if dim in self.arrays and self.arrays[dim].attrs.get("whole")]
+
+    @cached_property
+    def unwritten(self) -> dict[str, int]:
+        """The status arrays whose chunks may not all be stored yet, each with the state of the cells in those."""
+        return json.loads(self.attrs.get(_UNWRITTEN, "{}"))
+
+    def with_unwritten(self, unwritten: dict[str, int]) -> "Layout":
+        attrs = {key: value for key, value in self.attrs.items() if key != _UNWRITTEN}
+        return replace(self, attrs=attrs | ({_UNWRITTEN: json.dumps(unwritten)} if unwritten else {}))
+
     def status_array(self, method: str) -> Array:
         return self.arrays[status_variable(method)]
 
@@ -56,18 +79,18 @@ class Layout:
     def array_metadata(self) -> dict[str, dict[str, Any]]:
         """Zarr's metadata for each array that readers see."""
         # This CF attribute is how xarray knows the coordinates that are not dimensions.
-        others = " ".join(name for name in self.coordinates if name not in self.grid.dims)
+        others = [name for name in self.coordinates if name not in self.grid.dims]
         documents = {name: self.arrays[name].metadata() for name in self.coordinates}
         for method, stored in self.methods.items():
             for name in (*stored.variables, status_variable(method)):
                 array = self.arrays[name]
-                documents[name] = replace(
-                    array, attrs=array.attrs | ({"coordinates": others} if others else {})
-                ).metadata()
+                along = " ".join(each for each in others if set(self.arrays[each].dims) <= set(array.dims))
+                attrs = array.attrs | ({"coordinates": along} if along else {})
+                documents[name] = replace(array, attrs=attrs).metadata()
         return documents
 
     def root_metadata(self) -> bytes:
-        described = {name: value for name, value in vars(self).items() if name != "attrs"} | {
+        described = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "attrs"} | {
             "grid": self.grid.to_json(),
             "methods": {name: asdict(stored) for name, stored in self.methods.items()},
             "arrays": [asdict(array) for array in self.arrays.values()],
@@ -77,7 +100,7 @@ class Layout:
         root = {
             "zarr_format": 3,
             "node_type": "group",
-            "attributes": {"lampost_format": FORMAT, **self.attrs, **own},
+            "attributes": {"lampost_format": self.format, **self.attrs, **own},
             "consolidated_metadata": {
                 "kind": "inline",
                 "must_understand": False,

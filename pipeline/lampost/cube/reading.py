@@ -26,15 +26,18 @@ class _Reader:
     array: Array
     cube_id: str
     generation: int
+    unwritten: int | None  # the state of the cells in a status chunk that is not stored yet
 
     def chunk(self, block_id: Index = ()) -> np.ndarray:
         key, location = self.array.key(block_id), self.storage.location
-        values = self.array.decode(self.storage.get(key), self.array.extent(block_id))
+        values = self.array.decode(raw := self.storage.get(key), self.array.extent(block_id))
         state = read_state(self.storage)
         # One generation on, this layout's keys are deleted; two on, they may hold other cells.
         newer = int(state.get("generation", self.generation)) - self.generation
         if state.get("cube_id", self.cube_id) != self.cube_id or newer > (values is not None):
             raise CubeChanged(f"{location} has been extended or replaced since it was opened. Open it again.")
+        if raw is None and self.unwritten is not None:
+            return np.full(self.array.extent(block_id), self.unwritten, dtype=np.uint8)
         if values is None:
             raise DamagedCube(
                 f"{location}: the chunk {key} is missing, cut or corrupt. "
@@ -61,10 +64,12 @@ def open_cube(store: str | os.PathLike[str]) -> xr.Dataset:
 
     def lazy(name: str, status: da.Array | None = None) -> da.Array:
         array = layout.arrays[name]
-        reader = _Reader(cube.storage, array, layout.cube_id, layout.generation)
+        reader = _Reader(cube.storage, array, layout.cube_id, layout.generation, layout.unwritten.get(name))
         meta = np.empty((0,) * len(array.shape), dtype=array.dtype)
         options = {"name": f"{name}-{opening}", "dtype": array.dtype, "meta": meta}
         if status is not None:
+            if lacking := tuple(axis for axis, dim in enumerate(layout.grid.dims) if dim not in array.dims):
+                status = (status == Status.DONE.value).any(axis=lacking).astype(np.uint8)
             return da.map_blocks(reader.done_cells, status, **options)
         chunks = da.core.normalize_chunks(array.chunks, array.shape)
         graph = {(options["name"], *index): (reader.chunk, list(index)) for index in array.indices()}
@@ -86,6 +91,6 @@ def open_cube(store: str | os.PathLike[str]) -> xr.Dataset:
         status = lazy(status_name)
         data |= {name: variable(name, lazy(name, status)) for name in stored.variables}
         data[status_name] = variable(status_name, status)
-    dataset = xr.Dataset(data, coords, {"lampost_format": FORMAT, **layout.attrs})
+    dataset = xr.Dataset(data, coords, {"lampost_format": layout.format, **layout.attrs})
     dataset.encoding["source"] = cube.storage.location
     return dataset

@@ -7,12 +7,12 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-from lampost.cube.storage import Release, busy, holder_name
+from lampost.cube.storage import Release, Writes, busy, holder_name
 from lampost.errors import InputError, import_extra
 
 RENEWAL_SECONDS = 1.5
@@ -76,6 +76,17 @@ class S3Storage:
 
     def put(self, key: str, data: bytes) -> None:
         self._put(key, data, "overwrite")
+
+    def put_all(self, writes: Writes, guard: Callable[[], None]) -> None:
+        for key, data in writes:
+            guard()
+            if data is None:
+                self.delete(key)
+            else:
+                self.put(key, data)
+
+    def discard_staged(self, keys: Sequence[str]) -> None:
+        """Nothing is staged: a request that is under way cannot be called back."""
 
     def _put(self, key: str, data: bytes, mode: Any) -> str:
         with self._errors():

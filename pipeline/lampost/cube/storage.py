@@ -1,11 +1,12 @@
 """Where a cube's bytes live: a folder or an S3 prefix. Every write is atomic, and durable when it returns."""
 
+import contextlib
 import errno
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -14,15 +15,24 @@ from lampost.errors import InputError
 PARTIAL = ".partial"
 _CACHED_BYTES = 2**20
 Release = Callable[[], None]
+Writes = list[tuple[str, bytes | None]]  # keys in order, each with its bytes, or None to delete it
 
 
 class Storage(Protocol):
+    """Keys and their bytes."""
+
     location: str
 
     def get(self, key: str) -> bytes | None:
         """None if there is no such key."""
 
     def put(self, key: str, data: bytes) -> None: ...
+
+    def put_all(self, writes: Writes, guard: Callable[[], None]) -> None:
+        """Apply the writes in order, unless `guard` raises. It is called as late as possible."""
+
+    def discard_staged(self, keys: Sequence[str]) -> None:
+        """Stop writes to these keys that have passed their guard and not yet landed, where that is possible."""
 
     def delete(self, key: str) -> None: ...
 
@@ -64,6 +74,8 @@ def holder_name() -> str:
 
 
 class LocalStorage:
+    """A folder."""
+
     def __init__(self, path: str) -> None:
         self.root = Path(os.path.abspath(os.path.expanduser(path)))
         self.location = str(self.root)
@@ -75,22 +87,45 @@ class LocalStorage:
             return None
 
     def put(self, key: str, data: bytes) -> None:
-        path = self.root / key
-        _make_folder(path.parent)
-        partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}{PARTIAL}")
+        self.put_all([(key, data)], lambda: None)
+
+    def put_all(self, writes: Writes, guard: Callable[[], None]) -> None:
+        """A new writer deletes staged files, so one that was frozen after its guard has nothing left to rename."""
+        staged = {key: self.root / f"{key}.{uuid.uuid4().hex}{PARTIAL}" for key, data in writes if data is not None}
         try:
-            with open(partial, "wb") as stream:
-                stream.write(data)
-                stream.flush()
-                os.fsync(stream.fileno())
-                if len(data) > _CACHED_BYTES and hasattr(os, "posix_fadvise"):
-                    # The next chunk then reuses these pages, and a large sweep evicts nothing from the cache.
-                    os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            os.replace(partial, path)
+            for key, data in writes:
+                if data is not None:
+                    self._stage(staged[key], data)
+            guard()
+            for key, data in writes:
+                if data is None:
+                    self.delete(key)
+                else:
+                    self._publish(key, staged[key])
         except BaseException:
-            partial.unlink(missing_ok=True)
+            for partial in staged.values():
+                with contextlib.suppress(OSError):
+                    partial.unlink()
             raise
-        _sync_folder(path.parent)
+
+    def discard_staged(self, keys: Sequence[str]) -> None:
+        for path in map(self.root.joinpath, keys):
+            for partial in path.parent.glob(f"{path.name}.{'?' * 32}{PARTIAL}"):
+                partial.unlink(missing_ok=True)
+
+    def _stage(self, partial: Path, data: bytes) -> None:
+        _make_folder(partial.parent)
+        with open(partial, "wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+            if len(data) > _CACHED_BYTES and hasattr(os, "posix_fadvise"):
+                # The next chunk then reuses these pages, and a large sweep evicts nothing from the cache.
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def _publish(self, key: str, partial: Path) -> None:
+        os.replace(partial, self.root / key)
+        _sync_folder(partial.parent)
 
     def delete(self, key: str) -> None:
         path = self.root / key

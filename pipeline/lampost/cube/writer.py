@@ -3,17 +3,21 @@
 import contextlib
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lampost.cube.arrays import CHUNK_KEY
 from lampost.cube.chunks import BACKUP, PRIVATE, REASONS, STATE, read_state
 from lampost.cube.layout import METADATA, Layout
-from lampost.cube.storage import PARTIAL, Storage
+from lampost.cube.storage import PARTIAL, Storage, Writes
 from lampost.cube.threads import in_threads
 from lampost.errors import SweepError
 
 _GROUP = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {}}).encode()
+
+
+class Withdrawn(Exception):
+    """A task's chunks have been given to another."""
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,21 @@ class Writer:
 
     storage: Storage
     token: str
+    task: int | None = None  # the number of the task that writes through this
+
+    def save(self, writes: Writes) -> None:
+        self.storage.put_all(writes, self.check)
+
+    def withdraw(self, task: int, keys: Sequence[str]) -> None:
+        """Take these keys from a task whose worker is silent. Should it wake, it can no longer write them."""
+        self.check()
+        state = read_state(self.storage)
+        self.storage.put(STATE, json.dumps(state | {"withdrawn": [*state.get("withdrawn", ()), task]}).encode())
+        self.storage.discard_staged(keys)
 
     def check(self) -> None:
-        found = read_state(self.storage).get("writer")
+        state = read_state(self.storage)
+        found = state.get("writer")
         if found is None:
             raise SweepError(
                 f"{self.storage.location} is gone, or a worker cannot see it. "
@@ -32,10 +48,12 @@ class Writer:
             )
         if found != self.token:
             raise SweepError(f"another run has taken over {self.storage.location}, so this one stopped.")
+        if self.task in state.get("withdrawn", ()):
+            raise Withdrawn
 
     def begin(self, layout: Layout) -> None:
         """Shut out the workers of earlier runs, and warn readers of older generations, before any chunk changes."""
-        self._put_if_changed(f"{PRIVATE}/{METADATA}", _GROUP)
+        self._put_if_changed(f"{PRIVATE}/{METADATA}", _GROUP, lambda: None)
         state = {"cube_id": layout.cube_id, "generation": layout.generation, "writer": self.token}
         self.storage.put(STATE, json.dumps(state).encode())
 
@@ -49,17 +67,17 @@ class Writer:
         """The root's one write is the commit. The rest repeats it, for readers that ignore consolidated metadata."""
         self.check()
         root = layout.root_metadata()
-        self._put_if_changed(METADATA, root)
-        self._put_if_changed(BACKUP, root)
+        self._put_if_changed(METADATA, root, self.check)
+        self._put_if_changed(BACKUP, root, self.check)
         documents = layout.array_metadata().items()
         in_threads(
-            lambda each: self._put_if_changed(f"{each[0]}/{METADATA}", json.dumps(each[1]).encode()),
+            lambda each: self._put_if_changed(f"{each[0]}/{METADATA}", json.dumps(each[1]).encode(), self.check),
             documents,
         )
 
-    def _put_if_changed(self, key: str, data: bytes) -> None:
+    def _put_if_changed(self, key: str, data: bytes, guard: Callable[[], None]) -> None:
         if self.storage.get(key) != data:
-            self.storage.put(key, data)
+            self.storage.put_all([(key, data)], guard)
 
     def tidy(self, layout: Layout | None) -> dict[str, int]:
         """Delete what earlier layouts and killed runs left behind. Returns the sizes of the keys that remain."""

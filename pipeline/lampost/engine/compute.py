@@ -3,18 +3,25 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from lampost.contract.experiment import REPEAT
+from lampost.contract.function import argument_of
 from lampost.contract.model import Method
+from lampost.contract.parameter import as_number, canonical
 from lampost.contract.variables import Variable
-from lampost.cube.labels import as_number, canonical
+from lampost.engine.outcome import MOST_TRACEBACKS, Outcome, along_whole, as_numbers, divergence, refusal
 from lampost.engine.points import CellBatch, OneCell, Points
 from lampost.engine.problem import Problem
 from lampost.errors import LampostError, NotConverged
 from lampost.plugins.loading import blamed_on
-from lampost.plugins.sources import describe_error
+from lampost.plugins.tracebacks import describe_error, users_traceback
+
+Flagged = tuple[type[BaseException], ...]
+AfterCall = Callable[[], bool]  # true ends the batch there
 
 
 @dataclass(frozen=True)
@@ -23,25 +30,6 @@ class Sampling:
 
     samples: int
     seed: int
-
-
-@dataclass
-class Outcome:
-    """What a batch of cells gave."""
-
-    values: dict[str, np.ndarray]
-    errors: dict[int, str]  # position in the batch -> why the cell failed; its values are NaN
-
-    @classmethod
-    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
-        """Of batches that follow one another."""
-        errors, start = dict[int, str](), 0
-        for part in parts:
-            errors |= {start + position: reason for position, reason in part.errors.items()}
-            start += len(next(iter(part.values.values())))
-        return cls(
-            {name: np.concatenate([part.values[name] for part in parts]) for name in parts[0].values}, errors
-        )
 
 
 def explain(error: BaseException) -> str:
@@ -56,6 +44,7 @@ class Computation:
     method: Method
     variables: Sequence[Variable]
     sampling: Sampling | None
+    seed: int = 0  # of a random experiment
 
     @property
     def is_vectorised(self) -> bool:
@@ -83,26 +72,17 @@ class Computation:
         return index[seconds <= cap], seconds[seconds <= cap]
 
     def __call__(
-        self, cells: CellBatch, flagged: tuple[type[BaseException], ...] = (NotConverged,)
+        self, cells: CellBatch, flagged: Flagged = (NotConverged,), after_call: AfterCall = lambda: False
     ) -> Outcome:
-        """Compute the cells. A cell-by-cell method's `flagged` exceptions fail their cell; any other rises."""
+        """One call for each of `cells`, or one for all. `flagged` exceptions fail a single call; any other rises."""
         function = getattr(self.problem.model, self.method.name)
-        errors: dict[int, str] = {}
         realised = cells.for_method(self.problem.realised, [variable.name for variable in self.variables])
         with np.errstate(all="ignore"):
             if self.is_vectorised:
-                values = self._call_vectorised(function, realised)
+                outcome = Outcome(self._call_vectorised(function, realised))
             else:
-                values = {variable.name: np.full(cells.size, np.nan) for variable in self.variables}
-                for position in range(cells.size):
-                    cell = OneCell(realised, position, self.problem.integers)
-                    try:
-                        result = function(cell, *self._draws(cells, position))
-                        for name, value in self._collect(result, ()).items():
-                            values[name][position] = value
-                    except flagged as error:
-                        errors[position] = explain(error)
-        return self._flag_missing(values, errors)
+                outcome = self._call_each(function, cells, realised, flagged, after_call)
+        return outcome if self.problem.whole else self._flag_missing(outcome)
 
     def _call_vectorised(self, function: Callable[..., Any], cells: CellBatch) -> dict[str, np.ndarray]:
         values = self._collect(function(cells), (cells.size,))
@@ -111,66 +91,110 @@ class Computation:
             for position in {0, cells.size // 2, cells.size - 1} if cells.size > 1 else ():
                 alone = self._collect(function(cells.one(position)), (1,))[name]
                 if not np.array_equal(alone.reshape(()), values[name], equal_nan=True):
-                    raise TypeError(
-                        f"{name} must be one number a cell, but is one number for the whole batch"
-                    )
+                    raise TypeError(f"{name} must be one number a cell, but is one number for the whole batch")
             values[name] = np.full(cells.size, values[name])
         return values
 
-    def _draws(self, cells: CellBatch, position: int) -> tuple[Any, ...]:
-        if self.sampling is None:
-            return ()
-        cell = OneCell(cells, position, self.problem.integers)
-        names = self.problem.model.stream_keys or self.problem.chosen
-        labels = [(name, canonical(as_number(cell[name]))) for name in sorted(names) if name in cell]
-        key = hashlib.sha256(repr((self.method.name, labels)).encode()).digest()
-        generator = np.random.Generator(
-            np.random.PCG64([self.sampling.seed, int.from_bytes(key[:16], "little")])
-        )
-        return self.sampling.samples, generator
+    def _call_each(
+        self, function: Callable[..., Any], cells: CellBatch, realised: CellBatch, flagged: Flagged, after: AfterCall
+    ) -> Outcome:
+        problem, inner = self.problem, self.problem.cells_a_call
+        shape = (cells.size, *map(len, problem.whole.values()))
+        values = {variable.name: np.empty(shape) for variable in self.variables}
+        failed, outcome, count = np.zeros((cells.size, inner), dtype=bool), Outcome({}), 0
+        for call in range(cells.size):
+            cell = OneCell(realised, call, problem.integers, problem.whole)
+            if problem.experiment.is_random:
+                cell.rng = self._stream(cells, call, self.seed)
+            draws = (self.sampling.samples, self._stream(cells, call, self.sampling.seed)) if self.sampling else ()
+            try:
+                arrays = self._collect(function(cell, *draws), ())
+                for name, array in arrays.items():
+                    values[name][call] = array
+                if problem.whole and (fault := divergence(arrays, self._ranks, problem.whole)):
+                    failed[call], outcome.errors[call * inner + int(fault[0].argmax())] = fault
+            except flagged as error:
+                failed[call], outcome.errors[call * inner] = True, explain(error)
+                if len(outcome.tracebacks) < MOST_TRACEBACKS:
+                    outcome.tracebacks[call * inner] = users_traceback(error)
+            count += 1
+            if after():
+                break
+        outcome.values = {name: array[:count].reshape(-1) for name, array in values.items()}
+        if outcome.errors:
+            outcome.flag(failed[:count].reshape(-1))
+        return outcome
 
-    def _collect(self, result: Any, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    @cached_property
+    def _ranks(self) -> dict[str, int]:
+        span = self.problem.experiment.span
+        return {each.name: len(span(each.output)) for each in self.variables if not each.optional}
+
+    @cached_property
+    def _stream_keys(self) -> dict[str, str | None]:
+        """The names that key a stream, each with the label that stands for it when a study leaves it out."""
+        problem, model = self.problem, self.problem.model
+        if self.sampling is not None:
+            return dict.fromkeys(sorted(model.stream_keys or problem.chosen))
+        # What the function receives, however the study came by it.
+        names = {*(model.stream_keys or (*problem.parameters, *problem.chosen)), REPEAT.name} - problem.whole.keys()
+        arguments = {name: argument_of(model, name) for name in sorted(names)}
+        return {
+            name: argument.default_label if argument else None
+            for name, argument in arguments.items()
+            if argument or name in problem.parameters
+        }
+
+    def _stream(self, cells: CellBatch, position: int, seed: int) -> np.random.Generator:
+        cell = OneCell(cells, position, self.problem.integers)
+        found = ((name, cell[name] if name in cell else default) for name, default in self._stream_keys.items())
+        labels = [(name, canonical(as_number(label))) for name, label in found if label is not None]
+        key = hashlib.sha256(repr((self.method.name, labels)).encode()).digest()
+        return np.random.Generator(np.random.PCG64([seed, int.from_bytes(key[:16], "little")]))
+
+    def _collect(self, result: Any, shape: tuple[int, ...]) -> dict[str, Any]:
         if not isinstance(result, Mapping):
-            raise TypeError(
-                f"{self.method.name} must return a dict of variables, not {type(result).__name__}"
-            )
-        values = {}
+            raise TypeError(f"{self.method.name} must return a dict of variables, not {type(result).__name__}")
+        values: dict[str, Any] = {}
+        whole = self.problem.whole
         for variable in self.variables:
-            if variable.name not in result:
-                raise TypeError(
-                    f"the model returned {list(result)} but not its declared output {variable.name!r}"
-                )
-            returned = result[variable.name]
-            array = np.asarray(returned)
-            if returned is None or array.dtype.kind not in "biufO" or array.shape not in (shape, ()):
-                found = "None" if returned is None else f"{array.dtype} of shape {array.shape}"
-                raise TypeError(f"{variable.name} must be one real number a cell, but is {found}")
-            array = array.astype(np.float64, copy=False)
-            is_masked = isinstance(returned, np.ndarray) and hasattr(returned, "mask")
-            values[variable.name] = np.where(returned.mask, np.nan, array) if is_masked else array
+            name = variable.name
+            if name not in result:
+                raise TypeError(f"the model returned {list(result)} but not its declared output {name!r}")
+            returned = result[name]
+            if whole:
+                values[name] = along_whole(name, returned, self.problem.experiment.span(variable.output), whole)
+            elif isinstance(returned, float) and not shape:
+                values[name] = returned
+            elif (array := as_numbers(returned)) is None or (array.shape != shape and array.size != 1):
+                raise refusal(name, "one real number a cell", returned)
+            else:
+                values[name] = array if array.shape == shape else array.reshape(())
         return values
 
-    def _flag_missing(self, values: dict[str, np.ndarray], errors: dict[int, str]) -> Outcome:
+    def _flag_missing(self, outcome: Outcome) -> Outcome:
         for variable in self.variables:
-            if not variable.optional and (missing := np.isnan(values[variable.name])).any():
+            array = outcome.values[variable.name]
+            # The least of an array is NaN if any is, and is found without making a mask.
+            if not variable.optional and np.isnan(array.min(initial=0.0)):
                 reason = f"{variable.name} did not converge, or is undefined here (NaN)"
-                errors = dict.fromkeys(np.flatnonzero(missing).tolist(), reason) | errors
-        if errors:
-            values = {name: array.copy() for name, array in values.items()}
-            for array in values.values():
-                array[list(errors)] = np.nan
-        return Outcome(values, errors)
+                outcome.errors = dict.fromkeys(np.flatnonzero(np.isnan(array)).tolist(), reason) | outcome.errors
+        if outcome.errors:
+            failed = np.zeros(len(outcome), dtype=bool)
+            failed[list(outcome.errors)] = True
+            outcome.flag(failed)
+        return outcome
 
 
-def attempt(computation: Computation, points: Points, index: np.ndarray) -> Outcome:
+def attempt(
+    computation: Computation, points: Points, index: np.ndarray, after_call: AfterCall = lambda: False
+) -> Outcome:
     """Compute valid cells, flagging any that raises. A batch that raises is split until those stand alone."""
     try:
-        return computation(points.cells(index), flagged=(Exception, SystemExit))
+        return computation(points.cells(index), (Exception, SystemExit), after_call)
     except (Exception, SystemExit) as error:
         if len(index) == 1:
-            return Outcome(
-                {each.name: np.full(1, np.nan) for each in computation.variables}, {0: explain(error)}
-            )
-    return Outcome.joined(
-        [attempt(computation, points, part) for part in np.array_split(index, min(len(index), 4))]
-    )
+            cells = computation.problem.cells_a_call
+            return Outcome.failure(computation.variables, cells, explain(error), users_traceback(error))
+    parts = np.array_split(index, min(len(index), 4))
+    return Outcome.joined([attempt(computation, points, part) for part in parts])

@@ -9,10 +9,14 @@ import numpy as np
 
 from lampost.contract.parameter import Parameter
 from lampost.contract.variables import Variable, choose_variables
-from lampost.engine.compute import Computation, Outcome
+from lampost.engine.compute import Computation
+from lampost.engine.outcome import Outcome
+from lampost.contract.experiment import REPEAT, experiment_of
+from lampost.contract.function import argument_of
 from lampost.engine.points import Points
-from lampost.engine.problem import Problem, defaults_for, find_parameter
-from lampost.engine.settings import MonteCarlo
+from lampost.engine.problem import Problem
+from lampost.engine.parameters import defaults_for, find_parameter, parameters_of
+from lampost.engine.settings import REPEATS, SEED, MonteCarlo
 from lampost.errors import InputError, NotConverged
 from lampost.plugins.loading import LoadedModel
 from lampost.plugins.user_code import locator
@@ -35,16 +39,42 @@ class Evaluation:
     status: dict[str, np.ndarray]
     failures: list[str]  # one example for each method that failed somewhere
 
+    def along(self, variable: Variable) -> np.ndarray:
+        """A variable in the shape of the points, less the whole axes that it does not run along."""
+        values, whole = self.values[variable.name].reshape(self.points.shape), list(self.problem.whole)
+        span = self.problem.experiment.span(variable.output)
+        lacking = tuple(at - len(whole) for at, name in enumerate(whole) if name not in span)
+        return np.fmax.reduce(values, axis=lacking) if lacking else values
+
 
 def check_given(loaded: LoadedModel, parameters: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """The values as arrays that broadcast. Each whole axis is sorted, and gets a last dimension of its own."""
+    model, given = loaded.model, {}
+    for name, value in parameters.items():
+        parameter, argument = find_parameter(model, name, value), argument_of(model, name)
+        if not (_is_left_out(parameter, value) or (value is None and argument and argument.is_optional)):
+            array = parameter.check_array(value)
+            is_whole_number = argument and argument.is_free and parameter.kind == "integer"
+            given[name] = array.astype(np.int64) if is_whole_number else array
+    defaults = defaults_for(model, given)
+    given |= {name: parameters_of(model)[name].check_array(value) for name, value in defaults.items()}
+    for name in experiment_of(model).whole:
+        if name in given:
+            axis = np.unique(given[name])
+            given = {key: axis if key == name else each[..., None] if each.ndim else each for key, each in given.items()}
+    return given
+
+
+def experiment_options(loaded: LoadedModel, parameters: dict[str, Any]) -> tuple[int, int | None]:
+    """Takes a random model's `seed` and `repeats` out of the user's keys, unless they are its own parameters."""
     model = loaded.model
-    given = {
-        name: value
-        for name, value in parameters.items()
-        if not _is_left_out(find_parameter(model, name), value)
-    }
-    values = given | defaults_for(model, given)
-    return {name: find_parameter(model, name).check_array(value) for name, value in values.items()}
+    seed, repeats = (
+        field.check(parameters.pop(field.name))
+        if experiment_of(model).is_random and field.name in parameters.keys() - parameters_of(model).keys()
+        else None
+        for field in (SEED, REPEATS)
+    )
+    return int(seed or 0), None if repeats is None else int(repeats)
 
 
 def _is_left_out(parameter: Parameter, value: Any) -> bool:
@@ -66,17 +96,20 @@ def evaluate_points(
     monte_carlo: Mapping[str, Any] | None = None,
     digits: int | None = None,
     invalid: Literal["raise", "flag"] = "raise",
+    seed: int = 0,
 ) -> Evaluation:
     settings = MonteCarlo.parse(monte_carlo)
     if digits is not None:
         digits, methods = int(_DIGITS.check(digits)), methods or "exact"
     chosen = choose_variables(loaded.model, methods, outputs)
     problem = Problem(loaded, given, locate=locator())
-    points = problem.points(given, _common_shape(given))
-    result = Evaluation(problem, points, [], {}, {}, {}, [])
+    shape, inner = _common_shape(given), problem.cells_a_call
+    result = Evaluation(problem, problem.points(given, shape), [], {}, {}, {}, [])
+    calls = given | {name: axis[:1] for name, axis in problem.whole.items()}
+    points = problem.points(calls, _common_shape(calls))
     for name, variables in chosen.items():
         method = problem.method(name)
-        computation = Computation(problem, method, variables, settings.sampling(method))
+        computation = Computation(problem, method, variables, settings.sampling(method), seed)
         index, reasons = problem.screen(points, np.arange(points.size), name)
         if reasons and invalid == "raise":
             position, reason = next(iter(reasons.items()))
@@ -88,21 +121,23 @@ def evaluate_points(
             status[index] = Status.SKIPPED
             index = _affordable(computation, points, index, (monte_carlo or {}).get("max_seconds"))
         if not len(index):
-            outcome = Outcome({variable.name: np.empty(0) for variable in variables}, {})
+            outcome = Outcome({variable.name: np.empty(0) for variable in variables})
         elif digits is not None and name == "exact":
             outcome = _precise(computation, points, index, digits)
         else:
             outcome = computation(points.cells(index))
         status[index if len(index) < points.size else slice(None)] = Status.DONE
         for position, reason in list(outcome.errors.items())[:1]:
-            where = problem.describe(points, index[position])
+            where = problem.describe(points, index[position // inner])
             result.failures.append(
                 f"{name} failed at {len(outcome.errors):,} of {points.size:,} points. At {where}: {reason}"
             )
-        status[index[list(outcome.errors)]] = Status.FAILED
+        if problem.whole:
+            status, index = status.repeat(inner), (index[:, None] * inner + np.arange(inner)).ravel()
+        status[index[list(outcome.errors) if outcome.failed is None else outcome.failed]] = Status.FAILED
         result.variables += variables
         result.status[name], result.samples[name] = status, computation.samples
-        result.values |= {key: _scatter(values, index, points.size) for key, values in outcome.values.items()}
+        result.values |= {key: _scatter(values, index, len(status)) for key, values in outcome.values.items()}
     if digits is not None and "exact" not in chosen:
         raise InputError("digits applies to the method exact. Add it to methods, or leave digits out.")
     return result

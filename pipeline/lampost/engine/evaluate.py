@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 
 from lampost.contract.parameter import Parameter
-from lampost.engine.direct import Evaluation, check_given, evaluate_points
+from lampost.engine.direct import Evaluation, check_given, evaluate_points, experiment_options
+from lampost.contract.experiment import REPEAT, experiment_of
 from lampost.errors import InputError
 from lampost.plugins.loading import load_model
 from lampost.plugins.sections import section_references
@@ -33,20 +34,27 @@ def evaluate(
     Parameters are scalars, arrays (broadcast by position) or DataArrays (broadcast by name). `methods`
     defaults to the model's deterministic ones, and `digits` gives the exact method as mpmath numbers.
     `monte_carlo` takes `samples`, `seed` and `max_seconds`, above which a point is skipped. Without that,
-    a point that would take over ten minutes is refused.
+    a point that would take over ten minutes is refused. A function with a random generator also takes `seed`,
+    and `repeats` or `repeat`.
 
     Bad input raises `InputError`; with `invalid="flag"`, a bad combination only marks its point in
     `status_<method>`. A point that did not converge is NaN, is marked there too, and gives a warning.
     """
     Parameter("invalid", kind="text", choices=["raise", "flag"]).check(invalid)
     loaded = load_model(model, locator())
+    seed, repeats = experiment_options(loaded, parameters)
+    whole = experiment_of(loaded.model).whole
+    parameters |= {name: np.asarray(parameters[name]) for name in whole if isinstance(parameters.get(name), xr.DataArray)}
     labelled = _align({name: value for name, value in parameters.items() if isinstance(value, xr.DataArray)})
     dims = list(dict.fromkeys(str(dim) for array in labelled.values() for dim in array.dims))
     for name, array in labelled.items():
         sizes = [array.sizes.get(dim, 1) for dim in dims] if array.ndim else []
         parameters[name] = array.transpose(*dims, missing_dims="ignore").values.reshape(sizes)
     given = check_given(loaded, parameters)
-    result = evaluate_points(loaded, given, methods, outputs, monte_carlo, digits, invalid)
+    if repeats is not None:
+        given, dims = _with_repeats(given, repeats, len(whole)), [*dims, REPEAT.name]
+    dims += whole
+    result = evaluate_points(loaded, given, methods, outputs, monte_carlo, digits, invalid, seed)
     for failure in result.failures:
         warnings.warn(failure, RuntimeWarning, stacklevel=2)
     dataset = _dataset(result, _name_dimensions(given, result.points.shape, dims))
@@ -57,6 +65,12 @@ def evaluate(
         if name in dims and name not in dataset.variables
     }
     return dataset.assign_coords(labels) if labels else dataset
+
+
+def _with_repeats(given: dict[str, np.ndarray], repeats: int, whole: int) -> dict[str, np.ndarray]:
+    """The repeats get a dimension of their own, just before the whole axes."""
+    wider = {name: np.expand_dims(each, -1 - whole) if each.ndim > whole else each for name, each in given.items()}
+    return wider | {REPEAT.name: np.arange(float(repeats)).reshape(-1, *[1] * whole)}
 
 
 def _align(arrays: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
@@ -94,14 +108,11 @@ def _dataset(result: Evaluation, dims: list[str]) -> xr.Dataset:
         coords[name] = xr.Variable(
             [dims[axis] for axis in kept], values.reshape(shape), problem.attrs(name, values)
         )
-    data = {
-        each.name: (
-            dims,
-            result.values[each.name].reshape(points.shape),
-            each.attrs(result.samples[each.method]),
-        )
-        for each in result.variables
-    }
+    data: dict[str, Any] = {}
+    for each in result.variables:
+        lacking = [name for name in problem.whole if name not in problem.experiment.span(each.output)]
+        kept = [dim for dim in dims if dim not in lacking]
+        data[each.name] = (kept, result.along(each), each.attrs(result.samples[each.method]))
     for method, status in result.status.items():
         data[status_variable(method)] = (dims, status.reshape(points.shape), status_attrs(method))
     reference = problem.loaded.reference

@@ -1,5 +1,7 @@
 """What a method's stored cells depend on, besides their own parameters."""
 
+from collections.abc import Mapping
+
 from lampost.engine.compute import Computation, Sampling
 
 _FILE = "contents of "
@@ -15,10 +17,12 @@ def identity_of(computation: Computation) -> dict[str, str]:
     identity |= {_FILE + name: digest for name, digest in problem.files.items()}
     if computation.sampling is not None:
         identity |= {_SAMPLES: str(computation.sampling.samples), _SEED: str(computation.sampling.seed)}
+    if problem.experiment.is_random:
+        identity["seed"] = str(computation.seed)
     return identity
 
 
-def stored_sampling(identity: dict[str, str]) -> Sampling | None:
+def stored_sampling(identity: Mapping[str, str]) -> Sampling | None:
     return Sampling(int(identity[_SAMPLES]), int(identity[_SEED])) if _SEED in identity else None
 
 

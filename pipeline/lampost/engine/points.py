@@ -108,11 +108,15 @@ class CellBatch(Mapping[str, np.ndarray]):
 class OneCell(Mapping[str, Any]):
     """One cell of a batch as Python values."""
 
-    def __init__(self, cells: CellBatch, position: int, integers: Collection[str]) -> None:
+    rng: np.random.Generator  # for a random experiment
+
+    def __init__(self, cells: CellBatch, position: int, integers: Collection[str], whole: Mapping[str, np.ndarray] | None = None) -> None:
         self._cells, self._position, self._integers = cells, position, integers
-        self.wanted = cells.wanted
+        self.wanted, self._whole = cells.wanted, whole or {}
 
     def __getitem__(self, name: str) -> Any:
+        if name in self._whole:
+            return self._whole[name].copy()
         value = self._cells[name].item(self._position)
         return (
             int(value)

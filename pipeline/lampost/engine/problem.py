@@ -1,6 +1,7 @@
 """A model together with the parameters chosen for it: which follow from which, and which cells are valid."""
 
 import graphlib
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +12,9 @@ import numpy as np
 from lampost.contract.model import Method, Model, Rule
 from lampost.contract.parameter import Parameter
 from lampost.engine.points import OneCell, Points
+from lampost.contract.experiment import experiment_of
+from lampost.contract.function import argument_of
+from lampost.engine.parameters import expression_for, parameters_of
 from lampost.errors import InputError, unknown
 from lampost.expression import Expression
 from lampost.plugins.loading import LoadedModel, blamed_on
@@ -28,38 +32,6 @@ class _Derivation:
     def __call__(self, *arrays: np.ndarray) -> np.ndarray:
         values = self.expression(dict(zip(self.inputs, arrays, strict=True)))
         return np.rint(values) if self.rounded and values.dtype.kind == "f" else values
-
-
-def find_parameter(model: Model, name: str) -> Parameter:
-    for parameter in model.parameters:
-        if parameter.name == name:
-            return parameter
-    raise unknown(f"parameter of {model.name}:", name, (parameter.name for parameter in model.parameters))
-
-
-def expression_for(model: Model, text: str, key: str) -> Expression:
-    """An expression whose quoted words are checked against the model's parameters, and spelt as their labels."""
-    parameters = {parameter.name: parameter for parameter in model.parameters}
-    written = Expression(text, key)
-
-    def label(name: str, word: str) -> str:
-        try:
-            return str(parameters[name].check(word)) if name in parameters else word
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
-
-    has_words = any(
-        each.is_numeric and each.choices and each.name in written.names for each in model.parameters
-    )
-    return Expression(written.with_labels(label), key, words_as_nan=has_words)
-
-
-def defaults_for(model: Model, named: Mapping[str, Any] | set[str]) -> dict[str, Any]:
-    return {
-        parameter.name: parameter.check(parameter.default)
-        for parameter in model.parameters
-        if parameter.default is not None and parameter.name not in named
-    }
 
 
 class Problem:
@@ -81,12 +53,17 @@ class Problem:
             name: expression_for(self.model, rule, f"derive.{name}") if isinstance(rule, str) else rule
             for name, rule in (derive or {}).items()
         }
+        self._labels, self.experiment = dict(given), experiment_of(self.model)
         self._given = {
             name: values.astype(float) if values.dtype.kind == "i" else values
             for name, values in given.items()
         }
-        self.parameters = {parameter.name: parameter for parameter in self.model.parameters}
-        self.integers = {name for name, parameter in self.parameters.items() if parameter.kind == "integer"}
+        self.parameters = parameters_of(self.model)
+        self.integers = {name for name, parameter in self.parameters.items() if parameter.kind == "integer"} | {
+            name for name, values in given.items() if values.dtype.kind == "i" and argument_of(self.model, name)
+        }
+        self.whole = {name: self._whole_axis(name) for name in self.experiment.whole}
+        self.cells_a_call = math.prod(map(len, self.whole.values()))
         self.chosen = [*given, *self.derive]
         rules = [self._user_rule(name, expression) for name, expression in self.derive.items()]
         with blamed_on(self.model, "rules"):
@@ -102,13 +79,24 @@ class Problem:
             self.files = (locate and self.model.prepare(self.named, locate)) or {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Problem, (self.loaded, self._given, self.derive)
+        return Problem, (self.loaded, self._labels, self.derive)
 
     @property
     def named(self) -> dict[str, np.ndarray | None]:
         """What the model is told about the study: the values of its parameters, or None where derived."""
         named: dict[str, np.ndarray | None] = {**self._given, **dict.fromkeys(self.derive)}
         return {name: values for name, values in named.items() if name in self.parameters}
+
+    def _whole_axis(self, name: str) -> np.ndarray:
+        if name not in self._labels:
+            raise InputError(
+                f"{self.model.name} takes {name} as a whole axis, so the grid must list it: grid.{name}=[...]"
+            )
+        for other, expression in self.derive.items():
+            if name in expression.names:
+                raise InputError(f"derive.{other} cannot use {name}: one call covers all of its values.")
+        axis = np.ravel(self._labels[name])
+        return axis.astype(np.int64) if name in self.integers and axis.dtype.kind == "f" else axis
 
     def _user_rule(self, name: str, expression: Expression) -> Rule:
         inputs = tuple(sorted(expression.names))
@@ -150,13 +138,14 @@ class Problem:
 
     def attrs(self, name: str, values: np.ndarray) -> dict[str, Any]:
         """The attributes of a parameter's coordinate, which holds such values."""
-        described = self.rules.get(name) or self.parameters.get(name) or Parameter(name)
-        attrs = {
+        declared = self.parameters.get(name)
+        described = self.rules.get(name) or declared or Parameter(name)
+        attrs: dict[str, Any] = {
             "long_name": described.description or name,
             "role": "derived" if name in self.rules else "given",
-            "kind": self.parameters[name].kind if name in self.parameters else _KINDS[values.dtype.kind],
+            "kind": declared.kind if declared and declared.choices else _KINDS[values.dtype.kind],
         }
-        return attrs | ({"symbol": described.symbol} if described.symbol else {})
+        return attrs | ({"whole": 1} if name in self.whole else {}) | ({"symbol": described.symbol} if described.symbol else {})
 
     def coordinate(self, points: Points, name: str) -> np.ndarray:
         """A parameter's values as they are stored. An integer that could not be derived is stored as -1."""
@@ -171,9 +160,13 @@ class Problem:
     def cell(self, points: Points, position: int) -> OneCell:
         return OneCell(points.cells(np.array([position])), 0, self.integers)
 
-    def describe(self, points: Points, position: int) -> str:
+    def labels(self, points: Points, position: int) -> dict[str, Any]:
+        """What tells one call from another."""
         cell = self.cell(points, position)
-        return ", ".join(f"{name}={cell[name]}" for name in self.chosen)
+        return {name: cell[name] for name in self.chosen if name not in self.whole}
+
+    def describe(self, points: Points, position: int) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.labels(points, position).items())
 
     def screen(self, points: Points, index: np.ndarray, method: str) -> tuple[np.ndarray, dict[int, str]]:
         """The valid ones of these flat positions, and for each kind of fault one position with its reason."""

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from lampost.contract.variables import variables_of
 from lampost.data import PACKAGED
-from lampost.engine.compute import Computation, Outcome, attempt
+from lampost.engine.compute import Computation, attempt
+from lampost.engine.outcome import Outcome
 from lampost.engine.identity import differences, identity_of, stored_sampling
 from lampost.engine.points import Points
 from lampost.engine.problem import Problem
@@ -52,9 +53,14 @@ class Replay:
         errors = dict.fromkeys(np.setdiff1d(np.arange(points.size), valid).tolist(), "it is invalid")
         if len(valid):
             outcome = attempt(self.computation, points, valid)
-            errors |= {int(valid[at]): reason for at, reason in outcome.errors.items()}
+            inner, cell = problem.cells_a_call, np.zeros(len(valid), dtype=int)
+            for name, axis in problem.whole.items():  # of all that a call gives, a row is one cell
+                cell = cell * len(axis) + (np.asarray(rows[name])[valid, None] == axis).argmax(axis=1)
+            cells = np.arange(len(valid)) * inner + cell
+            reasons = {at // inner: reason for at, reason in outcome.errors.items()}
+            errors |= {int(valid[row]): reason for row, reason in reasons.items() if outcome.is_failed(cells[row])}
             for name, array in values.items():
-                array[valid] = outcome.values[name]
+                array[valid] = outcome.values[name][cells]
         derived = {name: points.flat(problem.coordinate(points, name)) for name in problem.rules}
         found = values | {name: array for name, array in derived.items() if array.dtype.kind in "if"}
         return Outcome({name: array for name, array in found.items() if name in rows}, errors)
@@ -89,10 +95,7 @@ class Replay:
 
 
 def replays(
-    attrs: Mapping[str, Any],
-    labels: Mapping[str, np.ndarray],
-    stored: Mapping[str, Any],
-    location: str | None,
+    attrs: Mapping[str, Any], labels: Mapping[str, np.ndarray], stored: Mapping[str, Any], location: str | None
 ) -> tuple[dict[str, Replay], dict[str, str]]:
     """The methods of a cube that can be run here, unchanged, and for each other one the reason.
 
@@ -102,20 +105,13 @@ def replays(
     identities = json.loads(attrs.get("fingerprint", "{}"))
     found, reasons, problems = {}, {}, dict[str, Problem]()
     for name, variables in stored.items():
-        identity = identities.get(name)
-        reference = str(attrs.get("model", ""))
-        if identity and "code" not in identity and identity["model"] in BUNDLED:
-            reference = identity["model"]  # even if a subclass inherited the method
+        identity = identities.get(name, {})
+        reference = origin(attrs, identity)
         try:
             if reference not in problems:
-                problems[reference] = _problem(reference, identity or {}, labels, location)
-            problem = problems[reference]
-            method = problem.method(name)
-            sampling = stored_sampling(identity or {})
-            if method.is_sampled and sampling is None:
-                raise InputError("its samples and seed are not recorded.")
-            chosen = [each for each in variables_of(problem.model, method) if each.name in variables]
-            computation = Computation(problem, method, chosen, sampling)
+                _check_trusted(reference, identity, labels, location)
+                problems[reference] = stored_problem(reference, identity, labels, location)
+            computation = stored_computation(problems[reference], name, identity, variables)
             if identity and (changed := differences(identity, identity_of(computation))):
                 raise InputError(f"the model has changed ({changed[0]}).")
             found[name] = Replay(computation)
@@ -124,28 +120,41 @@ def replays(
     return found, reasons
 
 
-def _problem(
+def origin(attrs: Mapping[str, Any], identity: Mapping[str, str]) -> str:
+    """The model that a stored method comes from: a bundled one, even if a subclass inherited the method."""
+    is_inherited = "code" not in identity and identity.get("model") in BUNDLED
+    return identity["model"] if is_inherited else str(attrs.get("model", ""))
+
+
+def stored_problem(
     reference: str, identity: Mapping[str, str], labels: Mapping[str, np.ndarray], location: str | None
 ) -> Problem:
-    locate = user_code.locator() if location is None else locator_of(location)
+    locate = locator_of(location or "")
+    derive = {key.removeprefix("derive."): text for key, text in identity.items() if key.startswith("derive.")}
+    return Problem(load_model(reference, locate), labels, derive, locate)
+
+
+def stored_computation(
+    problem: Problem, name: str, identity: Mapping[str, str], variables: Collection[str]
+) -> Computation:
+    method, sampling = problem.method(name), stored_sampling(identity)
+    if (method.is_sampled and sampling is None) or (problem.experiment.is_random and "seed" not in identity):
+        raise InputError("its seed is not recorded.")
+    chosen = [each for each in variables_of(problem.model, method) if each.name in variables]
+    return Computation(problem, method, chosen, sampling, int(identity.get("seed", 0)))
+
+
+def _check_trusted(
+    reference: str, identity: Mapping[str, str], labels: Mapping[str, np.ndarray], location: str | None
+) -> None:
     if not reference:
         raise InputError("the cube was not computed by a model.")
     if place_of(reference) is None:
         if location is None:
             raise InputError("a report never runs your model, but `lampost verify` does.")
-        user_code.read_unchanged(reference, locate, {identity.get("code", "")}, location)
-    loaded = load_model(reference, locate)
-    if location is None:
-        _refuse_files(loaded, labels)
-    derive = {
-        key.removeprefix("derive."): text for key, text in identity.items() if key.startswith("derive.")
-    }
-    return Problem(loaded, labels, derive, locate)
-
-
-def _refuse_files(loaded: LoadedModel, labels: Mapping[str, np.ndarray]) -> None:
-    for parameter in loaded.model.parameters:
-        if parameter.kind == "text" and parameter.name in labels:
-            words = np.ravel(labels[parameter.name]).tolist()
+        user_code.read_unchanged(reference, locator_of(location), {identity.get("code", "")}, location)
+    elif location is None:
+        for parameter in load_model(reference, user_code.nowhere).model.parameters:
+            words = np.ravel(labels.get(parameter.name, [])).tolist() if parameter.kind == "text" else []
             if any(re.search(r"[:./\\]", str(word)) for word in words if word not in PACKAGED):
                 raise InputError(f"`{parameter.name}` names a file, which only `lampost verify` opens.")

@@ -10,6 +10,8 @@ from lampost.engine.compute import Sampling
 from lampost.errors import InputError, unknown
 
 MAX_SAMPLED_POINTS = 100_000
+SEED = Parameter("seed", kind="integer", low=0)
+REPEATS = Parameter("repeats", kind="integer", low=1, high=1e6)
 
 
 def as_mapping(key: str, value: Any) -> dict[str, Any]:

@@ -1,218 +1,203 @@
-"""Feeding chunks to Dask a few at a time, and deciding what to do about each that comes back."""
+"""Keeping every worker busy until the backlogs are empty, whatever becomes of some of them."""
 
-import contextlib
-import hashlib
-import itertools
 import math
-import queue
 import time
-from collections import Counter, deque
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Sequence
 
-from distributed import Future, KilledWorker
+import numpy as np
 
 from lampost.cube.storage import is_disk_full
 from lampost.errors import LampostError, SweepError
-from lampost.execution.clusters.connect import Connection
-from lampost.execution.progress import Progress
-from lampost.execution.task import Job, Receipt
-from lampost.execution.worker import Delivery, run_task
-from lampost.plugins.sources import describe_error
-from lampost.study.growth import Work
+from lampost.execution.backlog import MAX_STRIKES, Backlog, Copies, Share, Ticket
+from lampost.execution.clusters.connection import Demand
+from lampost.execution.crew import Crew, Flight, Lost, Member
+from lampost.execution.orders import Job, Receipt
+from lampost.execution.progress import Progress, Standing
+from lampost.execution.saver import MAX_RETRIES, Saver
+from lampost.plugins.tracebacks import describe_error
 
-_TASKS_A_THREAD = 2
-_BUNDLE_SECONDS, _BUNDLE_CHUNKS = 2.0, 32  # quick chunks share one Dask task, which costs milliseconds
-_LOOK_SECONDS = 1.0
-_MAX_LOSSES = 5  # of one chunk's workers, even in isolation
-_MAX_RETRIES = 2  # of one chunk after a failed read or write: a network file system has passing faults
-# A method that has produced nothing is given up after this many failed chunks and cells, spread over the grid.
-_HOPELESS_CHUNKS, _HOPELESS_CELLS = 16, 48
-
-
-@dataclass(frozen=True)
-class _Task:
-    work: Work
-    losses: int = 0
-    retries: int = 0
+_TASK_SECONDS = 0.003  # of the driver's time, which bounds how short the orders of many workers may be
+_ORDER_SECONDS = (0.05, 2.0, 10.0)  # the least; the most on a small cluster, and on any
+STRAGGLER_SECONDS = 5.0  # before which no order is given to a second worker
+_SILENT_SECONDS = 10.0  # without a heartbeat: the worker is frozen, or its call holds the GIL
+_MOST_HOLDERS = 2  # of one call, not counting silent workers
+_WALLTIME_MARGIN = 3.0  # seconds, to hand over a result
+_EXPIRY_SECONDS = 15.0  # a worker that is lost this near to its walltime has expired
 
 
 class Dispatcher:
-    def __init__(self, connection: Connection, job: Job, progress: Progress, doubted: set[str]) -> None:
-        """`doubted` methods have no result yet, and are stopped early if they only fail."""
-        self.connection, self.client, self.job, self.progress = connection, connection.client, job, progress
-        self.doubted = set(doubted)
-        self.name = "lampost-" + hashlib.sha256(job.cube.storage.location.encode()).hexdigest()[:12]
-        self.waiting: deque[_Task] = deque()
-        self.running: dict[Future, list[_Task]] = {}
-        self.finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
-        self.set_aside: list[_Task] = []  # abandoned while their method was in doubt
-        self.failed_cells: Counter[str] = Counter()
-        self.failed_chunks: Counter[str] = Counter()
-        self.crashes = 0  # chunks with a crash less those without: above zero, crashing is the rule
-        self.given_up: dict[str, str] = {}  # method -> an example of its failures
-        self.lost: list[Work] = []
-        self.chunk_seconds: dict[str, float] = {}  # a running mean, by method
-        self.unadded = ""
-        self.failed = 0
-        self.threads, self._looked, self._last_seen = 0, -math.inf, time.monotonic()
-        self._serial = itertools.count()
-        self.first_submitted = math.inf
+    """Runs backlogs on a crew."""
 
-    def run(self, works: list[Work]) -> None:
-        self.waiting.extend(map(_Task, _scattered(works)))
-        delivery = Delivery(self.name, self.job, self.connection.is_ours)
-        try:
-            self.client.register_plugin(delivery)
-        except Exception as error:
-            raise SweepError(
-                f"the cluster did not accept the job ({describe_error(error)}). "
-                "Its scheduler and workers need the same lampost and Python as this machine."
-            ) from error
-        try:
-            while self.waiting or self.running or self.set_aside:
-                self._look_at_workers()
-                self._submit()
-                self._collect()
-        finally:
-            if not self.connection.is_ours and self.client.status == "running":
-                with contextlib.suppress(Exception):  # the error that brought us here matters more
-                    self.client.cancel(list(self.running))
-                    self.client.unregister_worker_plugin(self.name)
-        self._raise_leftovers()
+    def __init__(self, crew: Crew, job: Job, saver: Saver, expected: int) -> None:
+        """`expected` workers are on their way."""
+        self.crew, self.job, self.saver, self.expected = crew, job, saver, expected
+        self.first_sent = math.inf
+        self.has_overrun = False  # a call did not end within the walltime of a fresh job
+        self._looked, self._changed, self._last_seen = -math.inf, time.monotonic(), time.monotonic()
+        self._tended, self._faults = -math.inf, Counter[object]()
 
-    def _look_at_workers(self) -> None:
-        now = time.monotonic()
-        if now - self._looked < (_LOOK_SECONDS if self.threads else 0.05):
-            return
-        self._looked, self.threads = now, self.connection.count_threads()
-        self.progress.show(waiting=not self.threads)
-        if self.threads:
+    def run(self, backlogs: Sequence[Backlog | Copies], progress: Progress) -> None:
+        self.backlogs = backlogs
+        while not all(backlog.is_finished for backlog in backlogs):
+            self.saver.check()
+            if self._look():
+                self._relieve_stragglers()
+                progress.show(self._standing())
+            self._hand_out()
+            for flight, answer in self.crew.arrivals(timeout=0.02 if self._is_settling else 0.1):
+                self._on_arrival(flight, answer)
+            for backlog in backlogs:
+                progress.reach(backlog.method, backlog.made)
+
+    @property
+    def _is_settling(self) -> bool:
+        return time.monotonic() - self._changed < 3 and len(self.crew.members) < max(self.expected, 1)
+
+    def _look(self) -> bool:
+        now, members, connection = time.monotonic(), self.crew.members, self.crew.connection
+        if now - self._looked < max(0.05 if self._is_settling else 0.5, len(members) * 0.004):
+            return False
+        self._looked = now
+        if self.crew.look():
+            self._changed = now
+        if members:
             self._last_seen = now
-        elif now - self._last_seen > self.connection.timeout:
+        elif now - self._last_seen > connection.timeout:
             raise SweepError(
-                f"the cluster has had no workers for {self.connection.timeout:g} s. "
-                f"{self.connection.advice} To wait longer, raise cluster.timeout."
+                f"the cluster has had no workers for {connection.timeout:g} s. "
+                f"{connection.advice} To wait longer, raise cluster.timeout."
             )
+        if connection.upkeep is not None and now - self._tended >= 1:
+            self._tended, leaving = now, connection.upkeep(self._demand())
+            for member in members.values():
+                member.is_leaving |= member.name in leaving
+        return True
 
-    def _submit(self) -> None:
-        if not self.waiting and not self.running:
-            # Too few failures to give up on: finish these after all.
-            self.doubted.clear()
-            self._take_up_set_aside()
-        while self.waiting and len(self.running) < _TASKS_A_THREAD * self.threads:
-            first = self.waiting.popleft()
-            method, token = first.work.method, self.job.writer.token
-            isolated = first.losses > 0 or self.crashes > 1
-            bundle = [first] if isolated or method in self.doubted else self._bundle(first)
-            arguments = (method, [task.work.index for task in bundle], method in self.doubted, isolated)
-            key = f"{method}-{token}-{next(self._serial)}"
-            future = self.client.submit(run_task, self.name, token, *arguments, key=key)
-            self.running[future] = bundle
-            self.first_submitted = min(self.first_submitted, time.monotonic())
-            future.add_done_callback(self.finished.put)
-
-    def _bundle(self, first: _Task) -> list[_Task]:
-        """Bundles shrink towards the end, so that the workers finish together."""
-        bundle, method = [first], first.work.method
-        fitting = _BUNDLE_SECONDS / self.chunk_seconds.get(method, math.inf)
-        size = min(fitting, _BUNDLE_CHUNKS, len(self.waiting) / (_TASKS_A_THREAD * self.threads))
-        while (
-            len(bundle) + 1 <= size and self.waiting[0].work.method == method and not self.waiting[0].losses
-        ):
-            bundle.append(self.waiting.popleft())
-        return bundle
-
-    def _take_up_set_aside(self) -> None:
-        self.waiting.extend(task for task in self.set_aside if task.work.method not in self.doubted)
-        self.set_aside = [task for task in self.set_aside if task.work.method in self.doubted]
-
-    def _collect(self) -> None:
-        try:
-            future = self.finished.get(timeout=0.2 if self.threads else 0.05)
-        except queue.Empty:
-            return
-        try:
-            receipts = future.result(timeout=_LOOK_SECONDS)
-        except Exception as error:
-            if future.status in ("pending", "lost", "finished"):
-                # Its worker died holding the receipt, or is slow to hand it over. Dask sees to either.
-                future.add_done_callback(self.finished.put)
-            else:
-                for task in self.running.pop(future):
-                    self._on_error(task, error)
-            return
-        for task, receipt in zip(self.running.pop(future), receipts, strict=True):
-            self._on_receipt(task, receipt)
-
-    def _on_error(self, task: _Task, error: Exception) -> None:
-        if isinstance(error, KilledWorker | ChildProcessError):
-            if task.losses < _MAX_LOSSES:
-                self.waiting.appendleft(replace(task, losses=task.losses + 1))
-            else:
-                self.lost.append(task.work)
-        elif isinstance(error, LampostError):
-            raise SweepError(str(error)) from error
-        elif isinstance(error, OSError):
-            if is_disk_full(error) or task.retries == _MAX_RETRIES:
-                raise error
-            self.waiting.appendleft(replace(task, retries=task.retries + 1))
-        else:
-            self.connection.count_threads()  # raises if the scheduler is gone, which is the clearer message
-            raise SweepError(f"a task could not run: {describe_error(error)}.") from error
-
-    def _on_receipt(self, task: _Task, receipt: Receipt) -> None:
-        method = task.work.method
-        self.crashes += 1 if receipt.crashed else -1
-        self.unadded = self.unadded or receipt.unadded
-        self.failed += receipt.failed
-        self.chunk_seconds[method] = (self.chunk_seconds.get(method, receipt.seconds) + receipt.seconds) / 2
-        if method in self.given_up:
-            return
-        if receipt.abandoned:
-            self.set_aside.append(task)
-        else:
-            self.progress.advance(method, task.work.cells)
-        if receipt.done:
-            self.doubted.discard(method)
-        if method in self.doubted and receipt.failed:
-            self.failed_chunks[method] += 1
-            self.failed_cells[method] += receipt.failed
-            if self._is_hopeless(method):
-                self.given_up[method] = receipt.example
-                self.waiting = deque(each for each in self.waiting if each.work.method != method)
-                self.set_aside = [each for each in self.set_aside if each.work.method != method]
-        self._take_up_set_aside()
-
-    def _is_hopeless(self, method: str) -> bool:
-        tasks = itertools.chain(*self.running.values(), self.waiting)
-        left = any(task.work.method == method for task in tasks)
-        has_more = left or any(task.work.method == method for task in self.set_aside)
-        is_enough = (
-            self.failed_chunks[method] >= _HOPELESS_CHUNKS and self.failed_cells[method] >= _HOPELESS_CELLS
+    def _demand(self) -> Demand:
+        members, waiting = self.crew.members.values(), sum(backlog.waiting for backlog in self.backlogs)
+        busy = {flight.member for flight in self._needed()}
+        hostages = sum(max(len(flight.purpose[1].order.calls), 1) for flight in self._needed())
+        return Demand(
+            live=frozenset(member.name for member in members),
+            idle=frozenset(member.name for member in members if member not in busy and not waiting),
+            spent=frozenset(member.name for member in members if member.is_spent and member not in busy),
+            wanted=waiting + hostages + max(1, len(busy) // 16),
         )
-        return has_more and (is_enough or not left)
 
-    def _raise_leftovers(self) -> None:
-        for method, example in self.given_up.items():
-            raise SweepError(
-                f"{method} stopped early: all {self.failed_cells[method]} cells that it tried, spread over the grid, "
-                f"failed.\n  {example}\nFix the cause, or add stop_early=false to try every cell."
-            )
-        if self.unadded:
-            raise SweepError(
-                f"the new outputs were not added, since they fail at a cell that is finished.\n  {self.unadded}\n"
-                "Leave them out of `outputs`, or add overwrite=true to flag such cells as failed."
-            )
-        if self.lost:
-            raise SweepError(
-                f"{len(self.lost)} chunks lost their worker {_MAX_LOSSES} times each, and were left pending. "
-                "If workers run out of memory, raise cluster.memory or lower chunk_size."
-            )
+    def _needed(self) -> list[Flight]:
+        return [flight for flight in self.crew.flights() if flight.purpose and flight.purpose[0].needs(flight.purpose[1])]
 
+    def _is_silent(self, member: Member) -> bool:
+        """Dask's heartbeats come further apart on a larger cluster."""
+        return self._looked - member.heard > _SILENT_SECONDS + len(self.crew.members) / 50
 
-def _scattered(works: list[Work]) -> list[Work]:
-    """Each method's chunks in an order that samples the whole grid early: for the time left, and for stopping early."""
-    rank = {method: number for number, method in enumerate(dict.fromkeys(work.method for work in works))}
-    golden = (math.sqrt(5) - 1) / 2
-    order = sorted(range(len(works)), key=lambda number: (rank[works[number].method], number * golden % 1))
-    return [works[number] for number in order]
+    def _free(self) -> list[Member]:
+        """A worker for each thread that can take an order, spread over the workers."""
+        able = [
+            member
+            for member in self.crew.members.values()
+            if len(member.flights) < member.threads
+            and member.ready is not None
+            and not (member.is_spent or member.is_leaving or self._is_silent(member))
+            and all(flight.doubled is None or flight.doubled < member.heard for flight in member.flights)
+        ]
+        slots = [(taken / member.threads, member) for member in able for taken in range(len(member.flights), member.threads)]
+        return [member for _, member in sorted(slots, key=lambda slot: (slot[0], -slot[1].heard))]
+
+    def _slots(self) -> int:
+        members = self.crew.members.values()
+        return sum(each.threads for each in members if not (each.is_spent or each.is_leaving or self._is_silent(each)))
+
+    def _hand_out(self) -> None:
+        if self.saver.is_behind or not any(backlog.waiting for backlog in self.backlogs):
+            return
+        orders, now, present = [], time.monotonic(), max(self._slots(), 1)
+        # Orders shrink towards the end, so that the workers finish together.
+        least, usual, most = _ORDER_SECONDS
+        bounds = min(max(least, present * _TASK_SECONDS), most), min(max(usual, 4 * present * _TASK_SECONDS), most)
+        for member in self._free():
+            ticket = None
+            while ticket is None and (backlog := next((each for each in self.backlogs if each.waiting), None)):
+                slots = present if backlog.made else max(present, self.expected)
+                left = sum(each.waiting_seconds or 0 for each in self.backlogs) / slots
+                room = member.ends - now - _WALLTIME_MARGIN - 1.2 * backlog.next_call_seconds
+                if room < 0 and not self._is_fresh(member, now):
+                    member.is_spent = True
+                    break
+                seconds = min(float(np.clip(left / 2, *bounds)), max(room / 4, least))
+                if ticket := backlog.take(Share(slots, seconds, min(left, max(room, 0)))):
+                    orders.append((member, ticket.order, (backlog, ticket, self._is_fresh(member, now))))
+                    member.orders += 1
+        if orders:
+            self.crew.send(orders)
+            self.first_sent = min(self.first_sent, now)
+
+    @staticmethod
+    def _is_fresh(member: Member, now: float) -> bool:
+        """No job has more time than this one, so it is tried even on a call that seems too long."""
+        return not member.orders and now - (member.ready or now) < max(2, (member.ends - now) / 20)
+
+    def _on_arrival(self, flight: Flight, answer: Receipt | BaseException) -> None:
+        backlog, ticket, was_fresh = flight.purpose
+        if isinstance(answer, Receipt):
+            backlog.settle(ticket, answer)
+        elif not backlog.needs(ticket):
+            return
+        elif isinstance(answer, Lost):
+            member = flight.member
+            has_expired = time.monotonic() > member.ends - _EXPIRY_SECONDS
+            self.has_overrun |= has_expired and was_fresh
+            strikes = MAX_STRIKES // 2 * was_fresh if has_expired else not member.is_leaving
+            self._withdraw(flight, ticket)
+            backlog.give_back(ticket, int(strikes))
+        elif isinstance(answer, OSError):
+            what = ticket.order.method, *ticket.order.chunks[:1], *ticket.order.calls[:1].tolist()
+            self._faults[what] += 1
+            if is_disk_full(answer) or self._faults[what] > MAX_RETRIES:
+                raise answer
+            backlog.give_back(ticket, 0)
+        elif isinstance(answer, LampostError):
+            raise SweepError(str(answer)) from answer
+        else:
+            self.crew.look()  # raises if the scheduler is gone, which is the clearer message
+            raise SweepError(f"a task could not run: {describe_error(answer)}.") from answer
+
+    def _withdraw(self, flight: Flight, ticket: Ticket) -> None:
+        """A chunk has one writer at a time, and a worker that seems gone may only be cut off."""
+        if ticket.works:
+            keys = [key for work in ticket.works for key in self.job.cube.keys_of(work.method, work.index)]
+            self.job.writer.withdraw(flight.serial, keys)
+
+    def _relieve_stragglers(self) -> None:
+        if any(backlog.waiting for backlog in self.backlogs) or not self._free():
+            return
+        now, flights = time.monotonic(), self._needed()
+        silent = sum(self._is_silent(member) for member in {flight.member for flight in flights})
+        for flight in flights:
+            backlog, ticket, _ = flight.purpose
+            order, is_silent = ticket.order, self._is_silent(flight.member)
+            # Past its budget a worker starts no further call, so the others of its order wait for nothing.
+            longest = backlog.longest if len(order.calls) == 1 or order.chunks else ticket.longest
+            is_late = longest > 0 or len(order.calls) > 1
+            is_late &= now - flight.began > max(STRAGGLER_SECONDS, order.budget + 2 * max(longest, ticket.seconds))
+            if (is_silent or is_late) and (flight.doubled is None or is_silent):
+                self._withdraw(flight, ticket)
+                backlog.double(ticket, 1 + min(silent, 3) if is_silent and flight.doubled else _MOST_HOLDERS + min(silent, 2))
+                flight.doubled = flight.doubled or now
+
+    def _standing(self) -> Standing:
+        now, flights, members = time.monotonic(), self._needed(), self.crew.members.values()
+        waiting = [backlog.waiting_seconds for backlog in self.backlogs]
+        remains = [flight.began + flight.purpose[1].seconds - now for flight in flights]
+        is_overdue = any(
+            now - flight.began > max(STRAGGLER_SECONDS, 2 * max(flight.purpose[1].seconds, flight.purpose[1].longest))
+            for flight in flights
+        )
+        left = None
+        if None not in waiting and (slots := self._slots()) and (any(waiting) or not is_overdue):
+            work = sum(filter(None, waiting)) + sum(max(each, 0) for each in remains)
+            next_call = max((each.next_call_seconds for each in self.backlogs if each.waiting), default=0)
+            left = max(work / slots, next_call, *remains)
+        threads = sum(member.threads for member in members)
+        return Standing(len(flights), threads, sum(map(self._is_silent, members)), left)

@@ -1,94 +1,140 @@
-"""Running a model that may kill its process."""
+"""Running a model in a process of its own, which may crash or be ended without harm to the worker.
 
+The process is started afresh and never forked, since PyTorch and JAX are not safe across a fork.
+"""
+
+import contextlib
+import ctypes
+import faulthandler
 import os
 import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TypeVar
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from lampost.cube.blocks import Index
-from lampost.engine.compute import Computation, Outcome
-from lampost.engine.points import Points
-from lampost.errors import LampostError, SweepError
-from lampost.execution.task import Receipt, attempt_here, fill_chunks
+from lampost.engine.compute import attempt
+from lampost.engine.outcome import Outcome
+from lampost.errors import LampostError
+from lampost.execution import capture
+from lampost.execution.own_process import settle_in
 
-Result = TypeVar("Result")
-
-
-def in_fresh_process(function: Callable[..., Result], *arguments: object) -> Result:
-    """Raises `ChildProcessError`, with the cause as its text, if the process dies."""
-    finished = subprocess.run(
-        [sys.executable, "-P", "-m", __name__],
-        input=pickle.dumps((function, arguments)),
-        stdout=subprocess.PIPE,
-        env=os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-        check=False,
-    )
-    if finished.returncode:
-        raise ChildProcessError(_cause(finished.returncode))
-    result = pickle.loads(finished.stdout)
-    if isinstance(result, Exception):
-        raise result
-    return result
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_LAST_WORDS_SECONDS = 0.2
+_PR_SET_PDEATHSIG = 1
 
 
-def fill_with_forks(
-    pickled_job: bytes, method: str, indices: list[Index], may_abandon: bool
-) -> list[Receipt]:
-    """Each batch runs in a forked child, where a crash costs milliseconds and not a worker.
+class Child:
+    """A process that holds one object, and calls functions on it."""
 
-    Call it in a fresh process, since forking a worker's threads could deadlock.
-    """
-    attempt = _Forked()
-    receipts = fill_chunks(pickle.loads(pickled_job), method, indices, may_abandon, attempt)
-    return [replace(each, crashed=attempt.has_crashed) for each in receipts]
+    def __init__(self, pickled: bytes, threads: int = 1) -> None:
+        self._pickled, self._threads = pickled, threads
+        self._process: subprocess.Popen[bytes] | None = None
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
 
-
-def _cause(code: int) -> str:
-    return f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
-
-
-class _Forked:
-    def __init__(self) -> None:
-        self.has_crashed = False
-        self._worker = os.getppid()
-
-    def __call__(self, computation: Computation, points: Points, index: np.ndarray) -> Outcome | str:
-        reading, writing = os.pipe()
-        if (child := os.fork()) == 0:
-            try:
-                with os.fdopen(writing, "wb") as stream:
-                    pickle.dump(attempt_here(computation, points, index), stream)
-            finally:
-                os._exit(0)
-        os.close(writing)
-        with os.fdopen(reading, "rb") as stream:
-            answer = stream.read()
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if os.getppid() != self._worker:
-            raise SweepError("the worker is gone, and its task has been given to another.")
-        if answer and code == 0:
-            return pickle.loads(answer)
-        self.has_crashed = True
-        return f"the cell killed its process ({_cause(code)})"
-
-
-def _serve() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever the model prints must not mix with the answer
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with answers:
+    def call(self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None) -> Any:
+        """Raises `ChildProcessError`, with the cause as its text, or `TimeoutError`. The next call starts afresh."""
         try:
-            function, arguments = pickle.load(sys.stdin.buffer)
-            pickle.dump(function(*arguments), answers)
-        except (LampostError, OSError) as error:
-            pickle.dump(error, answers)
+            if self._process is None:
+                self._start()
+            self._pipe.send((function, arguments))
+            if not self._answers_within(timeout):
+                self._stop(signal.SIGUSR1)  # it says where it hangs
+                raise TimeoutError
+            answer = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            raise ChildProcessError(self._stop()) from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def take_output(self) -> str:
+        return capture.take_from(self._output.fileno())
+
+    def close(self) -> None:
+        self._stop()
+        self._output.close()
+
+    def _start(self) -> None:
+        self._pipe, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(self._threads)],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | dict.fromkeys(_THREAD_VARIABLES, str(self._threads)),
+                start_new_session=True,  # so that its own children can be ended with it
+            )
+        self._pipe.send_bytes(self._pickled)
+        self._answers_within(None)  # loading the model is no part of a call's time
+        if isinstance(answer := self._pipe.recv(), Exception):
+            self._stop()
+            raise answer
+        self.take_output()
+
+    def _answers_within(self, timeout: float | None) -> bool:
+        assert self._process is not None
+        left = np.inf if timeout is None else timeout
+        while not self._pipe.poll(min(left, 1.0)):
+            if self._process.poll() is not None:  # its own children may still hold the pipe open
+                raise EOFError
+            if (left := left - 1.0) <= 0:
+                return False
+        return True
+
+    def _stop(self, first: int = 0) -> str:
+        process, self._process = self._process, None
+        if process is None:
+            return ""
+        if first:
+            process.send_signal(first)
+        self._pipe.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_LAST_WORDS_SECONDS if first else 5 * _LAST_WORDS_SECONDS)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        code = process.wait()
+        return f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
+
+
+def compute_calls(job: Any, method: str, numbers: np.ndarray) -> Outcome:
+    computation = job.design.computations[method]
+    points = computation.problem.points(*job.design.request.calls.at(numbers))
+    return attempt(computation, points, np.arange(len(numbers)))
+
+
+def _serve(pipe: Connection, threads: int) -> None:
+    if sys.platform == "linux":  # even a call that holds the GIL then ends with its worker
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGUSR1, all_threads=False)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    settle_in()
+    try:
+        held = pickle.loads(pipe.recv_bytes())
+    except LampostError as error:
+        return pipe.send(error)
+    threadpool_limits(threads)
+    answer = None
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            capture.flush()
+            pipe.send(answer)
+            function, arguments = pipe.recv()
+            try:
+                answer = function(held, *arguments)
+            except (LampostError, OSError) as error:
+                answer = error
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(Connection(int(sys.argv[1])), int(sys.argv[2]))

@@ -1,33 +1,40 @@
-"""What runs inside a Dask worker: the job's delivery, and the task's entry point."""
+"""What runs inside a Dask worker: the job's delivery, and the tasks' entry points."""
 
 import contextlib
-import ctypes
+import os
 import pickle
 import threading
+import time
 from typing import Any
 
 from distributed import WorkerPlugin, get_worker
 from threadpoolctl import threadpool_limits
 
 from lampost import __version__
-from lampost.cube.blocks import Index
 from lampost.errors import SweepError
-from lampost.execution.isolation import fill_with_forks, in_fresh_process
-from lampost.execution.task import Job, Receipt, fill_chunks
+from lampost.execution import capture
+from lampost.execution.calling import Runner
+from lampost.execution.clusters.connection import JOB_ENDS
+from lampost.execution.isolation import Child
+from lampost.execution.orders import Job, Order
+from lampost.execution.own_process import settle_in
+from lampost.execution.task import carry_out
 from lampost.plugins.loading import mpmath_precision, set_mpmath_precision
 
 _OPENING = threading.Lock()
+_DELIVERY_SECONDS = 300
 
 
 class Delivery(WorkerPlugin):
     """Dask hands a plugin to every worker, also to those that join later. It is opened by the first task."""
 
     def __init__(self, name: str, job: Job, is_ours: bool) -> None:
-        self.is_ours = is_ours  # the workers were started for this run, so their processes are ours to tune
         self.name, self.token, self.version = name, job.writer.token, __version__
+        self.is_ours = is_ours  # the workers were started for this run, so their processes are ours to tune
         self.pickled = pickle.dumps(job)
         self._job: Job | None = None
-        self._limits: Any = None
+        self._children: dict[int, Child] = {}  # by thread
+        self._undo: list[Any] = []
 
     def job(self) -> Job:
         with _OPENING:
@@ -36,34 +43,49 @@ class Delivery(WorkerPlugin):
                     f"a worker has lampost {__version__}, not {self.version}. Install the same everywhere."
                 )
             if self._job is None:
-                self._precision = mpmath_precision()
-                self._job = pickle.loads(self.pickled)
-                # The last bits of a BLAS result depend on its thread count, which must not vary by cluster.
-                self._limits = threadpool_limits(1)
                 if self.is_ours:
-                    _keep_freed_memory()
+                    settle_in()
+                precision = mpmath_precision()
+                with capture.of_thread():  # the driver has shown what the model prints on import
+                    self._job = job = pickle.loads(self.pickled)
+                # The last bits of a BLAS result depend on its thread count, which must not vary by machine.
+                limits = threadpool_limits(job.threads)
+                self._undo = [limits.restore_original_limits, lambda: set_mpmath_precision(precision)]
             return self._job
 
+    def child(self) -> Child:
+        if (thread := threading.get_ident()) not in self._children:
+            self._children[thread] = Child(self.pickled, self.job().threads)
+        return self._children[thread]
+
     def teardown(self, worker: Any) -> None:
-        if self._limits is not None:
-            self._limits.restore_original_limits()
-            set_mpmath_precision(self._precision)
+        for undo in (*self._undo, *(child.close for child in self._children.values())):
+            undo()
 
 
-def _keep_freed_memory() -> None:
-    """glibc would return each chunk-sized array to the kernel, and fault its pages in again for the next."""
-    trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-    with contextlib.suppress(OSError, AttributeError):  # another C library
-        for option, size in ((trim_threshold, 2**28), (top_pad, 2**26), (mmap_threshold, 2**25)):
-            ctypes.CDLL("libc.so.6").mallopt(option, size)
+def _delivery(name: str, token: str) -> Delivery | None:
+    found = get_worker().plugins.get(name)
+    return found if isinstance(found, Delivery) and found.token == token else None
 
 
-def run_task(
-    name: str, token: str, method: str, indices: list[Index], may_abandon: bool, isolated: bool
-) -> list[Receipt]:
-    delivery = get_worker().plugins.get(name)
-    if not isinstance(delivery, Delivery) or delivery.token != token:
+def greet(name: str, token: str) -> bytes:
+    """A worker's first task: it loads the model, and answers with the seconds until its job ends."""
+    deadline = time.monotonic() + _DELIVERY_SECONDS
+    while (delivery := _delivery(name, token)) is None:  # the driver does not wait for a frozen worker's delivery
+        if time.monotonic() > deadline:
+            raise SweepError("the job did not reach a worker.")
+        time.sleep(0.005)
+    delivery.job()
+    return pickle.dumps(float(os.environ.get(JOB_ENDS, "inf")) - time.time() if delivery.is_ours else float("inf"))
+
+
+def run_order(name: str, token: str, serial: int, pickled: bytes) -> bytes:
+    """Orders and receipts travel as bytes, which Dask passes on without looking into them."""
+    if (delivery := _delivery(name, token)) is None:
         raise SweepError("this task's run has ended.")
-    if isolated:
-        return in_fresh_process(fill_with_forks, delivery.pickled, method, indices, may_abandon)
-    return fill_chunks(delivery.job(), method, indices, may_abandon)
+    job: Job = delivery.job()
+    order: Order = pickle.loads(pickled)
+    catching = capture.of_process if delivery.is_ours else capture.of_thread
+    is_silent = job.design.request.problem.loaded.is_bundled
+    with contextlib.nullcontext(str) if is_silent else catching() as take_output:
+        return pickle.dumps(carry_out(Runner(job, order, take_output, delivery.child), serial), protocol=5)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from lampost.contract.function import FunctionModel
 from lampost.contract.model import Method, Model, Output
 from lampost.contract.parameter import Parameter
 from lampost.contract.variables import NAME, check_names, variables_of
@@ -16,7 +17,7 @@ def check_declaration(model: Model) -> None:
         declared = getattr(model, field)
         if (
             not isinstance(declared, Sequence)
-            or not declared
+            or not (declared or (field == "parameters" and isinstance(model, FunctionModel)))
             or not all(isinstance(each, kind) for each in declared)
         ):
             raise InputError(

@@ -14,7 +14,8 @@ from lampost.errors import InputError, LampostError, unknown
 from lampost.plugins import user_code
 from lampost.plugins.declaration import check_declaration
 from lampost.plugins.registry import BUNDLED, bundled_model, place_of, registered_models
-from lampost.plugins.sources import Sources, describe_error
+from lampost.plugins.sources import Sources
+from lampost.plugins.tracebacks import describe_error
 
 _DEFAULT_PRECISION = 53
 _DECLARATIONS = {"name", "methods", "outputs", "on_request", "sections"}

@@ -9,7 +9,7 @@ from lampost.plugins import user_code
 from lampost.plugins.loading import LoadedModel
 from lampost.plugins.places import locator_of
 from lampost.plugins.registry import import_object, registered_models
-from lampost.plugins.sources import describe_error
+from lampost.plugins.tracebacks import describe_error
 
 
 def section_references(loaded: LoadedModel, reference: str) -> list[str]:
@@ -56,7 +56,7 @@ def _load(reference: str, attrs: Mapping[str, Any], location: str) -> Any:
     digests = {attrs.get("code", "")}
     model = str(attrs.get("model", ""))
     sources = user_code.read_unchanged(model, locator_of(location), digests, location)
-    if not sources.texts():
+    if sources.is_installed:
         raise InputError("its package registers no model, so it was not run.")
     entry = sources.load()
     if module == model.rpartition(":")[0]:

@@ -19,17 +19,13 @@ from functools import cached_property
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from lampost.errors import InputError
+from lampost.plugins.tracebacks import describe_error, is_installed
 
 _IMPORTING = threading.RLock()
-_LIBRARY_FOLDERS = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")}
 _OURS = ("lampost", "lampost_analysis")
-
-
-def is_installed(path: Path) -> bool:
-    return "site-packages" in path.parts or not _LIBRARY_FOLDERS.isdisjoint(path.resolve().parents)
 
 
 def is_users(module: ModuleType | None) -> bool:
@@ -74,8 +70,8 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         for parent in _parents(name or ""):
             self._collect_import(parent)
         # A lone file gets a name of its own: its stem might be `model` or `random`.
-        self._entry = name or f"lampost_user_{self.digest}"
-        self._files[self._entry] = self._files.pop(name or "")
+        self.entry = name or f"lampost_user_{self.digest}"
+        self._files[self.entry] = self._files.pop(name or "")
 
     @cached_property
     def digest(self) -> str:
@@ -89,6 +85,10 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             parts = name.count(".") + 1 + (file.path.name == "__init__.py")
             named["/".join(file.path.parts[-parts:])] = file.text
         return {} if self._installed_package else named
+
+    @property
+    def is_installed(self) -> bool:
+        return self._installed_package is not None
 
     def has_module(self, name: str) -> bool:
         return name in self._files
@@ -160,8 +160,9 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                     if not isinstance(each, Sources) or each.digest != self.digest
                 ]
             sys.meta_path.insert(len(sys.meta_path) if self._installed_package else 0, self)
+            sys.path[:] = [each for each in sys.path if each != _Heirloom.text(self)] + [_Heirloom(self)]
             try:
-                return importlib.import_module(self._entry)
+                return importlib.import_module(self.entry)
             except (Exception, SystemExit) as error:
                 raise InputError(f"importing the model failed: {describe_error(error)}") from error
             finally:
@@ -171,6 +172,32 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                     sys.meta_path.remove(self)
                     if len(self._files) > 1 and str(self._root) not in sys.path:
                         sys.path.append(str(self._root))
+
+
+class _Heirloom(str):
+    """An entry of `sys.path` that names no folder. It lets a model's own child processes import the model.
+
+    multiprocessing and joblib pickle `sys.path` for a child that is not forked, and this arrives as the sources.
+    """
+
+    sources: Sources
+
+    def __new__(cls, sources: Sources) -> Self:
+        entry = super().__new__(cls, cls.text(sources))
+        entry.sources = sources
+        return entry
+
+    @staticmethod
+    def text(sources: Sources) -> str:
+        return f"<lampost model {sources.entry}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _inherit, (self.sources,)
+
+
+def _inherit(sources: Sources) -> _Heirloom:
+    sys.meta_path.insert(len(sys.meta_path) if sources.is_installed else 0, sources)
+    return _Heirloom(sources)
 
 
 def _users_root(top: str) -> Path | None:
@@ -201,20 +228,6 @@ def _own_numba_cache(digest: str) -> Iterator[None]:
 def module_file(root: Path, name: str) -> Path | None:
     base = root.joinpath(*name.split("."))
     return next((path for path in (base / "__init__.py", Path(f"{base}.py")) if path.is_file()), None)
-
-
-def describe_error(error: BaseException) -> str:
-    """An exception on one line, with the innermost place in the user's code."""
-    ours = Path(__file__).resolve().parents[1]
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if (path := Path(frame.filename)).suffix == ".py"
-        and ours not in path.parents
-        and not is_installed(path)
-    ]
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {' '.join(str(error).split()):.500}{place}"
 
 
 def _parents(name: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lampost.contract.parameter import Parameter
-from lampost.cube.labels import as_number, canonical
+from lampost.contract.parameter import as_number, canonical
 from lampost.errors import InputError, unknown
 
 MAX_AXIS_LENGTH = 1_000_000
@@ -21,12 +21,13 @@ _FORMS = {"linear": "[first, last, count]", "log": "[first, last, count]", "rang
 def expand(parameter: Parameter, entry: Any) -> np.ndarray:
     """The checked, canonical labels in the order given: 1-D for an axis and 0-d for a scalar."""
     key = f"grid.{parameter.name}"
-    if entry is None:
+    is_single = parameter.is_single is not None and parameter.is_single(entry)
+    if entry is None and not is_single:
         raise InputError(f"{key} has no value. Give it one, or remove it.")
-    if isinstance(entry, Mapping):
-        values: Any = _generate(key, entry, rounded=parameter.kind == "integer")
-    elif parameter.is_single is not None and parameter.is_single(entry):
-        values = entry
+    if is_single:
+        values: Any = entry
+    elif isinstance(entry, Mapping):
+        values = _generate(key, entry, rounded=parameter.kind == "integer")
     elif isinstance(entry, list | tuple | range) or np.ndim(entry):
         _check_length(key, len(entry))
         values = entry if isinstance(entry, np.ndarray) else list(entry)
@@ -52,7 +53,8 @@ def _check_length(key: str, length: int) -> None:
     if length < 1:
         raise InputError(f"{key} is empty. Give it at least one value.")
     if length > MAX_AXIS_LENGTH:
-        raise InputError(f"{key} has {length:,} values, above the limit of {MAX_AXIS_LENGTH:,} for one axis.")
+        count = f"{length:,}" if length < 10**12 else f"about {Decimal(length):.0e}".replace("e+", "e")
+        raise InputError(f"{key} has {count} values, above the limit of {MAX_AXIS_LENGTH:,} for one axis.")
 
 
 def _generate(key: str, entry: Mapping[str, Any], rounded: bool) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Deciding the layout that a study needs, given what is stored already. Nothing is written here."""
 
 import uuid
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -19,13 +20,14 @@ from lampost.engine.problem import Problem
 from lampost.errors import InputError
 from lampost.plugins.places import way_to
 from lampost.plugins.user_code import locator
-from lampost.status import status_attrs, status_variable
+from lampost.status import Status, status_attrs, status_variable
 from lampost.study.provenance import describe
 from lampost.study.request import Request
 from lampost.study.staleness import compatible_grid, refusal
 from lampost.study.study import Study, check_size
 
 CHUNK_CELLS = 2**19  # 4 MB a variable: larger chunks write no faster, and make slices slower
+_LAID_OUT_AT_ONCE = 16  # status chunks of a method; more than these are first stored with their results
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,17 @@ class Design:
     stale: set[str]  # methods whose finished cells must be computed again
     previous_grid: Grid | None  # the previous grid, if it lies in the new one
 
+    @property
+    def copied(self) -> list[str]:
+        """The methods whose finished cells move to new chunks."""
+        return [name for name in self.layout.methods if name in self.carried and status_variable(name) in self.rewritten]
+
+    @property
+    def lengthened(self) -> list[str]:
+        """The whole axes that gain values, so that their calls run again."""
+        old = self.previous_grid.labels if self.previous_grid and self.carried else {}
+        return [name for name, axis in self.request.problem.whole.items() if name in old and len(axis) > old[name].size]
+
 
 def design(study: Study, previous: Layout | None) -> Design:
     """Raises `InputError` if the study would make stored cells stale and `overwrite` is not set."""
@@ -48,7 +61,7 @@ def design(study: Study, previous: Layout | None) -> Design:
     if previous is not None:
         try:
             old_grid = compatible_grid(study, previous)
-            grid = old_grid.union(study.grid)
+            grid = old_grid.union(study.grid).ending_with(list(study.problem.whole))
         except InputError as error:
             if not study.overwrite:
                 raise refusal(study.store, [str(error)], "replaces the whole cube") from None
@@ -69,7 +82,7 @@ def design(study: Study, previous: Layout | None) -> Design:
             study.monte_carlo.sampling(method) if is_asked or old is None else stored_sampling(old.identity)
         )
         variables = [variable for variable in variables_of(problem.model, method) if variable.name in wanted]
-        computations[name] = Computation(problem, method, variables, sampling)
+        computations[name] = Computation(problem, method, variables, sampling, study.seed)
         identities[name] = identity_of(computations[name])
         if old is not None:
             changes[name] = differences(old.identity, identities[name])
@@ -121,6 +134,7 @@ class _Builder:
         self.arrays: dict[str, Array] = {}
         self.coordinates: list[str] = []
         self.rewritten: set[str] = set()
+        self.unwritten: dict[str, int] = {}
 
     def _add(self, array: Array, anew: bool) -> None:
         old = self.old_arrays.get(array.name)
@@ -154,51 +168,39 @@ class _Builder:
     ) -> StoredMethod:
         name = computation.method.name
         old_chunks = self.old_arrays[status_variable(name)].chunks if old else None
-        chunks = self._chunks(computation, prod(old_chunks) if old_chunks is not None else CHUNK_CELLS)
-        anew = old_chunks is None or not self.is_same_grid
-        if old_chunks is not None and not anew:
-            # Rewriting is worth its cost only if the user asks, or if far more cells are now to be sampled.
-            is_coarse = computation.sampling is not None and 4 * prod(chunks) <= prod(old_chunks)
-            anew = chunks != old_chunks if self.study.chunk_size else is_coarse
-            chunks = chunks if anew else old_chunks
+        chunks = self._chunks(computation)
+        anew = old_chunks is None or not self.is_same_grid or bool(self.study.chunk_size and chunks != old_chunks)
+        chunks = chunks if anew or old_chunks is None else old_chunks
 
-        def add(array: str, kind: str, attrs: dict[str, Any], anew: bool) -> None:
-            self._add(Array(array, self.grid.dims, self.grid.shape, chunks, kind, attrs), anew)
+        def add(array: str, kind: str, attrs: dict[str, Any], anew: bool, span: Collection[str]) -> None:
+            axes = [at for at, dim in enumerate(self.grid.dims) if dim in span or dim not in self.problem.whole]
+            dims, shape, lengths = (tuple(each[at] for at in axes) for each in (self.grid.dims, self.grid.shape, chunks))
+            self._add(Array(array, dims, shape, lengths, kind, attrs), anew)  # type: ignore[arg-type]
 
-        variables: list[Variable] = list(computation.variables)
+        variables = computation.variables
         for variable in variables:
-            add(
-                variable.name,
-                "float64",
-                variable.attrs(computation.samples),
-                anew or (old is not None and variable.name not in old.written),
-            )
-        add(status_variable(name), "uint8", status_attrs(name), anew)
+            is_new = anew or (old is not None and variable.name not in old.written)
+            span = self.problem.experiment.span(variable.output)
+            add(variable.name, "float64", variable.attrs(computation.samples), is_new, span)
+        status = status_variable(name)
+        add(status, "uint8", status_attrs(name), anew, self.problem.whole)
+        if anew and self.arrays[status].chunk_count > _LAID_OUT_AT_ONCE:
+            is_sparse = name in self.request.sampled or name not in self.request.computations
+            self.unwritten[status] = int(Status.SKIPPED if is_sparse else Status.PENDING)
+        elif not anew and self.previous is not None and status in self.previous.unwritten:
+            self.unwritten[status] = self.previous.unwritten[status]
         names = [variable.name for variable in variables]
         shown = [each for each in names if old is None or each in old.variables]
         return StoredMethod(identity, shown, [each for each in names if each not in shown])
 
-    def _chunks(self, computation: Computation, cells: float) -> tuple[int, ...]:
-        """Chunks of 0.1 to 10 s by the model's stated costs. No clock is read, so the layout is reproducible."""
-        name, size = computation.method.name, self.grid.size
-        if self.study.chunk_size:
-            cells = self.study.chunk_size
-        elif name in self.request.computations:
-            survey = self.request.survey(name)
-            work = survey.cells if computation.sampling else max(survey.cells, 1) * size / self.request.size
-            largest = CHUNK_CELLS
-            if survey.seconds is not None:
-                seconds = work * survey.seconds
-                count = seconds / np.clip(seconds / 64, 0.1, 10)
-            elif not computation.is_vectorised:
-                count = max(128, work / 4096)
-            elif work < 8 * CHUNK_CELLS or len(computation.variables) > 1:
-                count = 32
-            else:
-                # A formula swept this widely is cheap, and its one variable needs more cells to outweigh two syncs.
-                count, largest = 1, 2 * CHUNK_CELLS
-            cells = min(largest, size / max(1, min(count, 2 * work)))
-        return block_shape(self.grid.shape, cells, self.grid.axes_of(self.problem.model.keep_together))
+    def _chunks(self, computation: Computation) -> tuple[int, ...]:
+        """Chunks are sized for reading, whatever a cell costs. They never cut a whole axis."""
+        calls, is_lone = self.request.calls, len(computation.variables) == 1
+        # One variable of a formula that is swept this widely needs more cells to outweigh two syncs.
+        cells = CHUNK_CELLS * (2 if is_lone and computation.is_vectorised and calls.size >= 8 * CHUNK_CELLS else 1)
+        fitting = (self.study.chunk_size or cells) / self.problem.cells_a_call
+        block = block_shape(calls.shape, fitting, self.request.shared_axes)
+        return (*block, *map(len, self.problem.whole.values()))
 
     def layout(self, methods: dict[str, StoredMethod], carried: set[str]) -> Layout:
         previous, study = self.previous, self.study
@@ -213,4 +215,4 @@ class _Builder:
             arrays=self.arrays,
             attrs=describe(study, methods, previous, carried),
             retired=[name for name in self.old_arrays if name not in self.arrays],
-        )
+        ).with_unwritten(self.unwritten)

@@ -12,6 +12,7 @@ from lampost.engine.compute import Computation
 from lampost.engine.points import Points
 from lampost.engine.problem import Problem
 from lampost.engine.settings import MonteCarlo
+from lampost.status import Status
 from lampost.expression import Expression
 
 _DRAWS = 2**12
@@ -48,6 +49,8 @@ class Request:
         self._masks = [
             np.isin(np.arange(size), along) for size, along in zip(grid.shape, self.positions, strict=True)
         ]
+        self.calls = grid.without(problem.whole)  # its flat positions number the calls
+        self.shared_axes = self.calls.axes_of(problem.model.keep_together)
         self.sampled = {
             name: self._choose(name, int(monte_carlo.points))
             for name, computation in computations.items()
@@ -70,6 +73,26 @@ class Request:
             mask[valid] = False  # an invalid cell is still asked for, and so gets its reason
             mask[self.computations[method].affordable(points, valid, self._monte_carlo.max_seconds)[0]] = True
         return mask
+
+    def lines(self, numbers: np.ndarray) -> np.ndarray:
+        """For calls, a number that is the same for those that share work."""
+        if not self.shared_axes:
+            return numbers
+        along = list(np.unravel_index(numbers, self.calls.shape))
+        for axis in self.shared_axes:
+            along[axis] = np.zeros_like(numbers)
+        return np.asarray(np.ravel_multi_index(along, self.calls.shape))
+
+    def open_calls(self, status: np.ndarray, asked: np.ndarray) -> np.ndarray:
+        """A mask over the calls of a block, of those to make. A failed one is tried again, unless it merely diverged."""
+        pending, failed = (asked & (status == each.value) for each in (Status.PENDING, Status.FAILED))
+        if not self.problem.whole:
+            return pending | failed
+        pending, failed, done = (
+            mask.reshape(-1, self.problem.cells_a_call).any(axis=1)
+            for mask in (pending, failed, status == Status.DONE.value)
+        )
+        return pending | (failed & ~done)
 
     def excluded(self, block: Sequence[slice]) -> np.ndarray:
         """A flat mask of the cells that `where` leaves out of the study's own grid."""

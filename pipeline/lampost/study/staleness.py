@@ -2,7 +2,8 @@
 
 from lampost.cube.grid import Grid
 from lampost.cube.layout import Layout
-from lampost.engine.problem import defaults_for
+from lampost.contract.function import argument_of
+from lampost.engine.parameters import defaults_for, find_parameter
 from lampost.errors import InputError
 from lampost.study.axes import expand
 from lampost.study.study import Study
@@ -12,27 +13,32 @@ def compatible_grid(study: Study, previous: Layout) -> Grid:
     """The stored grid, if the study can extend it. Otherwise raises `InputError` with the difference."""
     problem, grid = study.problem, previous.grid
     names = [
-        (stored.identity["model"], problem.loaded.identity(name)["model"])
+        (stored.identity.get("model"), problem.loaded.identity(name)["model"])
         for name, stored in previous.methods.items()
     ]
+    if not all(stored.identity for stored in previous.methods.values()):
+        raise InputError("the cube holds imported runs")
     if all(old != new for old, new in names):
         raise InputError("model: {} in the cube, {} now".format(*names[0]))
     # A parameter that the model has gained since was at its default in every stored cell.
     gained = defaults_for(problem.model, {*grid.labels, *previous.derive, *problem.derive})
-    grid = Grid(
-        grid.dimensions,
-        grid.scalars | {name: expand(problem.parameters[name], value) for name, value in gained.items()},
-    )
+    for name in study.grid.labels.keys() - grid.labels.keys() - previous.derive.keys():
+        if (argument := argument_of(problem.model, name)) and argument.default_label is not None:
+            gained[name] = argument.value(argument.default_label)
+    defaults = {name: expand(find_parameter(problem.model, name, [value]), [value]) for name, value in gained.items()}
+    grid = Grid(grid.dimensions, grid.scalars | {name: column[0, ...] for name, column in defaults.items()})
     labels = study.grid.labels
     if grid.labels.keys() != labels.keys():
         old_names, new_names = (", ".join(sorted(names)) for names in (grid.labels, labels))
         raise InputError(f"the grid's parameters: {old_names} in the cube; {new_names} now")
     for name, column in grid.labels.items():
         parameter = problem.parameters.get(name)
-        if column.dtype.kind != labels[name].dtype.kind and not (
-            parameter and parameter.is_numeric and parameter.choices
-        ):
+        kinds = {column.dtype.kind, labels[name].dtype.kind}
+        takes_words = argument_of(problem.model, name) or (parameter and parameter.is_numeric and parameter.choices)
+        if len(kinds) > 1 and not (takes_words and "U" in kinds and "b" not in kinds):
             raise InputError(f"{name} has another type in the cube")
+    if previous.whole != list(problem.whole):
+        raise InputError(f"the whole axes: {previous.whole} in the cube, {list(problem.whole)} now")
     return grid
 
 

@@ -34,6 +34,8 @@ class Study:
     overwrite: bool
     stop_early: bool
     keep_source: bool
+    seed: int
+    timeout: float | None  # of one call, in seconds
     chunk_size: int | None
 
 

@@ -13,11 +13,14 @@ from distributed import Client, LocalCluster, Security, Status
 
 from lampost.errors import InputError, SweepError
 from lampost.execution.clusters.processes import deaf_to_ctrl_c, script_left_alone, uninterrupted
+from lampost.execution.clusters.connection import Connection
+from lampost.execution.clusters.queues import queue_connection
 from lampost.execution.clusters.settings import dashboard_options
 
 DASK_SETTINGS = {
-    "distributed.scheduler.allowed-failures": 1,  # then the chunk is run in isolation
-    "distributed.scheduler.worker-ttl": "30 minutes",  # a cell may hold the GIL for long
+    # A silent worker may be frozen, or in a call that holds the GIL for hours. Others take over its cells at the tail.
+    "distributed.scheduler.worker-ttl": None,
+    "distributed.scheduler.work-stealing": False,  # each task names its worker
     # Dask's watch on itself takes a tenth of a core, which the workers can use.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
@@ -27,7 +30,6 @@ DASK_SETTINGS = {
     "distributed.worker.memory.pause": False,  # nothing can be spilled, so a paused worker would never resume
     "distributed.worker.daemon": False,  # a model may start processes of its own
 }
-_ANSWER_SECONDS = 60
 _DASKS_LOGGERS = (
     "distributed",
     "distributed.client",
@@ -36,29 +38,6 @@ _DASKS_LOGGERS = (
     "tornado.application",
     "bokeh",
 )
-
-
-@dataclass
-class Connection:
-    client: Client
-    timeout: float
-    advice: str  # on where to look when there are no workers
-    is_ours: bool = False
-    upkeep: Callable[[set[str]], None] | None = None  # called with the names of the live workers
-
-    def count_threads(self) -> int:
-        try:
-            scheduler = self.client.scheduler
-            if scheduler is None or self.client.status != "running":
-                raise OSError
-            threads = self.client.sync(scheduler.ncores, workers=None, callback_timeout=_ANSWER_SECONDS)
-        except OSError:
-            raise SweepError("the connection to the Dask scheduler was lost.") from None
-        if self.upkeep is not None:
-            self.upkeep(
-                {str(each["name"]) for each in list(self.client.cluster.scheduler_info["workers"].values())}
-            )
-        return sum(threads.values())
 
 
 @contextlib.contextmanager
@@ -72,8 +51,6 @@ def connect(settings: dict[str, Any], client: Client | None, tasks: int) -> Iter
                 reached = stack.enter_context(_reach(settings))
                 connection = Connection(reached, settings["timeout"], "Start some with `dask worker`.")
             else:
-                from lampost.execution.clusters.queues import queue_connection
-
                 stack.enter_context(dask.config.set(DASK_SETTINGS))
                 starting = (
                     _local(settings, tasks) if settings["kind"] == "local" else queue_connection(settings)
@@ -139,7 +116,11 @@ def _local(settings: dict[str, Any], tasks: int) -> Iterator[Connection]:
         try:
             cluster.scale(min(settings["workers"], tasks))
             with Client(cluster, set_as_default=False) as client:
-                yield Connection(client, settings["timeout"], "They may be out of memory.", is_ours=True)
+                connection = Connection(client, settings["timeout"], "They may be out of memory.", is_ours=True)
+                yield connection
+                for nanny in list(cluster.workers.values()):
+                    if nanny.worker_address in connection.abandoned:
+                        _kill(nanny)
         except BaseException:
             # Every write is atomic, so there is no reason to wait for running cells.
             for nanny in list(cluster.workers.values()):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lampost.errors import SweepError
+from lampost.execution.clusters.connection import Demand
 
 _RESTART_SECONDS = 10.0  # a job's nanny needs less to replace a worker; after this, the job itself is gone
 _POLL_SECONDS = (3.0, 60.0)  # between questions to the queue, at first and at most
@@ -32,8 +33,8 @@ class JobKeeper:
 
         self._cluster.sync(scale)
 
-    def __call__(self, workers: set[str]) -> None:
-        """Called every second or so, with the names of the live workers."""
+    def __call__(self, demand: Demand) -> set[str]:
+        workers = demand.live
         now, jobs = time.monotonic(), list(self._cluster.worker_spec)
         live = {name.rpartition("-")[0] for name in workers} if "group" in self._cluster.new_spec else workers
         self._last_seen |= {job: now for job in jobs if job in live}
@@ -48,6 +49,7 @@ class JobKeeper:
             with contextlib.suppress(RuntimeError, OSError):
                 self._cluster.sync(self._cluster.scale_down, gone)
                 self.submit()
+        return set()
 
     def _never_started(self, jobs: list[str]) -> list[str]:
         """Those of these jobs that the queue refused, or that have left it."""

@@ -15,9 +15,9 @@ import dask.config
 from distributed import Client
 
 from lampost.errors import InputError, SweepError, import_extra
-from lampost.execution.clusters.connect import Connection
+from lampost.execution.clusters.connection import Connection
 from lampost.execution.clusters.job_keeper import JobKeeper
-from lampost.execution.clusters.settings import dashboard_options
+from lampost.execution.clusters.settings import dashboard_options, walltime_seconds
 
 _SUBMIT_COMMANDS = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}
 _WORKER_SETTINGS = {
@@ -50,9 +50,8 @@ def _keys_folder(logs: Path) -> "tempfile.TemporaryDirectory[str]":
 
 
 def _walltime(text: str, kind: str) -> str:
-    days, _, clock = text.rpartition("-")
-    hours, minutes, seconds = map(int, clock.split(":"))
-    hours += 24 * int(days or 0)
+    minutes, seconds = divmod(walltime_seconds(text), 60)
+    hours, minutes = divmod(minutes, 60)
     if kind == "lsf":  # it takes hours and minutes
         return "{:02}:{:02}".format(*divmod(60 * hours + minutes + (seconds > 0), 60))
     return f"{hours:02}:{minutes:02}:{seconds:02}"

@@ -85,6 +85,12 @@ def check_cluster(block: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
+def walltime_seconds(text: str) -> int:
+    days, _, clock = text.rpartition("-")
+    hours, minutes, seconds = map(int, clock.split(":"))
+    return ((24 * int(days or 0) + hours) * 60 + minutes) * 60 + seconds
+
+
 def dashboard_options(settings: dict[str, Any]) -> dict[str, Any]:
     """Dask serves HTTP even without a dashboard, by default on every interface."""
     address = settings["dashboard"] or "0"
