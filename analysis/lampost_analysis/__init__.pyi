@@ -1,7 +1,7 @@
 from . import figures as figures
 from . import fits as fits
-from .plotting.style import STYLE as STYLE
 from .laws.fitting import fit_law as fit_law
+from .plotting.style import STYLE as STYLE
 from .querying.query import query as query
 from .reporting.build import report as report
 from .reporting.index import index as index

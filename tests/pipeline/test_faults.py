@@ -79,14 +79,14 @@ def test_a_cell_that_kills_its_process_is_isolated(project, action):
 
 def fail_writes(monkeypatch, number, times):
     """The first few writes of one chunk raise this errno."""
-    put, faults = LocalStorage.put, [number] * times
+    put, faults = LocalStorage._publish, [number] * times
 
     def faulty_put(storage, key, data):
-        if key == "z/c/2/0" and faults:
+        if key == "z/c/0/0" and faults:
             raise OSError(faults.pop(), os.strerror(number))
         put(storage, key, data)
 
-    monkeypatch.setattr(LocalStorage, "put", faulty_put)
+    monkeypatch.setattr(LocalStorage, "_publish", faulty_put)
     return faults
 
 
@@ -143,8 +143,8 @@ def test_ctrl_c_a_second_writer_a_live_reader_and_loopback(project, cli):
     assert run.returncode == 130 and "same command resumes" in output and "Traceback" not in output, output
 
 
-def test_a_lost_worker_costs_only_its_running_chunk(project):
-    project.write(grid=MANY, delay=0.01, chunk_size=5)
+def test_a_lost_worker_costs_only_its_running_task(project):
+    project.write(grid=MANY, delay=0.01)
     with project.started() as run:
         wait_for(lambda: project.has_calls(40))
         workers = [
@@ -154,7 +154,7 @@ def test_a_lost_worker_costs_only_its_running_chunk(project):
         output = run.communicate(timeout=300)[0]
     assert run.returncode == 0 and "Traceback" not in output, output
     assert_right(lampost.open_cube(project.store).load())
-    assert len(project.calls()) <= 300 + 2 * 5  # the chunk before may still have been on its way to the disk
+    assert len(project.calls()) <= 300 + 100  # a task is a quarter of the work at the most
 
 
 @pytest.mark.slow

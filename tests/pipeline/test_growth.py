@@ -20,22 +20,30 @@ from lampost.config.checking import load_study
 from lampost.cube.chunks import load_cube
 from lampost.cube.storage import LocalStorage
 from lampost.cube.writer import writing
+from lampost.execution.calling import Runner
+from lampost.execution.orders import Order
 from lampost.execution.sweep import run_study
-from lampost.execution.task import fill_chunks
+from lampost.execution.task import carry_out
+from lampost.execution.workforce import Effort, Workforce
 
 BOTH = "methods=[exact,monte_carlo]"
+
+
+def fill(job, method, index):
+    return carry_out(Runner(job, Order(method, [index]), str, None), 0)
 
 
 @pytest.fixture
 def serial(monkeypatch):
     """Tasks run one by one in this thread, for tests that make hundreds of sweeps."""
 
-    def compute(job, works, *_):
+    def compute(workforce, works, _):
         for work in works:
-            fill_chunks(job, work.method, [work.index], may_abandon=False)
-        return 0.0, 0
+            if work.calls:
+                fill(workforce._job, work.method, work.index)
+        return Effort()
 
-    monkeypatch.setattr("lampost.execution.sweep._compute", compute)
+    monkeypatch.setattr(Workforce, "compute", compute)
     monkeypatch.setattr("os.fsync", lambda _: None)
 
 
@@ -255,12 +263,12 @@ def test_a_second_writer_is_refused(project, client):
 def test_a_worker_of_an_earlier_run_cannot_write(project, client, monkeypatch):
     jobs = []
     with monkeypatch.context() as patch:
-        patch.setattr("lampost.execution.sweep._compute", lambda job, *_: jobs.append(job) or (0, 0))
+        patch.setattr(Workforce, "compute", lambda self, *_: jobs.append(self._job) or Effort())
         project.write().sweep(None)
     project.sweep(client, "grid.n=[7]")
     before = array_files(project.store)
     with pytest.raises(lampost.SweepError, match="taken over"):
-        fill_chunks(jobs[0], "exact", [(0, 0)], may_abandon=False)
+        fill(jobs[0], "exact", (0, 0))
     assert array_files(project.store) == before
     assert (lampost.open_cube(project.store).status_exact.sel(n=10) == 0).all()  # still owed to the first run
 
@@ -268,11 +276,11 @@ def test_a_worker_of_an_earlier_run_cannot_write(project, client, monkeypatch):
 def test_a_newer_format_is_refused(project, client, cli):
     project.write().sweep(client)
     root = json.loads((project.store / "zarr.json").read_text())
-    root["attributes"]["lampost_format"] = 2
+    root["attributes"]["lampost_format"] = 3
     (project.store / "zarr.json").write_text(json.dumps(root))
     for arguments in (("status", project.store), ("run", project.study, "overwrite=true")):
         status, _, err = cli(*arguments)
-        assert status == 2 and "lampost_format 2" in err and "Upgrade" in err
+        assert status == 2 and "lampost_format 3" in err and "Upgrade" in err
 
 
 class Killed(BaseException):
@@ -318,7 +326,7 @@ def test_a_kill_before_any_write_leaves_a_readable_cube_that_resumes(
             return call
 
         with monkeypatch.context() as patch:
-            for name in ("put", "delete"):
+            for name in ("_publish", "delete"):
                 patch.setattr(LocalStorage, name, mortal(getattr(LocalStorage, name)))
             try:
                 run_study(study)
@@ -347,19 +355,9 @@ def test_data_is_on_disk_before_its_marker(project, serial, monkeypatch):
     )
     for name in "yz":
         renamed = events.index(f"rename {project.store}/{name}/c/0/0")
-        assert (
-            events[renamed - 1].endswith(".partial") and events[renamed + 1] == f"{project.store}/{name}/c/0"
-        )
+        assert any(event.startswith(f"{project.store}/{name}/c/0/0.") for event in events[:renamed])  # synced
+        assert events[renamed + 1] == f"{project.store}/{name}/c/0"
         assert renamed + 1 < marker
-
-
-def test_a_slow_chunk_is_saved_as_it_goes(project, serial, monkeypatch):
-    monkeypatch.setattr("lampost.execution.task.CHECKPOINT_SECONDS", 0)
-    stopping = COUNTING_MODEL.replace("time.sleep(DELAY)", "if cell['a'] == 3: raise KeyboardInterrupt")
-    with pytest.raises(KeyboardInterrupt):
-        project.write(stopping, chunk_size=6).sweep(None)
-    assert_right(cube := lampost.open_cube(project.store).load(), complete=False)
-    assert 0 < (cube.status_exact == 1).sum() < 6
 
 
 def axis(values):

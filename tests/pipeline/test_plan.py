@@ -47,7 +47,6 @@ def test_plan_allows_for_shared_work_unequal_cells_and_a_narrow_where(project, s
         where=where,
         methods=["monte_carlo"],
         monte_carlo={"points": "all"},
-        chunk_size=count,
     )
     plan = json.loads(command("plan", project.study, "--format", "json").stdout)["methods"]["monte_carlo"]
     assert plan["cells"] == len(sizes) * cells

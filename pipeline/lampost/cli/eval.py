@@ -18,8 +18,8 @@ def command(model: str, assignments: tuple[str, ...], output_format: str) -> int
     \b
     lampost eval deep_linear depth=100 width=100 n_data=200 alpha0=0.5 nu=2
     """
-    from lampost.engine.direct import check_given, evaluate_points, experiment_options
     from lampost.contract.experiment import experiment_of
+    from lampost.engine.direct import check_given, evaluate_points, experiment_options
     from lampost.errors import InputError, LampostError, NotConverged
     from lampost.plugins.loading import blamed_on, load_model
     from lampost.plugins.user_code import locator
@@ -65,5 +65,7 @@ def command(model: str, assignments: tuple[str, ...], output_format: str) -> int
 def _plain(value: Any, digits: int | None) -> Any:
     """An mpmath number becomes text, since a float would drop its digits."""
     return (
-        value if isinstance(value, float | list) else value.context.nstr(value, int(digits or 17), strip_zeros=False)
+        value
+        if isinstance(value, float | list)
+        else value.context.nstr(value, int(digits or 17), strip_zeros=False)
     )

@@ -23,9 +23,9 @@ def command(arguments: tuple[str, ...], output_format: str) -> None:
     from lampost.cube.chunks import find_layout
     from lampost.cube.storage import open_storage
     from lampost.execution.clusters.settings import check_cluster
-    from lampost.execution.planning import make_plan
     from lampost.execution.limits import human_bytes
-    from lampost.execution.progress import announce, duration
+    from lampost.execution.planning import make_plan
+    from lampost.execution.progress import duration
     from lampost.study.design import design
 
     with prints_to_stderr():

@@ -19,16 +19,20 @@ def command(arguments: tuple[str, ...]) -> int:
                 store=out.zarr  report=false  overwrite=true
                 cluster=slurm  cluster.workers=64
     """
+    from lampost.contract.variables import variables_of
     from lampost.execution.progress import duration
     from lampost.execution.sweep import RESUME, run_study
     from lampost.status import Status
-    from lampost.contract.variables import variables_of
 
     study = study_from(arguments)
     if laws := study.record.get("laws"):  # a slip in one must not show only after the sweep
         from lampost_analysis.laws import check_laws
 
-        variables = [each.name for method in study.problem.model.methods for each in variables_of(study.problem.model, method)]
+        variables = [
+            each.name
+            for method in study.problem.model.methods
+            for each in variables_of(study.problem.model, method)
+        ]
         check_laws(laws, [*variables, *study.grid.dims, *study.problem.chosen, *study.problem.rules])
     # A queue sends SIGTERM at the walltime. Stopping as for Ctrl-C cancels the worker jobs too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -63,7 +67,9 @@ def command(arguments: tuple[str, ...]) -> int:
         click.echo("The failed cells lie outside this study. To rule them out, exclude them with `where`.")
     if summary.printed or summary.has_failed:
         what = "What the calls printed" if summary.printed else "Tracebacks"
-        click.echo(f"{what}: lampost status {shlex.quote(summary.location)}" + " --output" * bool(summary.printed))
+        click.echo(
+            f"{what}: lampost status {shlex.quote(summary.location)}" + " --output" * bool(summary.printed)
+        )
     click.echo(f"Cube: {summary.location}")
     status = int(summary.has_failed)
     if study.report and not summary.count(Status.DONE):

@@ -19,7 +19,11 @@ _LAST_LINES = 10
 @click.argument("cube")
 @click.argument("labels", nargs=-1, metavar="[NAME=VALUE]...")
 @click.option(
-    "--failures", default=20, type=click.IntRange(0), show_default=True, help="Failed cells to show for each method."
+    "--failures",
+    default=20,
+    type=click.IntRange(0),
+    show_default=True,
+    help="Failed cells to show for each method.",
 )
 @click.option("--output", is_flag=True, help="Show all that the calls printed, and every traceback.")
 @format_option
@@ -62,7 +66,9 @@ def command(cube: str, labels: tuple[str, ...], failures: int, output: bool, out
     return int(any(tally.counts[Status.FAILED] or tally.unreadable for tally in tallies.values()))
 
 
-def _described(cube: "Cube", method: str, example: "Example", entries: list["Entry"], name: str) -> dict[str, Any]:
+def _described(
+    cube: "Cube", method: str, example: "Example", entries: list["Entry"], name: str
+) -> dict[str, Any]:
     from lampost.engine.debugging import debug_words
     from lampost.status import Status
 
@@ -81,10 +87,16 @@ def _echo_calls(found: dict[str, Any], is_full: bool) -> None:
         lines = call["output"].splitlines()
         text = "\n".join([*(lines if is_full else lines[-_LAST_LINES:]), call["traceback"]]).strip("\n")
         if text or "debug" in call:
-            click.echo("\n" + ", ".join(f"{name}={value}" for name, value in call["parameters"].items()) + ":")
+            click.echo(
+                "\n" + ", ".join(f"{name}={value}" for name, value in call["parameters"].items()) + ":"
+            )
             # A model's text must not drive the terminal.
-            click.echo(textwrap.indent("".join(c if c.isprintable() or c in "\n\t" else " " for c in text), "    "))
+            click.echo(
+                textwrap.indent("".join(c if c.isprintable() or c in "\n\t" else " " for c in text), "    ")
+            )
         if "debug" in call:
             click.echo(f"  To run it again under a debugger: {call['debug']}")
     if not is_full and found["printed"] > len(found["calls"]):
-        click.echo(f"\n{found['printed']:,} calls printed something. Add --output for all, or NAME=VALUE for some.")
+        click.echo(
+            f"\n{found['printed']:,} calls printed something. Add --output for all, or NAME=VALUE for some."
+        )

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from lampost.config.compose import StudySource, compose
+from lampost.config.experiments import check_experiment
+from lampost.contract.experiment import experiment_of
+from lampost.contract.function import argument_of
 from lampost.contract.model import Model
 from lampost.contract.parameter import Parameter
 from lampost.contract.variables import NAME, choose_variables, variables_of
 from lampost.cube.grid import Dimension, Grid
-from lampost.engine.problem import Problem
 from lampost.engine.parameters import defaults_for, expression_for, find_parameter, parameters_of
-from lampost.config.experiments import check_experiment
-from lampost.contract.function import argument_of
-from lampost.contract.experiment import experiment_of
+from lampost.engine.problem import Problem
 from lampost.engine.settings import MonteCarlo, as_mapping, check_block
 from lampost.errors import InputError, unknown
 from lampost.expression import Expression
@@ -32,7 +32,22 @@ from lampost.study.study import Study, check_size
 
 MAX_CHUNK_SIZE = 2**22
 
-_BLOCKS = ("model", "grid", "zip", "derive", "where", "methods", "outputs", "monte_carlo", "cluster", "laws", "repeats", "seed", "timeout", "refine")
+_BLOCKS = (
+    "model",
+    "grid",
+    "zip",
+    "derive",
+    "where",
+    "methods",
+    "outputs",
+    "monte_carlo",
+    "cluster",
+    "laws",
+    "repeats",
+    "seed",
+    "timeout",
+    "refine",
+)
 _OPTIONS = (
     Parameter("name", kind="text", parse=str, default="study"),
     Parameter("description", kind="text", parse=str, default=""),
@@ -92,7 +107,9 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
     record |= {} if options["keep_source"] else {"keep_source": False}
     options["store"] = options["store"] or f"results/{options['name']}{tag}.zarr"
     cluster = as_mapping("cluster", values.get("cluster"))
-    return Study(problem, grid, where, variables, monte_carlo, cluster, config.folder, record, **options, **experiment)
+    return Study(
+        problem, grid, where, variables, monte_carlo, cluster, config.folder, record, **options, **experiment
+    )
 
 
 def _tag(record: dict[str, Any]) -> str:
@@ -150,7 +167,9 @@ def _expand_grid(
         labels[name] = expand(parameter, entry)
     defaults = defaults_for(model, {*entries, *derive})
     labels |= {name: expand(find_parameter(model, name, value), value) for name, value in defaults.items()}
-    return labels | {name: np.atleast_1d(labels[name]) for name in experiment_of(model).whole if name in labels}
+    return labels | {
+        name: np.atleast_1d(labels[name]) for name in experiment_of(model).whole if name in labels
+    }
 
 
 def _build_grid(labels: dict[str, np.ndarray], zips: dict[str, Any], generated: set[str]) -> Grid:

@@ -40,7 +40,8 @@ class Argument:
     def parameter_for(self, entry: Any) -> Parameter:
         """The parameter that can hold this value, or this axis of values."""
         if isinstance(entry, np.ndarray | np.generic | range):
-            entry = np.ravel(entry).tolist()
+            array = np.ravel(entry)
+            entry = array[: None if array.dtype.kind in "OU" else 1].tolist()
         values = [entry] if self._is_single(entry) or not isinstance(entry, list | tuple) else entry
         if isinstance(entry, Mapping) and not self._is_single(entry):  # a generated axis
             values = entry["range"] if isinstance(entry.get("range"), list) else [0.0]
@@ -48,7 +49,11 @@ class Argument:
         if not self.is_free:
             is_plain = not (self.is_nullable and any(value is None for value in values))
         elif kinds <= {"integer", "real"}:
-            return replace(self.parameter, kind="integer") if self.keeps_integers and kinds == {"integer"} else self.parameter
+            return (
+                replace(self.parameter, kind="integer")
+                if self.keeps_integers and kinds == {"integer"}
+                else self.parameter
+            )
         elif kinds == {"boolean"}:
             return replace(self.parameter, kind="boolean")
         else:  # a word among an untyped argument's numbers is more likely a slip, such as 2**10
@@ -100,7 +105,13 @@ class Argument:
 def _kind(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "boolean"
-    return "integer" if isinstance(value, numbers.Integral) else "real" if isinstance(value, numbers.Real) else "other"
+    return (
+        "integer"
+        if isinstance(value, numbers.Integral)
+        else "real"
+        if isinstance(value, numbers.Real)
+        else "other"
+    )
 
 
 def _is_a_word(text: str) -> bool:
@@ -108,10 +119,15 @@ def _is_a_word(text: str) -> bool:
 
 
 def signature_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    for evaluated in (True, False):  # an annotation may name something that was imported only for type checkers
+    for evaluated in (
+        True,
+        False,
+    ):  # an annotation may name something that was imported only for type checkers
         with contextlib.suppress(Exception):
             return list(inspect.signature(function, eval_str=evaluated).parameters.values())
-    raise InputError(f"the arguments of {function!r:.80} are unknown. Wrap it in a function with named arguments.")
+    raise InputError(
+        f"the arguments of {function!r:.80} are unknown. Wrap it in a function with named arguments."
+    )
 
 
 def describe_argument(argument: inspect.Parameter, whole: Sequence[str]) -> Argument:
@@ -131,7 +147,9 @@ def describe_argument(argument: inspect.Parameter, whole: Sequence[str]) -> Argu
     if annotation is argument.empty:
         name = type(default).__name__ if isinstance(default, list | tuple | dict) else ""
     elif name.endswith("Generator"):  # another library's is not ours to fill
-        name = "Generator" if annotation is np.random.Generator or "random.Gen" in str(annotation) else "other"
+        name = (
+            "Generator" if annotation is np.random.Generator or "random.Gen" in str(annotation) else "other"
+        )
     described = Argument(
         parameter,
         name.partition("[")[0],

@@ -14,7 +14,9 @@ class Experiment:
     """A model holds one as `_experiment`. Its method then takes one cell, with `cell.rng` and whole axes as arrays."""
 
     whole: tuple[str, ...] = ()  # parameters that a call receives as whole, sorted axes
-    spans: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # output -> its whole axes; default: all
+    spans: Mapping[str, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # output -> its whole axes; default: all
     is_random: bool = False
 
     def span(self, output: str) -> tuple[str, ...]:

@@ -36,7 +36,9 @@ class FunctionModel(Model):
         given = [each for each in arguments.values() if not each.is_generator]
         self.parameters = [each.parameter for each in given]
         # A default that no plain label can hold, such as None or infinity, is left to the function.
-        self._optional = {each.parameter.name for each in given if each.is_optional and each.parameter.default is None}
+        self._optional = {
+            each.parameter.name for each in given if each.is_optional and each.parameter.default is None
+        }
         names = [outputs] if isinstance(outputs, str) else outputs or [self.name]
         self.outputs = [Output(name) for name in names]
         self.methods = [Method("exact", vectorised=vectorised)]
@@ -45,7 +47,9 @@ class FunctionModel(Model):
             raise InputError(f"{self.name} cannot be vectorised: it takes whole axes or a random generator.")
         for axis in whole:
             if axis not in (each.name for each in self.parameters):
-                raise unknown(f"argument of {self.name} in `whole`:", axis, (each.name for each in self.parameters))
+                raise unknown(
+                    f"argument of {self.name} in `whole`:", axis, (each.name for each in self.parameters)
+                )
         spans = _spans(outputs, whole)
         if whole:
             self._whole, self._spans = whole, spans
@@ -63,7 +67,9 @@ class FunctionModel(Model):
 
     @cached_property
     def _experiment(self) -> Experiment:
-        return Experiment(self._whole, self._spans, any(each.is_generator for each in self._arguments.values()))
+        return Experiment(
+            self._whole, self._spans, any(each.is_generator for each in self._arguments.values())
+        )
 
     def _argument(self, name: str) -> Argument | None:
         """The argument that a grid's key goes to, if any."""

@@ -124,7 +124,7 @@ class Parameter:
         if self.is_numeric and isinstance(value, str) and isinstance(as_number(value), float):
             if math.isfinite(as_number(value)):
                 problem += " Quotes make a number text: leave them out."
-        elif self.is_numeric and isinstance(value, numbers.Real) and abs(value) >= LARGEST_INTEGER:
+        elif self.is_numeric and isinstance(value, int | float) and abs(value) >= LARGEST_INTEGER:
             if self.kind == "integer" and self.high > LARGEST_INTEGER and abs(value) != math.inf:
                 problem = f"{self.name} must be below 2**53 in size, where float64 skips whole numbers."
             elif isinstance(value, int) and not _is_number(value):

@@ -3,7 +3,6 @@
 import json
 import os
 from dataclasses import dataclass, field
-
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ BACKUP = f"{PRIVATE}/root.json"
 STATE = f"{PRIVATE}/state.json"
 REASONS = f"{PRIVATE}/reasons"
 LOGS = f"{PRIVATE}/logs"
-
 
 
 @dataclass

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lampost.contract.parameter import label_array
-from lampost.contract.parameter import as_number
+from lampost.contract.parameter import as_number, label_array
 from lampost.errors import InputError
 
 Row = tuple[Any, ...]

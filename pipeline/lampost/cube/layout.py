@@ -49,7 +49,9 @@ class Layout:
     @property
     def format(self) -> int:
         has_summaries = any(
-            self.arrays[name].dims != self.grid.dims for each in self.methods.values() for name in each.written
+            self.arrays[name].dims != self.grid.dims
+            for each in self.methods.values()
+            for name in each.written
         )
         return 2 if has_summaries or self.unwritten else 1
 

@@ -1,9 +1,8 @@
-"""What calls printed, and the tracebacks of those that failed. They are kept by label, so an extension leaves them be."""
+"""What calls printed, and the tracebacks of those that failed. Kept by label, they outlast an extension."""
 
 import contextlib
 import json
 import time
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -24,7 +23,10 @@ class Entry:
 
     def matches(self, parameters: dict[str, Any]) -> bool:
         """A label that has become text in an extension still matches."""
-        return all(str(self.parameters[name]) == str(parameters[name]) for name in self.parameters.keys() & parameters)
+        return all(
+            str(self.parameters[name]) == str(parameters[name])
+            for name in self.parameters.keys() & parameters
+        )
 
 
 class Log:

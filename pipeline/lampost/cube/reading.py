@@ -12,7 +12,6 @@ from dask.local import get_sync  # a scheduler given by name would import `distr
 from lampost.cube.arrays import Array
 from lampost.cube.blocks import Index
 from lampost.cube.chunks import load_cube, read_state
-from lampost.cube.layout import FORMAT
 from lampost.cube.storage import Storage
 from lampost.errors import CubeChanged, DamagedCube
 from lampost.status import Status

@@ -91,7 +91,9 @@ class LocalStorage:
 
     def put_all(self, writes: Writes, guard: Callable[[], None]) -> None:
         """A new writer deletes staged files, so one that was frozen after its guard has nothing left to rename."""
-        staged = {key: self.root / f"{key}.{uuid.uuid4().hex}{PARTIAL}" for key, data in writes if data is not None}
+        staged = {
+            key: self.root / f"{key}.{uuid.uuid4().hex}{PARTIAL}" for key, data in writes if data is not None
+        }
         try:
             for key, data in writes:
                 if data is not None:

@@ -35,7 +35,9 @@ class Writer:
         """Take these keys from a task whose worker is silent. Should it wake, it can no longer write them."""
         self.check()
         state = read_state(self.storage)
-        self.storage.put(STATE, json.dumps(state | {"withdrawn": [*state.get("withdrawn", ()), task]}).encode())
+        self.storage.put(
+            STATE, json.dumps(state | {"withdrawn": [*state.get("withdrawn", ()), task]}).encode()
+        )
         self.storage.discard_staged(keys)
 
     def check(self) -> None:
@@ -71,7 +73,9 @@ class Writer:
         self._put_if_changed(BACKUP, root, self.check)
         documents = layout.array_metadata().items()
         in_threads(
-            lambda each: self._put_if_changed(f"{each[0]}/{METADATA}", json.dumps(each[1]).encode(), self.check),
+            lambda each: self._put_if_changed(
+                f"{each[0]}/{METADATA}", json.dumps(each[1]).encode(), self.check
+            ),
             documents,
         )
 

@@ -91,12 +91,19 @@ class Computation:
             for position in {0, cells.size // 2, cells.size - 1} if cells.size > 1 else ():
                 alone = self._collect(function(cells.one(position)), (1,))[name]
                 if not np.array_equal(alone.reshape(()), values[name], equal_nan=True):
-                    raise TypeError(f"{name} must be one number a cell, but is one number for the whole batch")
+                    raise TypeError(
+                        f"{name} must be one number a cell, but is one number for the whole batch"
+                    )
             values[name] = np.full(cells.size, values[name])
         return values
 
     def _call_each(
-        self, function: Callable[..., Any], cells: CellBatch, realised: CellBatch, flagged: Flagged, after: AfterCall
+        self,
+        function: Callable[..., Any],
+        cells: CellBatch,
+        realised: CellBatch,
+        flagged: Flagged,
+        after: AfterCall,
     ) -> Outcome:
         problem, inner = self.problem, self.problem.cells_a_call
         shape = (cells.size, *map(len, problem.whole.values()))
@@ -106,7 +113,11 @@ class Computation:
             cell = OneCell(realised, call, problem.integers, problem.whole)
             if problem.experiment.is_random:
                 cell.rng = self._stream(cells, call, self.seed)
-            draws = (self.sampling.samples, self._stream(cells, call, self.sampling.seed)) if self.sampling else ()
+            draws = (
+                (self.sampling.samples, self._stream(cells, call, self.sampling.seed))
+                if self.sampling
+                else ()
+            )
             try:
                 arrays = self._collect(function(cell, *draws), ())
                 for name, array in arrays.items():
@@ -137,7 +148,10 @@ class Computation:
         if self.sampling is not None:
             return dict.fromkeys(sorted(model.stream_keys or problem.chosen))
         # What the function receives, however the study came by it.
-        names = {*(model.stream_keys or (*problem.parameters, *problem.chosen)), REPEAT.name} - problem.whole.keys()
+        names = {
+            *(model.stream_keys or (*problem.parameters, *problem.chosen)),
+            REPEAT.name,
+        } - problem.whole.keys()
         arguments = {name: argument_of(model, name) for name in sorted(names)}
         return {
             name: argument.default_label if argument else None
@@ -147,14 +161,16 @@ class Computation:
 
     def _stream(self, cells: CellBatch, position: int, seed: int) -> np.random.Generator:
         cell = OneCell(cells, position, self.problem.integers)
-        found = ((name, cell[name] if name in cell else default) for name, default in self._stream_keys.items())
+        found = ((name, cell.get(name, default)) for name, default in self._stream_keys.items())
         labels = [(name, canonical(as_number(label))) for name, label in found if label is not None]
         key = hashlib.sha256(repr((self.method.name, labels)).encode()).digest()
         return np.random.Generator(np.random.PCG64([seed, int.from_bytes(key[:16], "little")]))
 
     def _collect(self, result: Any, shape: tuple[int, ...]) -> dict[str, Any]:
         if not isinstance(result, Mapping):
-            raise TypeError(f"{self.method.name} must return a dict of variables, not {type(result).__name__}")
+            raise TypeError(
+                f"{self.method.name} must return a dict of variables, not {type(result).__name__}"
+            )
         values: dict[str, Any] = {}
         whole = self.problem.whole
         for variable in self.variables:
@@ -163,7 +179,9 @@ class Computation:
                 raise TypeError(f"the model returned {list(result)} but not its declared output {name!r}")
             returned = result[name]
             if whole:
-                values[name] = along_whole(name, returned, self.problem.experiment.span(variable.output), whole)
+                values[name] = along_whole(
+                    name, returned, self.problem.experiment.span(variable.output), whole
+                )
             elif isinstance(returned, float) and not shape:
                 values[name] = returned
             elif (array := as_numbers(returned)) is None or (array.shape != shape and array.size != 1):
@@ -178,7 +196,9 @@ class Computation:
             # The least of an array is NaN if any is, and is found without making a mask.
             if not variable.optional and np.isnan(array.min(initial=0.0)):
                 reason = f"{variable.name} did not converge, or is undefined here (NaN)"
-                outcome.errors = dict.fromkeys(np.flatnonzero(np.isnan(array)).tolist(), reason) | outcome.errors
+                outcome.errors = (
+                    dict.fromkeys(np.flatnonzero(np.isnan(array)).tolist(), reason) | outcome.errors
+                )
         if outcome.errors:
             failed = np.zeros(len(outcome), dtype=bool)
             failed[list(outcome.errors)] = True

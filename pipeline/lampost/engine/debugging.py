@@ -25,7 +25,9 @@ def chosen_labels(layout: Layout, words: Sequence[str]) -> dict[str, Any]:
         if name not in labels:
             raise unknown("parameter", name, labels)
         known = labels[name].ravel().tolist()
-        found = [each for each in known if text.lower() == str(each).lower() or as_number(text) == as_number(each)]
+        found = [
+            each for each in known if text.lower() == str(each).lower() or as_number(text) == as_number(each)
+        ]
         if not found:
             raise unknown(f"value of {name}:", text, map(str, known[:50]))
         chosen[name] = text if text in found else found[0]
@@ -55,10 +57,16 @@ def one_call(cube: Cube, method: str | None, words: Sequence[str]) -> Callable[[
         raise InputError(f"name one call: give a value for {', '.join(missing)} too, as NAME=VALUE.")
     reference = origin(layout.attrs, stored.identity)
     if reference[:1] in ("", "<"):
-        raise InputError("this cube's numbers come from no file that could be run. Use lampost.evaluate in Python.")
-    if place_of(reference) is None and user_code.read(reference, locator_of(location)).lies_in(Path(location).resolve()):
+        raise InputError(
+            "this cube's numbers come from no file that could be run. Use lampost.evaluate in Python."
+        )
+    if place_of(reference) is None and user_code.read(reference, locator_of(location)).lies_in(
+        Path(location).resolve()
+    ):
         raise InputError(f"{reference} lies inside the cube, so it was not run. Use a copy of your own.")
     problem = stored_problem(reference, stored.identity, layout.grid.labels, location)
     computation = stored_computation(problem, method, stored.identity, stored.written)
-    given = {name: np.array([chosen.get(name, column.flat[0])]) for name, column in layout.grid.labels.items()}
+    given = {
+        name: np.array([chosen.get(name, column.flat[0])]) for name, column in layout.grid.labels.items()
+    }
     return lambda: computation(problem.points(given, (1,)).cells(), flagged=())

@@ -1,5 +1,6 @@
 """Evaluating a model at given points in this process, on plain arrays."""
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,15 +8,15 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lampost.contract.experiment import experiment_of
+from lampost.contract.function import argument_of
 from lampost.contract.parameter import Parameter
 from lampost.contract.variables import Variable, choose_variables
 from lampost.engine.compute import Computation
 from lampost.engine.outcome import Outcome
-from lampost.contract.experiment import REPEAT, experiment_of
-from lampost.contract.function import argument_of
+from lampost.engine.parameters import defaults_for, find_parameter, parameters_of
 from lampost.engine.points import Points
 from lampost.engine.problem import Problem
-from lampost.engine.parameters import defaults_for, find_parameter, parameters_of
 from lampost.engine.settings import REPEATS, SEED, MonteCarlo
 from lampost.errors import InputError, NotConverged
 from lampost.plugins.loading import LoadedModel
@@ -51,7 +52,11 @@ def check_given(loaded: LoadedModel, parameters: Mapping[str, Any]) -> dict[str,
     """The values as arrays that broadcast. Each whole axis is sorted, and gets a last dimension of its own."""
     model, given = loaded.model, {}
     for name, value in parameters.items():
-        parameter, argument = find_parameter(model, name, value), argument_of(model, name)
+        argument = argument_of(model, name)
+        if argument and not argument.type_name and isinstance(value, list | tuple):
+            with contextlib.suppress(ValueError):  # without a type, nested lists of numbers are an array
+                value = array if (array := np.asarray(value)).dtype.kind in "if" else value
+        parameter = find_parameter(model, name, value)
         if not (_is_left_out(parameter, value) or (value is None and argument and argument.is_optional)):
             array = parameter.check_array(value)
             is_whole_number = argument and argument.is_free and parameter.kind == "integer"
@@ -61,7 +66,10 @@ def check_given(loaded: LoadedModel, parameters: Mapping[str, Any]) -> dict[str,
     for name in experiment_of(model).whole:
         if name in given:
             axis = np.unique(given[name])
-            given = {key: axis if key == name else each[..., None] if each.ndim else each for key, each in given.items()}
+            given = {
+                key: axis if key == name else each[..., None] if each.ndim else each
+                for key, each in given.items()
+            }
     return given
 
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from lampost.contract.experiment import REPEAT, experiment_of
 from lampost.contract.parameter import Parameter
 from lampost.engine.direct import Evaluation, check_given, evaluate_points, experiment_options
-from lampost.contract.experiment import REPEAT, experiment_of
 from lampost.errors import InputError
 from lampost.plugins.loading import load_model
 from lampost.plugins.sections import section_references
@@ -44,7 +44,9 @@ def evaluate(
     loaded = load_model(model, locator())
     seed, repeats = experiment_options(loaded, parameters)
     whole = experiment_of(loaded.model).whole
-    parameters |= {name: np.asarray(parameters[name]) for name in whole if isinstance(parameters.get(name), xr.DataArray)}
+    parameters |= {
+        name: np.asarray(parameters[name]) for name in whole if isinstance(parameters.get(name), xr.DataArray)
+    }
     labelled = _align({name: value for name, value in parameters.items() if isinstance(value, xr.DataArray)})
     dims = list(dict.fromkeys(str(dim) for array in labelled.values() for dim in array.dims))
     for name, array in labelled.items():
@@ -69,7 +71,9 @@ def evaluate(
 
 def _with_repeats(given: dict[str, np.ndarray], repeats: int, whole: int) -> dict[str, np.ndarray]:
     """The repeats get a dimension of their own, just before the whole axes."""
-    wider = {name: np.expand_dims(each, -1 - whole) if each.ndim > whole else each for name, each in given.items()}
+    wider = {
+        name: np.expand_dims(each, -1 - whole) if each.ndim > whole else each for name, each in given.items()
+    }
     return wider | {REPEAT.name: np.arange(float(repeats)).reshape(-1, *[1] * whole)}
 
 
@@ -111,8 +115,8 @@ def _dataset(result: Evaluation, dims: list[str]) -> xr.Dataset:
     data: dict[str, Any] = {}
     for each in result.variables:
         lacking = [name for name in problem.whole if name not in problem.experiment.span(each.output)]
-        kept = [dim for dim in dims if dim not in lacking]
-        data[each.name] = (kept, result.along(each), each.attrs(result.samples[each.method]))
+        along = [dim for dim in dims if dim not in lacking]
+        data[each.name] = (along, result.along(each), each.attrs(result.samples[each.method]))
     for method, status in result.status.items():
         data[status_variable(method)] = (dims, status.reshape(points.shape), status_attrs(method))
     reference = problem.loaded.reference

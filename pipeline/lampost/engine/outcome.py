@@ -24,7 +24,9 @@ class Outcome:
         return len(next(iter(self.values.values())))
 
     @classmethod
-    def failure(cls, variables: Sequence[Variable], cells: int, reason: str, traceback: str = "") -> "Outcome":
+    def failure(
+        cls, variables: Sequence[Variable], cells: int, reason: str, traceback: str = ""
+    ) -> "Outcome":
         """Of one call."""
         values = {variable.name: np.full(cells, np.nan) for variable in variables}
         return cls(values, {0: reason}, np.ones(cells, dtype=bool), {0: traceback} if traceback else {})
@@ -57,8 +59,8 @@ def as_numbers(returned: Any) -> np.ndarray | None:
     """A number, a list, or any library's array as float64; None if it is something else."""
     if isinstance(returned, list | tuple) and returned and not np.isscalar(returned[0]):
         parts = [as_numbers(each) for each in returned]
-        is_even = all(part is not None and part.shape == np.shape(parts[0]) for part in parts)
-        return np.array(parts) if is_even else None
+        shapes = {None if part is None else part.shape for part in parts}
+        return np.array(parts) if len(shapes) == 1 and None not in shapes else None
     if hasattr(returned, "detach"):  # PyTorch: it may be on a GPU, carry a gradient, or be bfloat16
         returned = returned.detach().cpu()
         returned = returned if returned.is_complex() else returned.double()
@@ -81,7 +83,9 @@ def along_whole(name: str, returned: Any, span: Sequence[str], whole: Mapping[st
     shape, array = tuple(len(whole[axis]) for axis in span), as_numbers(returned)
     if array is None or array.squeeze().shape != tuple(size for size in shape if size != 1):
         along = " × ".join(f"{size:,} {axis}" for axis, size in zip(span, shape, strict=True))
-        hint = "" if array is None or array.size != 1 else f" (for one number, declare outputs={{{name!r}: []}})"
+        hint = (
+            "" if array is None or array.size != 1 else f" (for one number, declare outputs={{{name!r}: []}})"
+        )
         raise refusal(name, f"an array of {along} values{hint}" if span else "one real number", returned)
     ordered = array.reshape(shape).transpose([span.index(axis) for axis in whole if axis in span])
     return ordered.reshape([len(labels) if axis in span else 1 for axis, labels in whole.items()])
@@ -96,13 +100,21 @@ def divergence(
     """
     shape = tuple(map(len, whole.values()))
     for rank in sorted(set(ranks.values()), reverse=True):
-        masks = {name: ~np.isfinite(arrays[name]) if rank else np.isnan(arrays[name]) for name in ranks if ranks[name] == rank}
+        masks = {
+            name: ~np.isfinite(arrays[name]) if rank else np.isnan(arrays[name])
+            for name in ranks
+            if ranks[name] == rank
+        }
         if not (masks := {name: np.broadcast_to(mask, shape) for name, mask in masks.items() if mask.any()}):
             continue
         failed = np.logical_or.reduce(list(masks.values()))
         first = np.unravel_index(failed.argmax(), shape)
         name = next(name for name, mask in masks.items() if mask[first])
-        place = ", ".join(f"{axis}={labels[at]}" for (axis, labels), at in zip(whole.items(), first, strict=True))
-        reason = f"{name} diverged: it is not finite at {place}" if rank else f"{name} is undefined here (NaN)"
+        place = ", ".join(
+            f"{axis}={labels[at]}" for (axis, labels), at in zip(whole.items(), first, strict=True)
+        )
+        reason = (
+            f"{name} diverged: it is not finite at {place}" if rank else f"{name} is undefined here (NaN)"
+        )
         return failed.ravel(), reason
     return None

@@ -48,6 +48,8 @@ def expression_for(model: Model, text: str, key: str) -> Expression:
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
 
-    has_words = any(each.is_numeric and each.choices and each.name in written.names for each in model.parameters)
+    has_words = any(
+        each.is_numeric and each.choices and each.name in written.names for each in model.parameters
+    )
     has_nulls = any(arguments[name].type_name in ("int", "float") for name in may_be_json)
     return Expression(written.with_labels(label), key, words_as_nan=has_words or has_nulls)

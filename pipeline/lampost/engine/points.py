@@ -110,7 +110,13 @@ class OneCell(Mapping[str, Any]):
 
     rng: np.random.Generator  # for a random experiment
 
-    def __init__(self, cells: CellBatch, position: int, integers: Collection[str], whole: Mapping[str, np.ndarray] | None = None) -> None:
+    def __init__(
+        self,
+        cells: CellBatch,
+        position: int,
+        integers: Collection[str],
+        whole: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
         self._cells, self._position, self._integers = cells, position, integers
         self.wanted, self._whole = cells.wanted, whole or {}
 

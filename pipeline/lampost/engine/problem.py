@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from lampost.contract.model import Method, Model, Rule
-from lampost.contract.parameter import Parameter
-from lampost.engine.points import OneCell, Points
 from lampost.contract.experiment import experiment_of
 from lampost.contract.function import argument_of
+from lampost.contract.model import Method, Rule
+from lampost.contract.parameter import Parameter
 from lampost.engine.parameters import expression_for, parameters_of
+from lampost.engine.points import OneCell, Points
 from lampost.errors import InputError, unknown
 from lampost.expression import Expression
 from lampost.plugins.loading import LoadedModel, blamed_on
@@ -59,8 +59,12 @@ class Problem:
             for name, values in given.items()
         }
         self.parameters = parameters_of(self.model)
-        self.integers = {name for name, parameter in self.parameters.items() if parameter.kind == "integer"} | {
-            name for name, values in given.items() if values.dtype.kind == "i" and argument_of(self.model, name)
+        self.integers = {
+            name for name, parameter in self.parameters.items() if parameter.kind == "integer"
+        } | {
+            name
+            for name, values in given.items()
+            if values.dtype.kind == "i" and argument_of(self.model, name)
         }
         self.whole = {name: self._whole_axis(name) for name in self.experiment.whole}
         self.cells_a_call = math.prod(map(len, self.whole.values()))
@@ -145,7 +149,11 @@ class Problem:
             "role": "derived" if name in self.rules else "given",
             "kind": declared.kind if declared and declared.choices else _KINDS[values.dtype.kind],
         }
-        return attrs | ({"whole": 1} if name in self.whole else {}) | ({"symbol": described.symbol} if described.symbol else {})
+        return (
+            attrs
+            | ({"whole": 1} if name in self.whole else {})
+            | ({"symbol": described.symbol} if described.symbol else {})
+        )
 
     def coordinate(self, points: Points, name: str) -> np.ndarray:
         """A parameter's values as they are stored. An integer that could not be derived is stored as -1."""

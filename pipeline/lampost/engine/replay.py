@@ -12,13 +12,13 @@ import numpy as np
 from lampost.contract.variables import variables_of
 from lampost.data import PACKAGED
 from lampost.engine.compute import Computation, attempt
-from lampost.engine.outcome import Outcome
 from lampost.engine.identity import differences, identity_of, stored_sampling
+from lampost.engine.outcome import Outcome
 from lampost.engine.points import Points
 from lampost.engine.problem import Problem
 from lampost.errors import InputError, NotConverged
 from lampost.plugins import user_code
-from lampost.plugins.loading import LoadedModel, load_model
+from lampost.plugins.loading import load_model
 from lampost.plugins.places import locator_of
 from lampost.plugins.registry import BUNDLED, place_of
 
@@ -58,7 +58,9 @@ class Replay:
                 cell = cell * len(axis) + (np.asarray(rows[name])[valid, None] == axis).argmax(axis=1)
             cells = np.arange(len(valid)) * inner + cell
             reasons = {at // inner: reason for at, reason in outcome.errors.items()}
-            errors |= {int(valid[row]): reason for row, reason in reasons.items() if outcome.is_failed(cells[row])}
+            errors |= {
+                int(valid[row]): reason for row, reason in reasons.items() if outcome.is_failed(cells[row])
+            }
             for name, array in values.items():
                 array[valid] = outcome.values[name][cells]
         derived = {name: points.flat(problem.coordinate(points, name)) for name in problem.rules}
@@ -95,7 +97,10 @@ class Replay:
 
 
 def replays(
-    attrs: Mapping[str, Any], labels: Mapping[str, np.ndarray], stored: Mapping[str, Any], location: str | None
+    attrs: Mapping[str, Any],
+    labels: Mapping[str, np.ndarray],
+    stored: Mapping[str, Any],
+    location: str | None,
 ) -> tuple[dict[str, Replay], dict[str, str]]:
     """The methods of a cube that can be run here, unchanged, and for each other one the reason.
 
@@ -130,7 +135,9 @@ def stored_problem(
     reference: str, identity: Mapping[str, str], labels: Mapping[str, np.ndarray], location: str | None
 ) -> Problem:
     locate = locator_of(location or "")
-    derive = {key.removeprefix("derive."): text for key, text in identity.items() if key.startswith("derive.")}
+    derive = {
+        key.removeprefix("derive."): text for key, text in identity.items() if key.startswith("derive.")
+    }
     return Problem(load_model(reference, locate), labels, derive, locate)
 
 

@@ -18,7 +18,10 @@ from lampost.study.growth import Work
 _FIRST_SECONDS, _FIRST_CALLS = 0.5, 64  # of an order, while nothing has been timed
 _CHUNK_SECONDS = (1.0, 10.0)  # the most that a worker's chunk may take: at the end of a run, and before
 _BUNDLE_CHUNKS = 32
-_POOL_CALLS = (2**15, 2**21)  # open at once: enough to put the dearest first, and the most that the driver holds
+_POOL_CALLS = (
+    2**15,
+    2**21,
+)  # open at once: enough to put the dearest first, and the most that the driver holds
 _OPENED_AT_ONCE = 256  # chunks
 _ORDER_BYTES = 2**24
 # A method that has no result is given up after this many failures (in a small grid, and at most), from so many chunks.
@@ -58,7 +61,11 @@ class Backlog:
         self.is_given_up = False
         self._strikes: Counter[Index] = Counter()
         self._shares_work = bool(request.shared_axes) and not computation.is_vectorised
-        is_stated = computation.is_vectorised and request.problem.loaded.is_bundled and self.method in request.computations
+        is_stated = (
+            computation.is_vectorised
+            and request.problem.loaded.is_bundled
+            and self.method in request.computations
+        )
         self.costs = Costs(
             request.calls.shape,
             request.spread(0, 256) // request.problem.cells_a_call,
@@ -66,7 +73,9 @@ class Backlog:
             stated=request.survey(self.method).seconds if is_stated else None,
         )
         self.pool = Pool(self.costs, request.lines)
-        self._most_calls = max(1, _ORDER_BYTES // (8 * request.problem.cells_a_call * len(computation.variables)))
+        self._most_calls = max(
+            1, _ORDER_BYTES // (8 * request.problem.cells_a_call * len(computation.variables))
+        )
 
     @property
     def is_finished(self) -> bool:
@@ -81,7 +90,11 @@ class Backlog:
         if not self.waiting:
             return 0.0
         costs = self.costs
-        return None if costs.scale is None else costs.scale * (self.closed_calls * costs.mean_weight + self.pool.queued_weight)
+        return (
+            None
+            if costs.scale is None
+            else costs.scale * (self.closed_calls * costs.mean_weight + self.pool.queued_weight)
+        )
 
     @property
     def longest(self) -> float:
@@ -99,7 +112,9 @@ class Backlog:
         is_searching = self.is_doubted and self.failed > 0 and self._tried < _HOPELESS_CHUNKS
         opening: list[Work] = []
         while self.closed and len(opening) < _OPENED_AT_ONCE and not self._goes_whole(self.closed[0], share):
-            if not (is_searching and not opening) and self._is_ample(share, sum(work.calls for work in opening)):
+            if not (is_searching and not opening) and self._is_ample(
+                share, sum(work.calls for work in opening)
+            ):
                 break
             opening.append(self._pop())
         self._open(opening)
@@ -123,7 +138,9 @@ class Backlog:
         seconds = calls * (self.costs.typical or math.inf)
         is_enough = calls >= 4 * share.slots and seconds >= 4 * share.slots * share.seconds
         # Each chunk that is opened costs a read, so many small ones are opened only as they are needed.
-        return calls >= _POOL_CALLS[1] or (is_enough and (calls >= _POOL_CALLS[0] or len(self.closed) > _OPENED_AT_ONCE and not coming))
+        return calls >= _POOL_CALLS[1] or (
+            is_enough and (calls >= _POOL_CALLS[0] or (len(self.closed) > _OPENED_AT_ONCE and not coming))
+        )
 
     def _open(self, works: list[Work], strikes: int = 0) -> int:
         numbers = []
@@ -156,7 +173,9 @@ class Backlog:
         most = min(self._most_calls, fair if scale else min(fair // 4, _FIRST_CALLS))
         most = min(most, PROBES) if self.is_doubted and self.failed else most
         weight = share.seconds / scale if scale else math.inf
-        calls, weight, is_suspect = self.pool.take(weight, most, min(2 * fair, self._most_calls) * self._shares_work)
+        calls, weight, is_suspect = self.pool.take(
+            weight, most, min(2 * fair, self._most_calls) * self._shares_work
+        )
         budget = 1.25 * share.seconds if scale else _FIRST_SECONDS
         order = Order(self.method, calls=calls, budget=budget, is_isolated=is_suspect or self._crashes > 1)
         return Ticket(order, [], weight * (scale or 0), longest)
@@ -219,7 +238,9 @@ class Copies:
 
     def __init__(self, method: str, indices: list[Index]) -> None:
         self.method, self.total = method, len(indices)
-        self.closed = deque(Work(method, index, 1) for index in indices)  # in order: neighbours read the same old chunks
+        self.closed = deque(
+            Work(method, index, 1) for index in indices
+        )  # in order: neighbours read the same old chunks
         self.works: list[Work] = []
         self.next_call_seconds, self.longest, self._pace = 0.0, 0.1, 0.1
 
@@ -240,7 +261,9 @@ class Copies:
         return self._pace * self.waiting
 
     def take(self, share: Share) -> Ticket | None:
-        count = min(math.ceil(min(share.seconds / self._pace, _BUNDLE_CHUNKS)), math.ceil(self.waiting / share.slots))
+        count = min(
+            math.ceil(min(share.seconds / self._pace, _BUNDLE_CHUNKS)), math.ceil(self.waiting / share.slots)
+        )
         works = [self.closed.popleft() for _ in range(count)]
         order = Order(self.method, [work.index for work in works], budget=share.seconds, is_copy=True)
         return Ticket(order, works, count * self._pace, self._pace) if works else None

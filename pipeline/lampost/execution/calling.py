@@ -24,7 +24,9 @@ _QUICK_SECONDS = 0.05  # a cell, as stated by a model whose slow first batch is 
 _MOST_SAMPLES = 128
 _MOST_PRINTED = 2**24  # characters, of one order
 # A queue ends a job with these, and the kernel's out-of-memory killer picks any process.
-_FROM_OUTSIDE = tuple(f"signal {each.value}," for each in (signal.SIGTERM, signal.SIGKILL, signal.SIGHUP, signal.SIGINT))
+_FROM_OUTSIDE = tuple(
+    f"signal {each.value}," for each in (signal.SIGTERM, signal.SIGKILL, signal.SIGHUP, signal.SIGINT)
+)
 _NEEDS_A_CHILD = "daemonic processes are not allowed to have children"
 _STACK = re.compile(r"^(?=Fatal Python error|Stack \(most recent)", re.MULTILINE)
 
@@ -55,7 +57,7 @@ class Runner:
     def run(self, points: Points, index: np.ndarray, numbering: Numbering) -> list[Results]:
         """Results for the invalid calls among these, and for as many of the others as time allows."""
         valid, reasons = self.problem.screen(points, index, self.order.method)
-        found, outcomes, start = [], [], 0
+        found, outcomes, start = [], list[Outcome](), 0
         if len(valid) < len(index):
             invalid = np.setdiff1d(index, valid, assume_unique=True)
             rows = {int(np.searchsorted(invalid, at)): reason for at, reason in reasons.items()}
@@ -86,9 +88,13 @@ class Runner:
         elif self.computation.is_vectorised:
             outcome, printed[0] = attempt(self.computation, points, batch), self.take_output()
         else:
-            lines = self.job.design.request.lines(numbering(batch)) if self.problem.model.keep_together else None
+            lines = (
+                self.job.design.request.lines(numbering(batch)) if self.problem.model.keep_together else None
+            )
             outcome = attempt(self.computation, points, batch, self._watch(times, printed, lines))
-            if any(_NEEDS_A_CHILD in reason for reason in outcome.errors.values()):  # Dask's workers are by default
+            if any(
+                _NEEDS_A_CHILD in reason for reason in outcome.errors.values()
+            ):  # Dask's workers are by default
                 self.is_isolated = self.receipt.has_crashed = True
                 return self._compute(points, batch[:1], numbering)
         batch = batch[: len(outcome) // self.problem.cells_a_call]
@@ -100,7 +106,9 @@ class Runner:
         self._note_faults(points, batch, outcome, printed)
         return outcome
 
-    def _watch(self, times: list[float], printed: dict[int, str], lines: np.ndarray | None) -> Callable[[], bool]:
+    def _watch(
+        self, times: list[float], printed: dict[int, str], lines: np.ndarray | None
+    ) -> Callable[[], bool]:
         clock, take, last = time.perf_counter, self.take_output, time.perf_counter()
         deadline, shared = self.began + self.order.budget, 0.0
 
@@ -121,7 +129,10 @@ class Runner:
 
     def _learn_batch_size(self, points: Points, batch: np.ndarray, seconds: float, outcome: Outcome) -> None:
         sizes, method = self.job.batch_sizes, self.order.method
-        size, allowed = sizes.get(method, 1), min(BATCH_SECONDS, self.order.budget, (self.job.timeout or math.inf) / 4)
+        size, allowed = (
+            sizes.get(method, 1),
+            min(BATCH_SECONDS, self.order.budget, (self.job.timeout or math.inf) / 4),
+        )
         if not self.is_warm and seconds > allowed:
             stated = self.computation.seconds(points, batch)
             if stated is not None and stated.max() < _QUICK_SECONDS:
@@ -129,7 +140,9 @@ class Runner:
         fitting = int(len(batch) * allowed / max(seconds, 1e-9))
         if seconds > allowed:
             size = max(fitting, size // 4, 1)
-        elif len(outcome.errors) < len(batch):  # a short batch never shrinks the next: its time may be all overhead
+        elif len(outcome.errors) < len(
+            batch
+        ):  # a short batch never shrinks the next: its time may be all overhead
             size = max(size, min(fitting, _GROWTH * len(batch)))
         sizes[method] = size
         self.receipt.timed += len(batch)
@@ -144,7 +157,9 @@ class Runner:
             step = -(-len(times) // _MOST_SAMPLES)
             self.receipt.samples |= zip(numbering(batch[::step]).tolist(), times[::step], strict=True)
 
-    def _note_faults(self, points: Points, batch: np.ndarray, outcome: Outcome, printed: dict[int, str]) -> None:
+    def _note_faults(
+        self, points: Points, batch: np.ndarray, outcome: Outcome, printed: dict[int, str]
+    ) -> None:
         receipt, inner = self.receipt, self.problem.cells_a_call
         blank = 0 if outcome.failed is None else int(outcome.failed.reshape(-1, inner).all(axis=1).sum())
         receipt.done += len(batch) - blank
@@ -157,7 +172,9 @@ class Runner:
             receipt.entries.append(Entry(labels, printed.get(call, ""), tracebacks.get(call, "")))
         outcome.tracebacks = {}
 
-    def _in_child(self, numbers: np.ndarray, printed: dict[int, str], start: int = 0, tries: int = 2) -> Outcome:
+    def _in_child(
+        self, numbers: np.ndarray, printed: dict[int, str], start: int = 0, tries: int = 2
+    ) -> Outcome:
         child = self.child()
         try:
             outcome = child.call(compute_calls, self.order.method, numbers, timeout=self.job.timeout)
@@ -176,7 +193,9 @@ class Runner:
             traceback = _users_frames("".join(stack))
             return Outcome.failure(self.computation.variables, self.problem.cells_a_call, reason, traceback)
         parts = np.array_split(np.arange(len(numbers)), min(len(numbers), 4))
-        return Outcome.joined([self._in_child(numbers[part], printed, start + int(part[0])) for part in parts])
+        return Outcome.joined(
+            [self._in_child(numbers[part], printed, start + int(part[0])) for part in parts]
+        )
 
 
 def _nothing(_: Job) -> None:

@@ -88,11 +88,15 @@ def of_thread() -> Iterator[Take]:
 
     with _Switch.lock:
         _Switch.held[threading.get_ident()] = parts
-        sys.stdout, sys.stderr = (each if isinstance(each, _Switch) else _Switch(each) for each in (sys.stdout, sys.stderr))
+        sys.stdout, sys.stderr = (
+            each if isinstance(each, _Switch) else _Switch(each) for each in (sys.stdout, sys.stderr)
+        )
     try:
         yield take
     finally:
         with _Switch.lock:
             del _Switch.held[threading.get_ident()]
             if not _Switch.held:
-                sys.stdout, sys.stderr = (each.stream if isinstance(each, _Switch) else each for each in (sys.stdout, sys.stderr))
+                sys.stdout, sys.stderr = (
+                    each.stream if isinstance(each, _Switch) else each for each in (sys.stdout, sys.stderr)
+                )

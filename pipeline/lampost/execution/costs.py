@@ -38,12 +38,16 @@ class Costs:
         if receipt.timed and not (self._by_call and self._fitted):
             self._paces.append((receipt.timed, receipt.seconds))
             # The largest recent order has the least overhead in it, and is the least likely to hold a compilation.
-            calls, seconds = max(self._paces) if not receipt.samples else map(sum, zip(*self._paces, strict=True))
+            calls, seconds = (
+                max(self._paces) if not receipt.samples else map(sum, zip(*self._paces, strict=True))
+            )
             self.scale = max(seconds, 1e-6) / calls
 
     def refit(self) -> bool:
         """Whether the weights have changed."""
-        if not self._by_call or self._seen < max(2 * _SAMPLES_A_BIN, min(self._fitted * _REFIT_GROWTH, self._fitted + _KEPT_SAMPLES)):
+        if not self._by_call or self._seen < max(
+            2 * _SAMPLES_A_BIN, min(self._fitted * _REFIT_GROWTH, self._fitted + _KEPT_SAMPLES)
+        ):
             return False
         self._fitted = self._seen
         numbers, seconds = map(np.array, zip(*self._samples, strict=True))
@@ -63,7 +67,9 @@ class Costs:
 
     def weights(self, numbers: np.ndarray) -> np.ndarray:
         bins = self._bins(numbers)
-        return np.exp(sum((effect[bins[axis]] for axis, effect in self._effects.items()), np.zeros(len(numbers))))
+        return np.exp(
+            sum((effect[bins[axis]] for axis, effect in self._effects.items()), np.zeros(len(numbers)))
+        )
 
     def bound(self, seconds: float) -> float:
         """The longest that a call with this estimate is likely to take."""
@@ -71,7 +77,9 @@ class Costs:
 
     def _bins(self, numbers: np.ndarray) -> dict[int, np.ndarray]:
         along = np.unravel_index(numbers, self._shape) if self._effects else ()
-        return {axis: along[axis] * len(effect) // self._shape[axis] for axis, effect in self._effects.items()}
+        return {
+            axis: along[axis] * len(effect) // self._shape[axis] for axis, effect in self._effects.items()
+        }
 
 
 def _effect(bins: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:

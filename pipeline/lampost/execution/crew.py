@@ -70,7 +70,9 @@ class Crew:
         self._serial, self._lost_while_loading = itertools.count(), 0
         self._landed: queue.SimpleQueue[tuple[Flight | None, Any]] = queue.SimpleQueue()
         self._watchers: dict[Flight | None, asyncio.Task[None]] = {}
-        self._in_loop(self._watch, None, partial(self._deliver, Delivery(self._name, job, connection.is_ours)))
+        self._in_loop(
+            self._watch, None, partial(self._deliver, Delivery(self._name, job, connection.is_ours))
+        )
 
     def close(self) -> None:
         flights = list(self.flights())
@@ -94,7 +96,11 @@ class Crew:
             listed = self.client.sync(identity, n_workers=-1, callback_timeout=_ANSWER_SECONDS)["workers"]
         except OSError:
             raise SweepError("the connection to the Dask scheduler was lost.") from None
-        now, gone, new = time.monotonic(), self.members.keys() - listed.keys(), listed.keys() - self.members.keys()
+        now, gone, new = (
+            time.monotonic(),
+            self.members.keys() - listed.keys(),
+            listed.keys() - self.members.keys(),
+        )
         for address in gone:
             for flight in self.members.pop(address).flights:
                 self._landed.put((flight, Lost()))
@@ -152,7 +158,11 @@ class Crew:
         elif isinstance(answer, BaseException):
             raise SweepError(str(answer)) if isinstance(answer, LampostError) else _not_accepted(answer)
         else:
-            member.ready, member.ends, self._lost_while_loading = time.monotonic(), time.monotonic() + answer, 0
+            member.ready, member.ends, self._lost_while_loading = (
+                time.monotonic(),
+                time.monotonic() + answer,
+                0,
+            )
 
     def _forget(self, flight: Flight) -> None:
         flight.member.flights.discard(flight)

@@ -86,7 +86,11 @@ class Dispatcher:
         )
 
     def _needed(self) -> list[Flight]:
-        return [flight for flight in self.crew.flights() if flight.purpose and flight.purpose[0].needs(flight.purpose[1])]
+        return [
+            flight
+            for flight in self.crew.flights()
+            if flight.purpose and flight.purpose[0].needs(flight.purpose[1])
+        ]
 
     def _is_silent(self, member: Member) -> bool:
         """Dask's heartbeats come further apart on a larger cluster."""
@@ -102,12 +106,20 @@ class Dispatcher:
             and not (member.is_spent or member.is_leaving or self._is_silent(member))
             and all(flight.doubled is None or flight.doubled < member.heard for flight in member.flights)
         ]
-        slots = [(taken / member.threads, member) for member in able for taken in range(len(member.flights), member.threads)]
+        slots = [
+            (taken / member.threads, member)
+            for member in able
+            for taken in range(len(member.flights), member.threads)
+        ]
         return [member for _, member in sorted(slots, key=lambda slot: (slot[0], -slot[1].heard))]
 
     def _slots(self) -> int:
         members = self.crew.members.values()
-        return sum(each.threads for each in members if not (each.is_spent or each.is_leaving or self._is_silent(each)))
+        return sum(
+            each.threads
+            for each in members
+            if not (each.is_spent or each.is_leaving or self._is_silent(each))
+        )
 
     def _hand_out(self) -> None:
         if self.saver.is_behind or not any(backlog.waiting for backlog in self.backlogs):
@@ -115,10 +127,15 @@ class Dispatcher:
         orders, now, present = [], time.monotonic(), max(self._slots(), 1)
         # Orders shrink towards the end, so that the workers finish together.
         least, usual, most = _ORDER_SECONDS
-        bounds = min(max(least, present * _TASK_SECONDS), most), min(max(usual, 4 * present * _TASK_SECONDS), most)
+        bounds = (
+            min(max(least, present * _TASK_SECONDS), most),
+            min(max(usual, 4 * present * _TASK_SECONDS), most),
+        )
         for member in self._free():
             ticket = None
-            while ticket is None and (backlog := next((each for each in self.backlogs if each.waiting), None)):
+            while ticket is None and (
+                backlog := next((each for each in self.backlogs if each.waiting), None)
+            ):
                 slots = present if backlog.made else max(present, self.expected)
                 left = sum(each.waiting_seconds or 0 for each in self.backlogs) / slots
                 room = member.ends - now - _WALLTIME_MARGIN - 1.2 * backlog.next_call_seconds
@@ -180,10 +197,15 @@ class Dispatcher:
             # Past its budget a worker starts no further call, so the others of its order wait for nothing.
             longest = backlog.longest if len(order.calls) == 1 or order.chunks else ticket.longest
             is_late = longest > 0 or len(order.calls) > 1
-            is_late &= now - flight.began > max(STRAGGLER_SECONDS, order.budget + 2 * max(longest, ticket.seconds))
+            is_late &= now - flight.began > max(
+                STRAGGLER_SECONDS, order.budget + 2 * max(longest, ticket.seconds)
+            )
             if (is_silent or is_late) and (flight.doubled is None or is_silent):
                 self._withdraw(flight, ticket)
-                backlog.double(ticket, 1 + min(silent, 3) if is_silent and flight.doubled else _MOST_HOLDERS + min(silent, 2))
+                backlog.double(
+                    ticket,
+                    1 + min(silent, 3) if is_silent and flight.doubled else _MOST_HOLDERS + min(silent, 2),
+                )
                 flight.doubled = flight.doubled or now
 
     def _standing(self) -> Standing:
@@ -191,7 +213,8 @@ class Dispatcher:
         waiting = [backlog.waiting_seconds for backlog in self.backlogs]
         remains = [flight.began + flight.purpose[1].seconds - now for flight in flights]
         is_overdue = any(
-            now - flight.began > max(STRAGGLER_SECONDS, 2 * max(flight.purpose[1].seconds, flight.purpose[1].longest))
+            now - flight.began
+            > max(STRAGGLER_SECONDS, 2 * max(flight.purpose[1].seconds, flight.purpose[1].longest))
             for flight in flights
         )
         left = None

@@ -71,7 +71,10 @@ class Filling:
             chosen = restored if name in chunk.lost else taken
             chunk.values[name][cells[chosen]] = outcome.values[name][chosen]
         chunk.status[cells[taken]] = np.where(failed[taken], Status.FAILED, Status.DONE)
-        for at, reason in outcome.errors.items():  # a call's reason stands at its first cell that is stored as failed
+        for (
+            at,
+            reason,
+        ) in outcome.errors.items():  # a call's reason stands at its first cell that is stored as failed
             end = (at // self.inner + 1) * self.inner
             at += int((taken[at:end] & failed[at:end]).argmax()) if self.inner > 1 else 0
             chunk.reasons[int(cells[at])] = reason
@@ -84,5 +87,7 @@ class Filling:
 
     def writes(self) -> Writes:
         if self.owed is not None and self.owed.any():  # the stored status would promise what these lack
-            self.chunk.values = {name: each for name, each in self.chunk.values.items() if name not in self.chunk.lost}
+            self.chunk.values = {
+                name: each for name, each in self.chunk.values.items() if name not in self.chunk.lost
+            }
         return self.job.cube.writes_for(self.method, self.index, self.chunk)

@@ -88,7 +88,11 @@ class Results:
         """The valid ones as one, which is quicker to store than many."""
         valid = [each for each in parts if each.outcome]
         outcomes = [each.outcome for each in parts if each.outcome]
-        joined = [Results(np.concatenate([each.calls for each in valid]), Outcome.joined(outcomes))] if valid else []
+        joined = (
+            [Results(np.concatenate([each.calls for each in valid]), Outcome.joined(outcomes))]
+            if valid
+            else []
+        )
         return [*joined, *(each for each in parts if not each.outcome)]
 
     def rows(self, rows: np.ndarray, calls: np.ndarray) -> "Results":

@@ -2,28 +2,20 @@
 
 import contextlib
 import math
-import time
+import pickle
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from dask.system import CPU_COUNT
-from threadpoolctl import threadpool_limits
 
 from lampost.cube.arrays import Array
-from lampost.cube.blocks import block_shape
 from lampost.cube.chunks import Cube
 from lampost.cube.storage import Storage
-from lampost.engine.compute import Outcome
-from lampost.errors import InputError, LampostError
+from lampost.errors import LampostError
 from lampost.execution.isolation import Child
 from lampost.execution.limits import check_walltime, stored_bytes
-from lampost.execution.clusters.settings import walltime_seconds
-from lampost.execution.timing import Found, Pace, time_method, SAMPLE_SECONDS, UNEVEN_SECONDS
-import pickle
-from typing import Any
-from lampost.execution.progress import announce
-from lampost.execution.task import attempt_here
-from lampost.plugins.registry import BUNDLED
+from lampost.execution.timing import SAMPLE_SECONDS, UNEVEN_SECONDS, Found, Pace, time_method
 from lampost.status import Status
 from lampost.study.design import Design
 from lampost.study.request import Request
@@ -83,18 +75,32 @@ def make_plan(design: Design, storage: Storage, settings: dict[str, Any], timeou
         filled = min(array.chunk_count, asked.get(name, array.chunk_count))
         files += array.chunk_count + filled * variables
         if name in asked:
-            writing = filled * (_TASK_SECONDS + variables * _FILE_SECONDS) * calls[name] * per_call / max(asked[name], 1)
+            writing = (
+                filled
+                * (_TASK_SECONDS + variables * _FILE_SECONDS)
+                * calls[name]
+                * per_call
+                / max(asked[name], 1)
+            )
             writing += 8 * variables * calls[name] * inner / _WRITTEN_BYTES_A_SECOND
             computing = calls[name] * min(paces[name].mean, timeout or math.inf) if calls[name] else 0
-            methods[name] = MethodPlan(asked[name], stored[name], array.chunk_count, computing + writing, calls[name])
+            methods[name] = MethodPlan(
+                asked[name], stored[name], array.chunk_count, computing + writing, calls[name]
+            )
     workers, work = settings.get("workers", 1), sum(plan.core_seconds for plan in methods.values())
     # On this machine, workers that compute share the cores. Those that wait for something else do not.
     load = max((pace.load for pace in paces.values()), default=1.0)
     able = min(workers, CPU_COUNT / max(load, 1e-6)) if settings["kind"] == "local" else workers
     count = sum(calls.values())
     seconds = max(work / max(1, min(able, count)), longest, work / max(count, 1) * math.ceil(count / workers))
-    notes = [f"{name} fails in the sample, so its time is a guess: {pace.failure}" for name, pace in paces.items() if pace.failure]
-    notes += [f"{name} is a whole axis and gains values, so the calls run again" for name in design.lengthened]
+    notes = [
+        f"{name} fails in the sample, so its time is a guess: {pace.failure}"
+        for name, pace in paces.items()
+        if pace.failure
+    ]
+    notes += [
+        f"{name} is a whole axis and gains values, so the calls run again" for name in design.lengthened
+    ]
     return Plan(
         points=request.size,
         shape=dict(zip(layout.grid.dims, request.shape, strict=True)),
@@ -117,7 +123,9 @@ def _count_done(design: Design, storage: Storage, method: str) -> int:
         return 0
     old, array = Cube(storage, design.previous), design.previous.status_array(method)
     positions = design.layout.grid.positions_of(design.previous_grid)
-    inside = [np.isin(old_rows, asked) for old_rows, asked in zip(positions, design.request.positions, strict=True)]
+    inside = [
+        np.isin(old_rows, asked) for old_rows, asked in zip(positions, design.request.positions, strict=True)
+    ]
     old_axes = [design.previous_grid.axes_of(each.columns) for each in design.layout.grid.dimensions]
     if not all(along.all() for along, axes in zip(inside, old_axes, strict=True) if not axes):
         return 0  # a former scalar is no longer asked for
@@ -152,16 +160,26 @@ def _find_cells(request: Request, method: str) -> Found:
     return Found(flat[index], stated, len(index) * (1 if is_whole else request.size / size))
 
 
-def _time(design: Design, found: dict[str, Found], settings: dict[str, Any], timeout: float | None) -> dict[str, Pace]:
+def _time(
+    design: Design, found: dict[str, Found], settings: dict[str, Any], timeout: float | None
+) -> dict[str, Pace]:
     """A user's model is timed in a process of its own, which is ended if a call goes on and on."""
-    arguments = {name: (name, each, SAMPLE_SECONDS / len(found), settings.get("threads") or 1) for name, each in found.items()}
+    arguments = {
+        name: (name, each, SAMPLE_SECONDS / len(found), settings.get("threads") or 1)
+        for name, each in found.items()
+    }
     if design.request.problem.loaded.is_bundled:
         return {name: time_method(design, *each) for name, each in arguments.items()}
     paces = {}
     with contextlib.closing(Child(pickle.dumps(design))) as child:
         for name, each in arguments.items():
             stated = found[name].stated
-            if stated is not None and len(stated) and stated.min() > _PATIENCE_SECONDS / 2 and not design.computations[name].sampling:
+            if (
+                stated is not None
+                and len(stated)
+                and stated.min() > _PATIENCE_SECONDS / 2
+                and not design.computations[name].sampling
+            ):
                 paces[name] = Pace(float(stated.mean()), float(stated.max()))
                 continue
             try:

@@ -8,7 +8,9 @@ import numpy as np
 from lampost.execution.costs import Costs
 from lampost.execution.orders import NO_CALLS
 
-_CALL = np.dtype([("weight", "f4"), ("holders", "u1"), ("strikes", "u1"), ("is_queued", "?"), ("is_settled", "?")])
+_CALL = np.dtype(
+    [("weight", "f4"), ("holders", "u1"), ("strikes", "u1"), ("is_queued", "?"), ("is_settled", "?")]
+)
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _SUSPECT = 3  # strikes, from which a call goes out alone
 
@@ -41,7 +43,10 @@ class Pool:
         new = np.zeros(len(numbers), _CALL)
         new["strikes"], new["is_queued"] = strikes, True
         kept = ~self._calls["is_settled"]
-        numbers, calls = np.concatenate([self._numbers[kept], numbers]), np.concatenate([self._calls[kept], new])
+        numbers, calls = (
+            np.concatenate([self._numbers[kept], numbers]),
+            np.concatenate([self._calls[kept], new]),
+        )
         order = np.argsort(numbers, kind="stable")
         self._numbers, self._calls, self.unsettled = numbers[order], calls[order], len(order)
         self._calls["weight"] = self._costs.weights(self._numbers)
@@ -58,7 +63,9 @@ class Pool:
         head = self._calls[self._queue[: max(most, 1)]]
         strikes = head["strikes"]
         count = int(np.searchsorted(np.cumsum(head["weight"], dtype=float), weight, side="right"))
-        unlike = np.flatnonzero((strikes > 0) != (strikes[0] > 0) if strikes.max() < _SUSPECT else strikes != 0)
+        unlike = np.flatnonzero(
+            (strikes > 0) != (strikes[0] > 0) if strikes.max() < _SUSPECT else strikes != 0
+        )
         count = max(1, min(count, unlike[0] if len(unlike) else count))
         if line_most > count and not strikes[0]:
             lines = self._lines(self._numbers[self._queue[count - 1 : line_most + 1]])

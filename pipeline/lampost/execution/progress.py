@@ -34,7 +34,9 @@ class Standing:
     def __str__(self) -> str:
         if not self.workers:
             return "waiting for workers"
-        text = f"{self.busy:,} of {self.workers:,} workers busy" + f", {self.silent:,} silent" * bool(self.silent)
+        text = f"{self.busy:,} of {self.workers:,} workers busy" + f", {self.silent:,} silent" * bool(
+            self.silent
+        )
         return text if self.seconds_left is None else f"{text}, about {duration(self.seconds_left)} left"
 
 
@@ -53,9 +55,15 @@ class Progress:
             from rich.progress import BarColumn, TextColumn
             from rich.progress import Progress as Bars
 
-            columns = (TextColumn("{task.description}"), BarColumn(bar_width=16), TextColumn("{task.fields[detail]}"))
+            columns = (
+                TextColumn("{task.description}"),
+                BarColumn(bar_width=16),
+                TextColumn("{task.fields[detail]}"),
+            )
             self._bars = Bars(*columns, console=Console(stderr=True), redirect_stdout=False)
-            self._rows = {name: self._bars.add_task(name, total=total, detail="") for name, total in totals.items()}
+            self._rows = {
+                name: self._bars.add_task(name, total=total, detail="") for name, total in totals.items()
+            }
 
     def __enter__(self) -> Self:
         if self._bars:
@@ -90,7 +98,9 @@ class Progress:
             detail += f"; nothing has advanced for {duration(now - self._last_advance)}"
         if self._bars:
             for name in unfinished:
-                self._bars.update(self._rows[name], detail=detail if name == unfinished[0] else self._count(name))
+                self._bars.update(
+                    self._rows[name], detail=detail if name == unfinished[0] else self._count(name)
+                )
         elif now - self._printed >= min(max(_LINE_SECONDS[0], (now - self._start) / 10), _LINE_SECONDS[1]):
             self._printed = now
             announce(f"{unfinished[0]}: {detail}")

@@ -87,7 +87,7 @@ class Saver:
     def _save(self) -> None:
         with self._lock:
             arrived, self._arrived = self._arrived, []
-        by_method = defaultdict(list)
+        by_method = defaultdict[str, list[Results]](list)
         for method, found, entries in arrived:
             by_method[method] += found
             for entry in entries:
@@ -121,7 +121,9 @@ class Saver:
 
 
 def _size(results: Results) -> int:
-    return results.calls.nbytes + (8 * len(results.outcome) * len(results.outcome.values) if results.outcome else 0)
+    return results.calls.nbytes + (
+        8 * len(results.outcome) * len(results.outcome.values) if results.outcome else 0
+    )
 
 
 def _patiently(action: Callable[..., None]) -> None:

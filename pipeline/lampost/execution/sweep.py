@@ -15,7 +15,7 @@ from lampost.config.compose import DEFAULT_STUDY, StudySource
 from lampost.cube.census import Tally, census
 from lampost.cube.chunks import Cube, find_layout
 from lampost.cube.storage import Storage, is_disk_full, open_storage
-from lampost.cube.writer import Writer, writing
+from lampost.cube.writer import writing
 from lampost.errors import SweepError
 from lampost.execution.clusters.settings import QUEUES, check_cluster
 from lampost.execution.limits import check_disk, check_walltime
@@ -111,7 +111,9 @@ def run_study(study: Study, client: "Client | None" = None) -> Summary:
         cells = sum(work.calls for work in works) * plan.request.problem.cells_a_call
         cube = finish(_timed(cube, cells, laid_out + effort.seconds), writer, works)
         has_failed = effort.failed > 0 or any(work.has_diverged for work in works)
-        return Summary(storage.location, census(cube), cells, has_failed, time.monotonic() - started, effort.printed)
+        return Summary(
+            storage.location, census(cube), cells, has_failed, time.monotonic() - started, effort.printed
+        )
 
 
 def _timed(cube: Cube, cells: int, seconds: float) -> Cube:

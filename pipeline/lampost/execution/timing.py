@@ -14,7 +14,10 @@ from lampost.study.design import Design
 from lampost.study.request import Request
 
 SAMPLE_SECONDS = 1.0  # for all methods together
-UNEVEN_SECONDS, _UNEVEN_ERROR = 8.0, 0.2  # calls are timed for this long, while their mean is less certain than that
+UNEVEN_SECONDS, _UNEVEN_ERROR = (
+    8.0,
+    0.2,
+)  # calls are timed for this long, while their mean is less certain than that
 _DEAREST_SECONDS = 2.0  # of a cell that is timed, unless all cost more
 
 
@@ -47,7 +50,9 @@ def time_method(design: Design, method: str, found: Found, budget: float, thread
     with threadpool_limits(threads):  # as on a worker
         if computation.sampling and found.stated is not None and found.stated.any():
             priced = found.stated > 0
-            ratio = _over_stated(design.request, method, found.flat[priced], found.stated[priced], budget, pace)
+            ratio = _over_stated(
+                design.request, method, found.flat[priced], found.stated[priced], budget, pace
+            )
             pace.mean, pace.longest = ratio * float(found.stated.mean()), ratio * float(found.stated.max())
         elif computation.is_vectorised:
             pace.mean = _seconds_in_batches(design, method, budget, pace)
@@ -60,7 +65,10 @@ def time_method(design: Design, method: str, found: Found, budget: float, thread
 def _time_calls(request: Request, method: str, flat: np.ndarray, budget: float, pace: Pace) -> None:
     """In random order. The first call, which loads and compiles, counts only if it is too slow to make a second."""
     points = request.problem.points(*request.grid.at(np.random.default_rng(0).permutation(flat)))
-    sums, last = np.zeros(3), [time.perf_counter(), math.nan]  # of 1, t and t²; the last moment, and the first time
+    sums, last = (
+        np.zeros(3),
+        [time.perf_counter(), math.nan],
+    )  # of 1, t and t²; the last moment, and the first time
 
     def after_call() -> bool:
         seconds, last[0] = time.perf_counter() - last[0], time.perf_counter()
@@ -78,7 +86,9 @@ def _time_calls(request: Request, method: str, flat: np.ndarray, budget: float, 
     pace.longest = pace.longest or pace.mean
 
 
-def _over_stated(request: Request, method: str, flat: np.ndarray, stated: np.ndarray, budget: float, pace: Pace) -> float:
+def _over_stated(
+    request: Request, method: str, flat: np.ndarray, stated: np.ndarray, budget: float, pace: Pace
+) -> float:
     """Real time over stated time. Few sampled cells fit the budget, and they differ too widely to average."""
     # The cheapest cell loads and compiles. The others come with odds in proportion to their cost.
     order = np.argsort(np.random.default_rng(0).exponential(size=len(flat)) / stated)

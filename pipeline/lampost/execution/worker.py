@@ -71,12 +71,16 @@ def _delivery(name: str, token: str) -> Delivery | None:
 def greet(name: str, token: str) -> bytes:
     """A worker's first task: it loads the model, and answers with the seconds until its job ends."""
     deadline = time.monotonic() + _DELIVERY_SECONDS
-    while (delivery := _delivery(name, token)) is None:  # the driver does not wait for a frozen worker's delivery
+    while (
+        delivery := _delivery(name, token)
+    ) is None:  # the driver does not wait for a frozen worker's delivery
         if time.monotonic() > deadline:
             raise SweepError("the job did not reach a worker.")
         time.sleep(0.005)
     delivery.job()
-    return pickle.dumps(float(os.environ.get(JOB_ENDS, "inf")) - time.time() if delivery.is_ours else float("inf"))
+    return pickle.dumps(
+        float(os.environ.get(JOB_ENDS, "inf")) - time.time() if delivery.is_ours else float("inf")
+    )
 
 
 def run_order(name: str, token: str, serial: int, pickled: bytes) -> bytes:

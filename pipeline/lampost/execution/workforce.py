@@ -73,21 +73,31 @@ class Workforce(contextlib.ExitStack):
                 by_method[work.method].append(work)
         if not by_method:
             return Effort()
-        self._most_tasks, inner = sum(work.calls for work in works), self._job.design.request.problem.cells_a_call
+        self._most_tasks, inner = (
+            sum(work.calls for work in works),
+            self._job.design.request.problem.cells_a_call,
+        )
         place = "the given client" if self._client is not None else f"cluster={self._settings['kind']}"
         calls = f" in {self._most_tasks:,} calls" if inner > 1 else ""
         announce(f"Computing {self._most_tasks * inner:,} cells{calls} on {place}")
         begun, dispatcher = {work.method for work in works if work.has_results}, self._dispatcher
         saver = dispatcher.saver
-        backlogs = [Backlog(self._job, each, saver, stop_early and name not in begun) for name, each in by_method.items()]
-        with Progress({each.method: each.total for each in backlogs}, "calls" if inner > 1 else "cells") as progress:
+        backlogs = [
+            Backlog(self._job, each, saver, stop_early and name not in begun)
+            for name, each in by_method.items()
+        ]
+        with Progress(
+            {each.method: each.total for each in backlogs}, "calls" if inner > 1 else "cells"
+        ) as progress:
             dispatcher.run(backlogs, progress)
         saver.finish()
         _raise_leftovers(backlogs, saver.unadded, dispatcher.has_overrun)
         if dropped := sum(log.dropped for log in saver.logs.values()):
             announce(f"The log is full, and lacks what {dropped:,} calls printed.")
         printed = sum(log.count for log in saver.logs.values())
-        return Effort(time.monotonic() - dispatcher.first_sent, sum(each.failed for each in backlogs), printed)
+        return Effort(
+            time.monotonic() - dispatcher.first_sent, sum(each.failed for each in backlogs), printed
+        )
 
 
 def _raise_leftovers(backlogs: list[Backlog], unadded: str, has_overrun: bool) -> None:

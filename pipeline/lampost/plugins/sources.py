@@ -9,10 +9,8 @@ import importlib.util
 import linecache
 import os
 import sys
-import sysconfig
 import threading
 import tokenize
-import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

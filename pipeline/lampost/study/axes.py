@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lampost.contract.parameter import Parameter
-from lampost.contract.parameter import as_number, canonical
+from lampost.contract.parameter import Parameter, as_number, canonical
 from lampost.errors import InputError, unknown
 
 MAX_AXIS_LENGTH = 1_000_000

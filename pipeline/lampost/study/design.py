@@ -3,12 +3,9 @@
 import uuid
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
-import numpy as np
-
-from lampost.contract.variables import Variable, variables_of
+from lampost.contract.variables import variables_of
 from lampost.cube.arrays import Array, data_type
 from lampost.cube.blocks import block_shape
 from lampost.cube.grid import Grid
@@ -46,13 +43,21 @@ class Design:
     @property
     def copied(self) -> list[str]:
         """The methods whose finished cells move to new chunks."""
-        return [name for name in self.layout.methods if name in self.carried and status_variable(name) in self.rewritten]
+        return [
+            name
+            for name in self.layout.methods
+            if name in self.carried and status_variable(name) in self.rewritten
+        ]
 
     @property
     def lengthened(self) -> list[str]:
         """The whole axes that gain values, so that their calls run again."""
         old = self.previous_grid.labels if self.previous_grid and self.carried else {}
-        return [name for name, axis in self.request.problem.whole.items() if name in old and len(axis) > old[name].size]
+        return [
+            name
+            for name, axis in self.request.problem.whole.items()
+            if name in old and len(axis) > old[name].size
+        ]
 
 
 def design(study: Study, previous: Layout | None) -> Design:
@@ -169,12 +174,20 @@ class _Builder:
         name = computation.method.name
         old_chunks = self.old_arrays[status_variable(name)].chunks if old else None
         chunks = self._chunks(computation)
-        anew = old_chunks is None or not self.is_same_grid or bool(self.study.chunk_size and chunks != old_chunks)
+        anew = (
+            old_chunks is None
+            or not self.is_same_grid
+            or bool(self.study.chunk_size and chunks != old_chunks)
+        )
         chunks = chunks if anew or old_chunks is None else old_chunks
 
         def add(array: str, kind: str, attrs: dict[str, Any], anew: bool, span: Collection[str]) -> None:
-            axes = [at for at, dim in enumerate(self.grid.dims) if dim in span or dim not in self.problem.whole]
-            dims, shape, lengths = (tuple(each[at] for at in axes) for each in (self.grid.dims, self.grid.shape, chunks))
+            axes = [
+                at for at, dim in enumerate(self.grid.dims) if dim in span or dim not in self.problem.whole
+            ]
+            dims, shape, lengths = (
+                tuple(each[at] for at in axes) for each in (self.grid.dims, self.grid.shape, chunks)
+            )
             self._add(Array(array, dims, shape, lengths, kind, attrs), anew)  # type: ignore[arg-type]
 
         variables = computation.variables
@@ -197,7 +210,9 @@ class _Builder:
         """Chunks are sized for reading, whatever a cell costs. They never cut a whole axis."""
         calls, is_lone = self.request.calls, len(computation.variables) == 1
         # One variable of a formula that is swept this widely needs more cells to outweigh two syncs.
-        cells = CHUNK_CELLS * (2 if is_lone and computation.is_vectorised and calls.size >= 8 * CHUNK_CELLS else 1)
+        cells = CHUNK_CELLS * (
+            2 if is_lone and computation.is_vectorised and calls.size >= 8 * CHUNK_CELLS else 1
+        )
         fitting = (self.study.chunk_size or cells) / self.problem.cells_a_call
         block = block_shape(calls.shape, fitting, self.request.shared_axes)
         return (*block, *map(len, self.problem.whole.values()))

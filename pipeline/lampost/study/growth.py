@@ -7,7 +7,6 @@ leaves either the old cube or the new.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -60,7 +59,9 @@ def grow(writer: Writer, design: Design, copy_on_workers: Copier) -> tuple[Cube,
     moved = [layout.arrays[name] for method in design.copied for name in layout.methods[method].variables]
     remote = design.copied if sum(array.chunk_count for array in moved) > _COPIED_BY_THE_DRIVER else []
     works = copy_on_workers(list(chunks(remote))) if remote else []
-    works += in_threads(lambda each: grower.prepare(*each), chunks(each for each in layout.methods if each not in remote))
+    works += in_threads(
+        lambda each: grower.prepare(*each), chunks(each for each in layout.methods if each not in remote)
+    )
     if any(work.calls for work in works):
         layout = with_last_study_listed(layout)
     writer.commit(layout)
@@ -111,19 +112,25 @@ class Grower:
             self.writer.save([(array.key(index), array.encode(values))])
 
     def prepare(self, method: str, index: Index, writer: Writer | None = None) -> Work:
-        array, request, inner = self.layout.status_array(method), self.request, self.request.problem.cells_a_call
+        array, request, inner = (
+            self.layout.status_array(method),
+            self.request,
+            self.request.problem.cells_a_call,
+        )
         asked, unwritten = request.asked(method, array.block(index)), self.layout.unwritten.get(array.name)
         is_anew = array.name in self.design.rewritten
         raw = None if is_anew else self.cube.storage.get(array.key(index))
         is_blank = raw is None and unwritten is not None and not (is_anew and self.mover)
         if is_blank and (unwritten == Status.PENDING or not asked.any()):
-            calls = np.count_nonzero(asked if inner == 1 else asked.reshape(-1, inner).any(axis=1))
-            return Work(method, index, int(calls), is_stored=False)
+            count = np.count_nonzero(asked if inner == 1 else asked.reshape(-1, inner).any(axis=1))
+            return Work(method, index, int(count), is_stored=False)
         status = array.decode(raw, array.extent(index))
         if status is not None:
             chunk = Chunk(status.reshape(-1))
         else:
-            chunk = self._inherit(method, index, len(asked)) if is_anew else self.cube.read_chunk(method, index)
+            chunk = (
+                self._inherit(method, index, len(asked)) if is_anew else self.cube.read_chunk(method, index)
+            )
         newly_asked = asked & (chunk.status == Status.SKIPPED.value)
         is_changed = status is None or newly_asked.any()
         if method in request.computations and chunk.status.max() == Status.FAILED:
@@ -136,14 +143,22 @@ class Grower:
         if is_changed and is_stored:
             (writer or self.writer).save(self.cube.writes_for(method, index, chunk))
         calls, done = request.open_calls(chunk.status, asked), chunk.status == Status.DONE.value
-        has_diverged = inner > 1 and (asked & (chunk.status == Status.FAILED.value) & ~calls.repeat(inner)).any()
-        if done.any() and any(self._lacks(name, index, chunk) for name in self.layout.methods[method].written):
+        has_diverged = (
+            inner > 1 and (asked & (chunk.status == Status.FAILED.value) & ~calls.repeat(inner)).any()
+        )
+        if done.any() and any(
+            self._lacks(name, index, chunk) for name in self.layout.methods[method].written
+        ):
             calls |= done.reshape(-1, inner).any(axis=1)
-        return Work(method, index, int(np.count_nonzero(calls)), bool(done.any()), bool(has_diverged), bool(is_stored))
+        return Work(
+            method, index, int(np.count_nonzero(calls)), bool(done.any()), bool(has_diverged), bool(is_stored)
+        )
 
     def _lacks(self, name: str, index: Index, chunk: Chunk) -> bool:
         array = self.layout.arrays[name]
-        return name not in chunk.values and not self._is_sound(array, array.index_within(self.layout.grid.dims, index))
+        return name not in chunk.values and not self._is_sound(
+            array, array.index_within(self.layout.grid.dims, index)
+        )
 
     def _is_sound(self, array: Array, index: Index) -> bool:
         is_kept = array.name not in self.design.rewritten

@@ -33,7 +33,9 @@ class Mover:
             *map(self._overlaps, itertools.count(), array.block(index), itertools.repeat(old_array))
         ):
             # The previous dimensions keep their order, and new ones may lie between them.
-            old_index = tuple(piece[0] for piece, axis in zip(pieces, self.old_axes, strict=True) if axis is not None)
+            old_index = tuple(
+                piece[0] for piece, axis in zip(pieces, self.old_axes, strict=True) if axis is not None
+            )
             shape = [1 if axis is None else old_array.extent(old_index)[axis] for axis in self.old_axes]
             source, target = (
                 _selector([piece[1] for piece in pieces]),

@@ -12,8 +12,8 @@ from lampost.engine.compute import Computation
 from lampost.engine.points import Points
 from lampost.engine.problem import Problem
 from lampost.engine.settings import MonteCarlo
-from lampost.status import Status
 from lampost.expression import Expression
+from lampost.status import Status
 
 _DRAWS = 2**12
 _MAX_DRAWS = 2**20
@@ -84,7 +84,7 @@ class Request:
         return np.asarray(np.ravel_multi_index(along, self.calls.shape))
 
     def open_calls(self, status: np.ndarray, asked: np.ndarray) -> np.ndarray:
-        """A mask over the calls of a block, of those to make. A failed one is tried again, unless it merely diverged."""
+        """A mask of a block's calls to make. A failed one is tried again, unless it merely diverged."""
         pending, failed = (asked & (status == each.value) for each in (Status.PENDING, Status.FAILED))
         if not self.problem.whole:
             return pending | failed

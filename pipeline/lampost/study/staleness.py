@@ -1,8 +1,8 @@
 """What would make stored cells stale, and how to say so."""
 
+from lampost.contract.function import argument_of
 from lampost.cube.grid import Grid
 from lampost.cube.layout import Layout
-from lampost.contract.function import argument_of
 from lampost.engine.parameters import defaults_for, find_parameter
 from lampost.errors import InputError
 from lampost.study.axes import expand
@@ -25,7 +25,9 @@ def compatible_grid(study: Study, previous: Layout) -> Grid:
     for name in study.grid.labels.keys() - grid.labels.keys() - previous.derive.keys():
         if (argument := argument_of(problem.model, name)) and argument.default_label is not None:
             gained[name] = argument.value(argument.default_label)
-    defaults = {name: expand(find_parameter(problem.model, name, [value]), [value]) for name, value in gained.items()}
+    defaults = {
+        name: expand(find_parameter(problem.model, name, [value]), [value]) for name, value in gained.items()
+    }
     grid = Grid(grid.dimensions, grid.scalars | {name: column[0, ...] for name, column in defaults.items()})
     labels = study.grid.labels
     if grid.labels.keys() != labels.keys():
@@ -34,7 +36,9 @@ def compatible_grid(study: Study, previous: Layout) -> Grid:
     for name, column in grid.labels.items():
         parameter = problem.parameters.get(name)
         kinds = {column.dtype.kind, labels[name].dtype.kind}
-        takes_words = argument_of(problem.model, name) or (parameter and parameter.is_numeric and parameter.choices)
+        takes_words = argument_of(problem.model, name) or (
+            parameter and parameter.is_numeric and parameter.choices
+        )
         if len(kinds) > 1 and not (takes_words and "U" in kinds and "b" not in kinds):
             raise InputError(f"{name} has another type in the cube")
     if previous.whole != list(problem.whole):

@@ -4,16 +4,15 @@ import contextlib
 import logging
 import os
 import signal
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import dask.config
 from distributed import Client, LocalCluster, Security, Status
 
 from lampost.errors import InputError, SweepError
-from lampost.execution.clusters.processes import deaf_to_ctrl_c, script_left_alone, uninterrupted
 from lampost.execution.clusters.connection import Connection
+from lampost.execution.clusters.processes import deaf_to_ctrl_c, script_left_alone, uninterrupted
 from lampost.execution.clusters.queues import queue_connection
 from lampost.execution.clusters.settings import dashboard_options
 
@@ -116,7 +115,9 @@ def _local(settings: dict[str, Any], tasks: int) -> Iterator[Connection]:
         try:
             cluster.scale(min(settings["workers"], tasks))
             with Client(cluster, set_as_default=False) as client:
-                connection = Connection(client, settings["timeout"], "They may be out of memory.", is_ours=True)
+                connection = Connection(
+                    client, settings["timeout"], "They may be out of memory.", is_ours=True
+                )
                 yield connection
                 for nanny in list(cluster.workers.values()):
                     if nanny.worker_address in connection.abandoned:
