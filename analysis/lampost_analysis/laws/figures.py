@@ -15,6 +15,7 @@ from lampost.errors import InputError, unknown
 from lampost_analysis.blocks import as_numbers, spread
 from lampost_analysis.laws.budget import spend
 from lampost_analysis.laws.finding import Finding
+from lampost_analysis.laws.held_out import keeps_its_sign
 from lampost_analysis.laws.fitting import FittedLaw
 from lampost_analysis.laws.points import evaluated
 from lampost_analysis.laws.typesetting import name_latex, to_latex
@@ -43,9 +44,8 @@ class _Canvas:
         self.groups = spread(groups, MOST_GROUPS)
         self.points = pd.concat(each.points.assign(**each.group) for each in self.groups)
         counts = {name: self.groups[0].points[name].nunique() for name in self.law.variables}
-        numeric = [name for name in counts if np.isfinite(_floats(self.points[name])).all()]
         self.varying = sorted(
-            (name for name in numeric if counts[name] > 1), key=lambda name: -min(counts[name], 30)
+            (name for name in counts if counts[name] > 1), key=lambda name: -min(counts[name], 30)
         )
         self.x = ".product" if self.law.kind == "collapse" else next(iter(self.varying), ".fitted")
         is_coloured = len(self.groups) == 1 and len(self.varying) > 1
@@ -55,7 +55,8 @@ class _Canvas:
     def label(self, text: str) -> str:
         if text == ".product":
             product = self.groups[0].formula.partition("~ f(")[2][:-1]
-            return self.label(product) if len(self.groups) == 1 else "each group's product of powers"
+            shown = " / ".join(map(self.label, product.split(" / ")))
+            return shown if len(self.groups) == 1 else "each group's product of powers"
         if text == ".fitted":
             return "fitted value"
         latex = to_latex(text, self.symbols)
@@ -108,7 +109,6 @@ def _fit(canvas: _Canvas) -> pd.DataFrame:
     if canvas.law.kind == "series":
         return _corrections(canvas)
     has_curves = canvas.law.kind == "fit" and 0 < len(canvas.varying) <= 1 + bool(canvas.shade)
-    has_curves &= all(np.isfinite(_floats(canvas.points[name])).all() for name in canvas.law.variables)
     x = x if has_curves or x == ".product" else ".fitted"
     bar = canvas.scatter(x, lambda rows: rows[".value"], canvas.value)
     for each, style in canvas.styled():
@@ -119,7 +119,9 @@ def _fit(canvas: _Canvas) -> pd.DataFrame:
             _family(canvas, each, bar)
         else:
             _curve(canvas, each, style["color"])
-    ax.set_yscale(scale(canvas.points[".value"]) if x != ".fitted" else ax.get_xscale())
+    values = canvas.points[".value"]
+    is_power = ax.get_xscale() == "log" and (x == ".fitted" or values.max() > 8 * values.min() > 0)
+    ax.set_yscale("log" if is_power and x != ".product" else scale(values))
     return canvas.points
 
 
@@ -186,18 +188,21 @@ def _holdout(canvas: _Canvas) -> pd.DataFrame:
     if canvas.shade == x:
         canvas.shade = canvas.x
 
+    is_relative = keeps_its_sign(canvas.points[".value"].to_numpy())
+
     def miss(rows: pd.DataFrame) -> pd.Series:
-        return 100 * (rows.get(".prediction", math.nan) / rows[".value"] - 1)
+        error = rows.get(".prediction", math.nan) - rows[".value"]
+        return 100 * error / rows[".value"] if is_relative else error
 
     used = canvas.points[~canvas.points[".held_out"].fillna(True).astype(bool)]
     canvas.ax.plot(_floats(used[x]), miss(used), ".", color="0.75", markersize=3, rasterized=len(used) > 2000)
     canvas.scatter(
         x,
         lambda rows: miss(rows).where(rows.get(".held_out", miss(rows).notna())),
-        "error of the prediction (%)",
+        "error of the prediction" + " (%)" * is_relative,
     )
     canvas.ax.axhline(0, color="k", linewidth=0.8)
-    return canvas.points.assign(error_percent=miss).dropna(subset="error_percent")
+    return canvas.points.assign(**{"error_percent" if is_relative else "error": miss})
 
 
 def _isoflop(canvas: _Canvas) -> pd.DataFrame:

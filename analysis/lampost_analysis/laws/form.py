@@ -22,9 +22,7 @@ MOST_EXCESS = 1.5  # of the scatter over the standard errors
 
 
 def varying(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {
-        name: column for name, column in columns.items() if np.isfinite(column).all() and np.ptp(column) > 0
-    }
+    return {name: column for name, column in columns.items() if np.ptp(column) > 0}
 
 
 def trend_of(

@@ -12,7 +12,7 @@ from lampost_analysis.laws.derivatives import Evaluator
 from lampost_analysis.laws.finding import Finding, Holdout, Interval, Rival
 from lampost_analysis.laws.form import judge_form, varying
 from lampost_analysis.laws.formula import NAMED_NUMBERS, Formula
-from lampost_analysis.laws.held_out import held_out
+from lampost_analysis.laws.held_out import held_out, keeps_its_sign
 from lampost_analysis.laws.points import Points
 from lampost_analysis.laws.refits import Refits, by_bootstrap, by_drift
 from lampost_analysis.laws.search import search
@@ -56,7 +56,8 @@ def fit_formulas(law: Law, points: Points, group: dict) -> Finding:
         scale, weights = noise_scale(points, law.variables, on_logs)
     tested = held_out(law, points, most)
     attempts = [_attempt(law, formula, points, group, scale, tested) for formula in law.formulas]
-    attempts.sort(key=lambda each: (np.nan_to_num(each.rival.holdout_error), each.finding.objective))
+    score = "mean_relative_error" if keeps_its_sign(points.value) else "rms_error"
+    attempts.sort(key=lambda each: (getattr(each.finding.holdout, score, 0), each.finding.objective))
     finding = _finish(law, points, attempts[0])
     if len(attempts) > 1:
         finding.rivals = [each.rival for each in attempts]

@@ -38,6 +38,11 @@ def held_out(law: Law, points: Points, fewest: int) -> tuple[np.ndarray, str]:
     return np.zeros(len(points), dtype=bool), ""
 
 
+def keeps_its_sign(values: np.ndarray) -> bool:
+    """Whether a relative error means anything: near a zero, any prediction has a huge one."""
+    return bool((values > 0).all() or (values < 0).all())
+
+
 def _round_between(low: float, high: float) -> float:
     rounded = (float(f"{(low + high) / 2:.{digits}g}") for digits in range(1, 16))
     return next((each for each in rounded if low <= each < high), float(low))

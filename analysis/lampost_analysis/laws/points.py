@@ -131,12 +131,11 @@ def points_of(law: Law, data: Data) -> Points:
     is_finite = np.ones(len(points), dtype=bool)
     for name in sorted(law.numeric_names & set(points.table)):
         is_number = np.isfinite(points.column(name))
-        is_compared = any(re.search(rf"\b{name}\s*(==|!=|in\b)", each.text) for each in law.formulas)
-        if not is_number.any() and not is_compared:
+        if not is_number.any():
             raise InputError(
-                f"{name} holds no finite number among the selected points, so {law.name} cannot use it."
+                f"{name} holds no finite number at the selected points. If it is text, use it in `by` or `where`."
             )
-        is_finite &= is_number | is_compared
+        is_finite &= is_number
     notes = points.notes
     if not is_finite.all():
         notes += (

@@ -18,7 +18,13 @@ def search(problem: Problem, hints: np.ndarray | None = None) -> Optima:
     count = len(problem.values)
     sample = problem
     if count > _SEARCHED_POINTS:
-        sample = problem.take(np.sort(rng.choice(count, _SEARCHED_POINTS, replace=False)))
+        # With the extremes, which are where a formula ceases to be defined.
+        ends = [
+            end(each)
+            for each in (problem.values, *problem.variables.values())
+            for end in (np.argmin, np.argmax)
+        ]
+        sample = problem.take(np.union1d(rng.choice(count, _SEARCHED_POINTS, replace=False), ends))
     starts = _explore(sample, rng).constants[: 6 if sample is problem else 12]
     if hints is not None:
         starts = np.concatenate([starts, hints, _screened(problem, hints)[0]])
@@ -30,11 +36,21 @@ def search(problem: Problem, hints: np.ndarray | None = None) -> Optima:
             "Look for a division by zero, or a log or power of a value that is not positive, and leave such "
             "points out with `where`."
         )
-    best = Optima.joined(descend(problem, best.constants[:2], 400, 1e-14, careful=True), best[2:])
+    best = Optima.joined(_polished(problem, best.constants[:2]), best[2:])
     mirrored = _screened(problem, _mirrors(problem, _ranked(best).constants[0]), careful=True)
     promising = mirrored[0][mirrored[1] < 3 * best.objective.min() + problem.negligible][:8]
     best = _ranked(Optima.joined(best, descend(problem, promising, 30, 1e-14, careful=True)))
     return _plainest_first(problem, best)
+
+
+def _polished(problem: Problem, starts: np.ndarray) -> Optima:
+    """Large residuals slow the last digits down. Constants that have ceased to move have settled all the same."""
+    near = descend(problem, starts, 300, 1e-14, careful=True)
+    if near.settled.all():
+        return near
+    last = descend(problem, near.constants, 100, 1e-14, careful=True)
+    is_still = np.isclose(last.constants, near.constants, rtol=1e-3, atol=0).all(axis=1)
+    return Optima(last.constants, last.objective, last.settled | is_still)
 
 
 def _explore(problem: Problem, rng: np.random.Generator) -> Optima:

@@ -180,7 +180,7 @@ def _tables(fitted: FittedLaw, found: list[Finding]) -> Iterator[Table]:
     )
     yield from table(
         "rivals",
-        "Rival formulas, ranked by their mean relative error on the held-out points.",
+        "Rival formulas, ranked by their error on the held-out points.",
         [
             (
                 each,

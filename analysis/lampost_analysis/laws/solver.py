@@ -14,7 +14,7 @@ from lampost_analysis.laws.derivatives import Evaluator
 from lampost_analysis.laws.formula import Formula
 
 HUBER_DELTA = 1e-3
-_BATCH_VALUES = 40_000  # trials times points, so that a batch stays in the cache
+_BATCH_VALUES = 16_000  # trials times points, so that a batch stays in the cache
 _TINY = 1e-300
 
 

@@ -114,7 +114,7 @@ class Starts:
             self._aim(right, (size / self._value(left)) ** (-1 if divides else 1))
 
     def _raise(self, base: ast.expr, exponent: ast.expr, size: np.ndarray) -> None:
-        if self._rank(exponent)[1]:
+        if self._rank(exponent)[1] or not self._rank(base)[1]:
             self._aim(exponent, self._mix(0.8, self._sizes(0.05, 3, 0.4), self._sizes(0.01, 20, 0.4)))
             root = np.abs(size) ** (1 / self._value(exponent))
             self._aim(base, self._mix(0.5, root, self._sizes(0.1, 10)) if names_in(exponent) else root)
