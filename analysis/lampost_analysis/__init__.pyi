@@ -1,10 +1,10 @@
 from . import figures as figures
 from . import fits as fits
-from .laws.fitting import fit_law as fit_law
 from .plotting.style import STYLE as STYLE
 from .querying.query import query as query
 from .reporting.build import report as report
 from .reporting.index import index as index
+from .reporting.one_law import fit_law as fit_law
 from .reporting.outcome import Report as Report
 from .tables import write_table as write_table
 from .verdicts import Check as Check

@@ -13,8 +13,8 @@ from toy_cubes import bowl
 import lampost
 from lampost.errors import InputError
 from lampost_analysis import fit_law, report
-from lampost_analysis.laws.suggestions import suggestions
 from lampost_analysis.sections import Result
+from lampost_analysis.sections.suggested_laws import suggestions
 
 WIDTHS = [10, 20, 40, 80, 160, 320]
 RIGHT = {"series": "loss", "size": "width", "by": "x", "expect": {"limit": "(x - 0.3)**2", "c1": 1}}

@@ -93,19 +93,8 @@ class FittedLaw:
         return "\n\n".join(summary(self._law, each) for each in self.groups)
 
 
-def fit_law(
-    source: Source, *, name: str = "law", out: str | os.PathLike[str] | None = None, **keys: Any
-) -> FittedLaw:
-    """Fit and test one law, stated by the keys that a study's `laws` take (docs/laws.md).
-
-    `source` is a cube or a table: a path, a Dataset or a DataFrame. With `out`, a report is written there.
-    """
-    fitted = _with_data(source, keys, lambda data: fit_stated(state_law(name, keys, names_of(data)), data))
-    if out is not None:
-        from lampost_analysis.laws.page import write_report
-
-        write_report(fitted, source, out)
-    return fitted
+def fit_source(source: Source, name: str = "law", **keys: Any) -> FittedLaw:
+    return _with_data(source, keys, lambda data: fit_stated(state_law(name, keys, names_of(data)), data))
 
 
 def _with_data(source: Source, keys: Mapping[str, Any], work: Callable[[Data], T]) -> T:

@@ -8,7 +8,7 @@ from scipy import special
 from lampost_analysis.laws.points import Points, codes
 
 # The powers of a size that the noise may follow, with their odds against even noise before any data are seen.
-_NOISE_POWERS = {-1.0: 0.02, -0.5: 0.08, -0.25: 0.05, 0.25: 0.05, 0.5: 0.1, 1.0: 0.3, 1.5: 0.02}
+_NOISE_POWERS = {-1.0: 0.01, -0.5: 0.04, -0.25: 0.03, 0.25: 0.03, 0.5: 0.06, 1.0: 0.2, 1.5: 0.01}
 
 
 def noise_scale(points: Points, variables: list[str], on_logs: bool) -> tuple[np.ndarray, str]:

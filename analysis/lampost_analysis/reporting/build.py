@@ -13,7 +13,6 @@ import xarray as xr
 from lampost.errors import InputError
 from lampost_analysis.blocks import dimensions, load
 from lampost_analysis.cube_view import CubeLike, reading
-from lampost_analysis.laws.section import Laws, law_sections
 from lampost_analysis.memory import remembering
 from lampost_analysis.plotting.style import STYLE
 from lampost_analysis.reporting.chapters import print_figures, run_section, sections_of
@@ -25,6 +24,7 @@ from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.reporting.provenance import Provenance, default_folder, grid_rows
 from lampost_analysis.sections import Section
 from lampost_analysis.sections.generic.states import count_states
+from lampost_analysis.sections.stated_laws import Laws, law_sections
 
 _LOADED_BYTES = 200_000_000  # a smaller cube is read once, and not again by every section
 

@@ -17,7 +17,7 @@ import pandas as pd
 from lampost.errors import InputError
 from lampost_analysis.fits._estimate import UNDEFINED, Estimate
 from lampost_analysis.laws.finding import Finding, Interval
-from lampost_analysis.laws.fitting import fit_law
+from lampost_analysis.laws.fitting import fit_source
 from lampost_analysis.memory import once
 from lampost_analysis.sections import Check, Result
 from lampost_analysis.sections.deep_linear.far import mistaken_laws
@@ -88,7 +88,7 @@ def _attempt(measure: Measure, values: np.ndarray) -> dict[str, Estimate]:
 
 def measured_by(law: Mapping[str, Any], table: pd.DataFrame) -> Finding:
     """One of our own laws, stated and fitted as a user's is. Its verdict is left to the rehearsal."""
-    return fit_law(table, noise=False, **law).groups[0]
+    return fit_source(table, noise=False, **law).groups[0]
 
 
 def as_estimate(interval: Interval) -> Estimate:

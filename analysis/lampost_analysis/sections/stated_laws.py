@@ -17,10 +17,10 @@ from lampost_analysis.laws.finding import Finding, Interval
 from lampost_analysis.laws.fitting import FittedLaw, fit_stated
 from lampost_analysis.laws.points import names_of
 from lampost_analysis.laws.statement import check_laws
-from lampost_analysis.laws.suggestions import suggestions
 from lampost_analysis.laws.summary import group_text, holdout_text, percent
 from lampost_analysis.laws.typesetting import interval_latex, name_latex, to_latex
 from lampost_analysis.sections import Figure, Part, Result, Section, Table, number, plain, spread
+from lampost_analysis.sections.suggested_laws import suggestions
 
 Laws = Mapping[str, Any] | str | os.PathLike[str]
 
