@@ -10,9 +10,12 @@ from .sections.deep_linear.finite_size import finite_size_coefficient as finite_
 from .sections.deep_linear.finite_size import finite_size_gap as finite_size_gap
 from .sections.deep_linear.finite_size import finite_size_limit as finite_size_limit
 from .sections.deep_linear.finite_size import finite_size_residuals as finite_size_residuals
+from .sections.deep_linear.higher_orders import series_errors as series_errors
 from .sections.deep_linear.optima import best_parameter as best_parameter
 from .sections.deep_linear.selection import evidence_map as evidence_map
 from .sections.deep_linear.selection import optimal_variance as optimal_variance
+from .sections.deep_linear.validity import limit_error_estimates as limit_error_estimates
+from .sections.deep_linear.validity import limit_validity as limit_validity
 from .sections.deep_linear_data.evidence import evidence_landscape as evidence_landscape
 from .sections.deep_linear_data.holdout import holdout_against_evidence as holdout_against_evidence
 from .sections.deep_linear_data.holdout import holdout_error_curve as holdout_error_curve
@@ -26,6 +29,7 @@ from .sections.deep_linear_teacher.descent import bias_and_variance as bias_and_
 from .sections.deep_linear_teacher.descent import double_descent_curve as double_descent_curve
 from .sections.deep_linear_teacher.effective_depth import generalisation_curve as generalisation_curve
 from .sections.deep_linear_teacher.effective_depth import generalisation_residuals as generalisation_residuals
+from .sections.deep_linear_teacher.exact import exact_test_error as exact_test_error
 from .sections.generic.agreement import z_scores as z_scores
 from .sections.generic.differences import method_difference as method_difference
 from .sections.generic.heat_maps import heat_map as heat_map

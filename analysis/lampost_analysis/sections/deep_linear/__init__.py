@@ -4,12 +4,14 @@ from lampost_analysis.sections.deep_linear.collapse import collapse_law
 from lampost_analysis.sections.deep_linear.corrections import collapse_corrections
 from lampost_analysis.sections.deep_linear.evidence import evidence_growth, shallow_penalty
 from lampost_analysis.sections.deep_linear.finite_size import fixed_depth_law, fixed_lambda_prior_law
+from lampost_analysis.sections.deep_linear.higher_orders import higher_orders
 from lampost_analysis.sections.deep_linear.optima import (
     best_depth_law,
     best_lambda_prior_law,
     best_sigma2_law,
 )
 from lampost_analysis.sections.deep_linear.saddle import saddle_point
+from lampost_analysis.sections.deep_linear.validity import validity
 
 SECTIONS = [
     collapse_law,
@@ -20,6 +22,8 @@ SECTIONS = [
     best_lambda_prior_law,
     fixed_lambda_prior_law,
     fixed_depth_law,
+    higher_orders,
     shallow_penalty,
     saddle_point,
+    validity,
 ]

@@ -17,6 +17,7 @@ SYMBOLS = {
     "alpha": r"\alpha",
     "lambda_prior": r"\lambda_\mathrm{prior}",
     "lambda_post": r"\lambda_\mathrm{post}",
+    "depth_over_n_data": "L/P",
 }
 
 

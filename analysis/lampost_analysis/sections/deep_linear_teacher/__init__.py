@@ -3,6 +3,7 @@
 from lampost_analysis.sections.deep_linear_teacher.approach import approach
 from lampost_analysis.sections.deep_linear_teacher.descent import double_descent
 from lampost_analysis.sections.deep_linear_teacher.effective_depth import effective_depth
+from lampost_analysis.sections.deep_linear_teacher.exact import exact_means
 from lampost_analysis.sections.deep_linear_teacher.identities import identities
 
-SECTIONS = [effective_depth, double_descent, approach, identities]
+SECTIONS = [effective_depth, double_descent, approach, exact_means, identities]

@@ -55,6 +55,8 @@ def asymptotic_error(
         p2 = -square * (5 * square + 18 * s2) - 16 * s1 * s3 - 15 * s2 * s2 - 18 * s4
         p3 = 4 * cube + 12 * s1 * s2 + 8 * s3
         relative = _ratio(_ratio(p1 + d * (p2 + d * p3), x) + whole * p0 / (gap + _LEAST_GAP), 24 * x)
+        # Where that term changes sign, the square of the one before stands for those after it.
+        relative = np.maximum(np.abs(relative), saddle.correction * saddle.correction / 16)
         ratio = saddle.variance_ratio
         errors = (
             np.where(np.isinf(ratio), ratio, ratio * np.abs(each)) for each in (saddle.correction, relative)
