@@ -16,13 +16,12 @@ from lampost.theory.deep_linear.elementary import (
     complex_log1p,
     fma,
     log_near_one,
-    reciprocal,
     times,
 )
 from lampost.theory.deep_linear.gamma import (
     DEGREE,
     LARGE,
-    STIRLING,
+    complex_stirling_tail,
     large_polygammas,
     polygammas,
     stirling_tail,
@@ -134,17 +133,8 @@ def _add_near(work: Record, x: float, m: float, scale: float, stretch: int) -> N
         work.real[j] += m * fma(linear, z.real, term.real)
         work.imag[j] += m * fma(linear, z.imag, term.imag)
     for j in range(NODES):
-        inverse = reciprocal(
-            complex(x + _POWERS[stretch, 1, 0, j] * scale, _POWERS[stretch, 1, 1, j] * scale)
-        )
-        square = times(inverse, inverse)
-        real, imag = STIRLING[-1], 0.0
-        for k in range(len(STIRLING) - 2, -1, -1):
-            real, imag = (
-                fma(real, square.real, fma(-imag, square.imag, STIRLING[k])),
-                fma(real, square.imag, imag * square.real),
-            )
-        tail = times(inverse, complex(real, imag))
+        z = complex(_POWERS[stretch, 1, 0, j] * scale, _POWERS[stretch, 1, 1, j] * scale)
+        tail = complex_stirling_tail(complex(x + z.real, z.imag))
         work.real[j] += m * (tail.real - tail_at_saddle)
         work.imag[j] += m * tail.imag
 

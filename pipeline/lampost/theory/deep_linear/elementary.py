@@ -126,6 +126,16 @@ def complex_log1p(v: complex) -> complex:
 
 
 @inlined
+def imaginary_log1p(v: float) -> complex:
+    """log(1 + iv) for v ≥ 0."""
+    square, steep = v * v, v * _TAN_EIGHTH > 1.0
+    turned = v > _TAN_EIGHTH
+    r = choose(steep, -1.0, choose(turned, v - 1.0, v)) / choose(steep, v, choose(turned, v + 1.0, 1.0))
+    angle = fma(r, polynomial(_ATAN, r * r), choose(steep, math.pi / 2, choose(turned, math.pi / 4, 0.0)))
+    return complex(0.5 * log_near_one(1.0 + square, square)[0], angle)
+
+
+@inlined
 def times(a: complex, b: complex) -> complex:
     return complex(fma(a.real, b.real, -a.imag * b.imag), fma(a.real, b.imag, a.imag * b.real))
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lampost.theory.compile import inlined, inner
-from lampost.theory.deep_linear.elementary import choose, fma, log, log_near_one, polynomial
+from lampost.theory.deep_linear.elementary import choose, fma, log, log_near_one, polynomial, reciprocal, times
 
 LARGE = 12.0  # from here on, six terms of Stirling's series are exact to rounding
 DEGREE = 24  # of the Taylor polynomials of log Γ
@@ -35,6 +35,18 @@ def taylor_coefficient(n: int, x: float, y: float) -> float:
 def stirling_tail(y: float) -> float:
     """log Γ(x) − (x − ½) log x + x − ½ log 2π, for large x and y = 1/x."""
     return y * polynomial(_STIRLING, y * y)
+
+
+@inlined
+def complex_stirling_tail(x: complex) -> complex:
+    """`stirling_tail` at a complex x. Real coefficients allow a real recurrence, at half the cost of Horner's."""
+    inverse = reciprocal(x)
+    square = times(inverse, inverse)
+    trace, norm = 2.0 * square.real, fma(square.real, square.real, square.imag * square.imag)
+    high, low = STIRLING[-1], STIRLING[-2]
+    for k in range(len(STIRLING) - 3, -1, -1):
+        high, low = fma(trace, high, low), fma(-norm, high, STIRLING[k])
+    return times(inverse, complex(fma(high, square.real, low), high * square.imag))
 
 
 @inlined

@@ -12,12 +12,13 @@ from lampost.theory.compile import compiled, inlined, inner
 from lampost.theory.deep_linear.bent import find_saddle, integrate_bent
 from lampost.theory.deep_linear.elementary import choose, exp_pair, log
 from lampost.theory.deep_linear.gamma import log_moment, polygammas
-from lampost.theory.deep_linear.straight import approach_saddle, integrate_straight
-from lampost.theory.deep_linear.workspace import LANES, Record, add_prefactor, load, load_rho, moments
+from lampost.theory.deep_linear.straight import BENT, NEAR, approach_saddle, choose_paths, integrate_straight
+from lampost.theory.deep_linear.workspace import LANES, Record, add_prefactor, load, load_rho, moments, take_block
 
 POSTERIOR, DENSITY, MODE, SADDLE = range(4)
 
-_NARROW_PRIOR = 2e-5  # below it the contour's kurtosis loses more digits than the expansion's
+# Below both, in uV and uV², the contour's kurtosis loses more digits than the expansion's.
+_NARROW_PRIOR, _NARROW_ERROR = 1e-3, 5e-10
 _MODE_ITERATIONS = 30
 _TINY = 1e-50
 
@@ -116,7 +117,8 @@ def _mend_small_kurtosis(groups: Record, work: Record) -> None:
     for i in range(LANES):
         u, logarithm = work.x[i], work.total[i]
         variance = logarithm * (1.0 + logarithm * (0.5 + logarithm / 6.0))
-        narrow = logarithm * choose(u > 1.0, u, 1.0) < _NARROW_PRIOR
+        share = logarithm * choose(u > 1.0, u, 1.0)
+        narrow = (share < _NARROW_PRIOR) & (share * logarithm < _NARROW_ERROR)
         work.kurtosis[i] = choose(narrow, 3.0 * variance / (1.0 + u * variance), work.kurtosis[i])
 
 
@@ -154,6 +156,22 @@ def _mode(groups: Record, work: Record, lane: int) -> float:
     return math.nan
 
 
+@inlined
+def _enqueue(work: Record, lane: int, place: int) -> None:
+    queue = work.queue
+    queue[0, place], queue[1, place], queue[2, place] = work.cell[lane], work.t[lane], work.gap[lane]
+    queue[3, place], queue[4, place] = work.slope[lane], work.curvature[lane]
+
+
+@inner
+def _dequeue(work: Record, first: int, count: int) -> None:
+    queue = work.queue
+    for i in range(LANES):
+        place = first + min(i, count - 1)
+        work.cell[i], work.t[i], work.gap[i] = int(queue[0, place]), queue[1, place], queue[2, place]
+        work.slope[i], work.curvature[i] = queue[3, place], queue[4, place]
+
+
 @compiled
 def run(
     task: int,
@@ -173,38 +191,54 @@ def run(
     SADDLE     P, ρ, lag             t, its gap to the pole, p + t − lag, the width
     """
     work = scratch[0]
-    size = out.shape[1]
-    for start in range(0, size, LANES):
-        used = min(LANES, size - start)
-        load(groups, work, widths, counts, arguments, start)
+    size, start, waiting = out.shape[1], 0, 0
+    for _ in range(2 * (size // LANES + 1)):
+        # Cells whose path is NEAR are few in most blocks, so they wait until they fill one.
+        near = waiting >= LANES or start >= size
+        if near and waiting == 0:
+            return
+        if near:
+            used = min(waiting, LANES)
+            waiting -= used
+            _dequeue(work, waiting, used)
+        else:
+            used = take_block(work, start, size)
+            start += LANES
+        load(groups, work, widths, counts, arguments)
         if task == POSTERIOR:
-            load_rho(groups, work, arguments, start)
+            load_rho(groups, work, arguments)
         else:
             for i in range(LANES):
-                work.rho[i] = arguments[1, min(start + i, size - 1)]
+                work.rho[i] = arguments[1, work.cell[i]]
         if task == MODE:
             for i in range(used):
-                out[0, start + i] = out[0, start + i - 1] if _repeats(groups, i) else _mode(groups, work, i)
+                cell = work.cell[i]
+                out[0, cell] = out[0, cell - 1] if _repeats(groups, i) else _mode(groups, work, i)
             continue
-        approach_saddle(groups, work)
+        if not near:
+            # SADDLE tilts Monte Carlo draws, so another route to it would move their random streams.
+            approach_saddle(groups, work, 0.0 if task == SADDLE else 1.0)
         if task == SADDLE:
             for i in range(used):
-                cell = start + i
-                out[0, cell], out[1, cell], _, out[3, cell] = _lagged_saddle(
-                    groups, work, i, arguments[2, cell]
-                )
+                cell = work.cell[i]
+                out[0, cell], out[1, cell], _, out[3, cell] = _lagged_saddle(groups, work, i, arguments[2, cell])
                 out[2, cell] = groups[0].x
             continue
-        integrate_straight(groups, work)
+        if choose_paths(groups, work) > 0 or near:
+            integrate_straight(groups, work, near)
         for i in range(used):
-            if math.isnan(work.log_density[i]):
+            if work.path[i] == NEAR and not near:
+                _enqueue(work, i, waiting)
+                waiting += 1
+            elif work.path[i] == BENT or math.isnan(work.log_density[i]):
                 _general(groups, work, i, task == POSTERIOR)
         if task == DENSITY:
             for i in range(used):
-                out[0, start + i] = work.log_density[i]
+                out[0, work.cell[i]] = work.log_density[i]
             continue
         _mend_small_kurtosis(groups, work)
         add_prefactor(groups, work)
         for i in range(used):
-            out[0, start + i], out[1, start + i] = work.log_evidence[i], work.log_density[i]
-            out[2, start + i], out[3, start + i] = work.variance_ratio[i], work.kurtosis[i]
+            at = np.uint64(work.cell[i])
+            out[0, at], out[1, at] = work.log_evidence[i], work.log_density[i]
+            out[2, at], out[3, at] = work.variance_ratio[i], work.kurtosis[i]

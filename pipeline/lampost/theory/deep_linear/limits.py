@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from lampost.theory.compile import compiled, inlined, inner
 from lampost.theory.deep_linear.arrays import Layers, in_posterior_domain, over_cells
 from lampost.theory.deep_linear.elementary import choose, exp_pair, fma, log, log_near_one
-from lampost.theory.deep_linear.workspace import LANES, Record, add_prefactor, allocate, load, load_rho
+from lampost.theory.deep_linear.workspace import LANES, Record, add_prefactor, allocate, load, load_rho, take_block
 
 _ITERATIONS = 200
 
@@ -139,12 +139,13 @@ def _run(
 ) -> None:
     work = scratch[0]
     for start in range(0, out.shape[1], LANES):
-        load(groups, work, widths, counts, arguments, start)
-        load_rho(groups, work, arguments, start)
+        used = take_block(work, start, out.shape[1])
+        load(groups, work, widths, counts, arguments)
+        load_rho(groups, work, arguments)
         _solve(groups, work)
         _evaluate(groups, work)
         add_prefactor(groups, work)
-        for i in range(min(LANES, out.shape[1] - start)):
+        for i in range(used):
             cell = start + i
             out[0, cell], out[1, cell] = work.log_evidence[i], work.log_density[i]
             out[2, cell], out[3, cell] = work.variance_ratio[i], work.ratio[i]

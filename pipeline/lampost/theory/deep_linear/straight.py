@@ -1,40 +1,68 @@
-"""The fast path, for large shapes: the vertical line through the saddle, for a block of cells at once.
+"""The fast paths, for large shapes: the vertical line through the saddle, for a block of cells at once.
 
-The exponent is a Taylor polynomial, so a node needs no logarithm. Every loop over the lanes vectorises.
+Where every pole is far, the exponent is a Taylor polynomial and the integrand is nearly Gaussian, so a few
+Gauss-Hermite nodes serve. Where only the least shape's pole is near, its log Γ is taken in full and the trapezoid
+rule goes on until the integrand has died. Every loop over the lanes vectorises.
 """
 
 import math
 
-from lampost.theory.compile import inner
-from lampost.theory.deep_linear.elementary import choose, complex_exp, exp_pair, fma, log, log_near_one
+import numpy as np
+from numpy.polynomial import hermite_e
+
+from lampost.theory.compile import inlined, inner
+from lampost.theory.deep_linear.elementary import (
+    choose,
+    complex_exp,
+    exp_pair,
+    fma,
+    imaginary_log1p,
+    log,
+    log_near_one,
+)
 from lampost.theory.deep_linear.gamma import (
     DEGREE,
     LARGE,
+    complex_stirling_tail,
     large_log_moment,
     large_polygammas,
+    stirling_tail,
     taylor_coefficient,
 )
 from lampost.theory.deep_linear.workspace import LANES, Record, moment_terms, moments, reconcile
 
-# In units of the saddle's width. With the poles this far, the step, the reach and the polynomial each
-# cost less than 1e-13.
+FAR, NEAR, BENT = 0.0, 1.0, 2.0  # a lane's path
+
+# In units of the saddle's width. With the poles this far, the rule and the polynomial each cost less than 1e-13.
 _POLE_DISTANCE = 10.0
-_STEP = 0.64
-_NODES = 13
+_OTHER_POLES = 14.0  # beside a near one, which makes the integrand's tails longer
 _OFF_SADDLE = 0.1
 _ITERATIONS = 12
+_MOST_NEAR_NODES = 40
+_NEGLIGIBLE = -37.0  # log of the integrand, relative to the saddle
+
+
+def _hermite_rule(pairs: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """The nodes above 0, the logs of their weights over the Gaussian, and the weight that 0 has, as a unit."""
+    nodes, weights = (each[pairs:] for each in hermite_e.hermegauss(2 * pairs + 1))
+    return nodes[1:], (np.log(weights / weights[0]) + nodes**2 / 2)[1:], float(weights[0])
+
+
+_NODES, _LOG_WEIGHTS, _UNIT = _hermite_rule(9)
 
 
 @inner
-def approach_saddle(groups: Record, work: Record) -> None:
-    """Newton's method in the log of the gap. A lane stops by itself, so its neighbours cannot affect it."""
+def approach_saddle(groups: Record, work: Record, halley: float) -> None:
+    """Newton's method in the log of the gap, or Halley's if `halley` is 1 and not 0.
+
+    A lane stops by itself, so its neighbours cannot affect it.
+    """
     for i in range(LANES):
         work.t[i] = 0.0
         work.gap[i] = work.least[i]
     for iteration in range(_ITERATIONS + 1):
         for i in range(LANES):
-            work.slope[i] = -work.rho[i]
-            work.curvature[i] = 0.0
+            work.slope[i], work.curvature[i], work.third[i] = -work.rho[i], 0.0, 0.0
         for g in range(len(groups)):
             group = groups[g]
             for i in range(LANES):
@@ -45,28 +73,96 @@ def approach_saddle(groups: Record, work: Record) -> None:
                 logarithm = log_near_one(x * (both * x), work.t[i] * (both * x))[0]
                 work.slope[i] = fma(m, logarithm + digamma, work.slope[i])
                 work.curvature[i] = fma(m, trigamma, work.curvature[i])
-        if iteration == _ITERATIONS:
-            return
+                work.third[i] = fma(m * trigamma, trigamma, work.third[i])  # about −K‴
         moving = 0
         for i in range(LANES):
+            moves = (work.slope[i] * work.slope[i] > _OFF_SADDLE**2 * work.curvature[i]) & (work.gap[i] > 2.0)
+            work.x[i] = choose(moves, 1.0, 0.0)
+            moving += moves
+        if moving == 0 or iteration == _ITERATIONS:
+            return
+        for i in range(LANES):
             slope, curvature, gap = work.slope[i], work.curvature[i], work.gap[i]
-            step = -slope / (curvature * gap)
+            bend = halley * 0.5 * slope * (gap * work.third[i] / curvature - 1.0)
+            derivative = curvature * gap
+            step = -slope / (derivative + choose(bend > -0.5 * derivative, bend, -0.5 * derivative))
             factor, excess = exp_pair(choose(step < -3.0, -3.0, choose(step > 3.0, 3.0, step)))
             t, new_gap = reconcile(fma(gap, excess, work.t[i]), gap * factor, work.least[i])
-            moves = (slope * slope > _OFF_SADDLE**2 * curvature) & (gap > 2.0)
-            work.t[i] = choose(moves, t, work.t[i])
-            work.gap[i] = choose(moves, new_gap, gap)
-            moving += moves
-        if moving == 0:
-            return
+            work.t[i] = choose(work.x[i] == 1.0, t, work.t[i])
+            work.gap[i] = choose(work.x[i] == 1.0, new_gap, gap)
 
 
 @inner
-def integrate_straight(groups: Record, work: Record) -> None:
-    """log D and the moments near the saddles found. log D is NaN where this path is not exact."""
+def choose_paths(groups: Record, work: Record) -> int:
+    """Set each lane's `path` from its saddle. Returns how many are FAR."""
     for i in range(LANES):
-        work.scale[i] = 1.0 / math.sqrt(work.curvature[i])
+        work.x[i] = math.inf  # the distance to the poles of the shapes above the least
+    for g in range(len(groups)):
+        group = groups[g]
+        for i in range(LANES):
+            x = (group.shape[i] - work.least[i]) + work.gap[i]
+            work.x[i] = choose((group.shape[i] > work.least[i]) & (x < work.x[i]), x, work.x[i])
+    data, count = groups[0], 0
+    for i in range(LANES):
+        curvature, pole = work.curvature[i], _nearest_pole(data, work, i)
+        large = (work.least[i] >= LARGE) & (work.gap[i] >= LARGE)
+        large &= work.slope[i] * work.slope[i] <= 4 * _OFF_SADDLE**2 * curvature
+        far = large & (pole * pole * curvature >= _POLE_DISTANCE**2)
+        near = large & (work.x[i] * work.x[i] * curvature >= _OTHER_POLES**2)
+        work.path[i] = choose(far, FAR, choose(near, NEAR, BENT))
+        count += far
+    return count
+
+
+@inlined
+def _nearest_pole(data: Record, work: Record, i: int) -> float:
+    """Of the integrand or of its moments, which have theirs at p + t = 1 and 2."""
+    lagged = (data.shape[i] - work.least[i]) + work.gap[i] - 2.0
+    return choose(lagged < work.gap[i], lagged, work.gap[i])
+
+
+@inner
+def integrate_straight(groups: Record, work: Record, near: bool) -> None:
+    """log D and the moments, in the lanes whose path is FAR, or NEAR. log D is NaN if a lane did not converge."""
+    data = groups[0]
+    for i in range(LANES):  # the unit of the nodes: the saddle's width, or the trapezoid rule's step
+        pole = _nearest_pole(data, work, i)
+        inverse_square = fma(work.curvature[i], 1 / 0.7**2, 6.2**2 / (pole * pole))
+        work.scale[i] = 1.0 / math.sqrt(choose(near, inverse_square, work.curvature[i]))
+    _expand(groups, work, near)
+    for i in range(LANES):
+        work.x[i] = (data.shape[i] - work.least[i]) + work.gap[i]
+        work.y[i] = 1.0 / (work.x[i] - 1.0)
+        work.total[i], work.first[i], work.second[i] = 0.5, 0.0, 0.0
+        work.third[i] = 0.5 / (work.x[i] - 2.0)
+    for node in range(_MOST_NEAR_NODES if near else len(_NODES)):
+        u, log_weight = (node + 1.0, 0.0) if near else (_NODES[node], _LOG_WEIGHTS[node])
+        for i in range(LANES):
+            even, odd = work.taylor[DEGREE, i], work.taylor[DEGREE - 1, i]
+            for k in range(1, DEGREE // 2):
+                even = fma(even, -u * u, work.taylor[DEGREE - 2 * k, i])
+                odd = fma(odd, -u * u, work.taylor[DEGREE - 2 * k - 1, i])
+            work.power[i], work.ratio[i] = fma(-u * u, even, log_weight), u * odd
+        if near and _add_near(work, u) == 0:
+            break
+        _add_node(work, u)
+
+    unit = 1 / math.pi if near else _UNIT / math.pi
+    for i in range(LANES):
+        value = work.log_density[i] + log(work.total[i] * work.scale[i] * unit)
+        work.log_density[i] = choose(near & (work.alive[i] == 1.0), math.nan, value)
+        work.variance_ratio[i], work.kurtosis[i] = moments(
+            data.shape[i], work.y[i], work.total[i], work.first[i], work.second[i], work.third[i]
+        )
+
+
+@inner
+def _expand(groups: Record, work: Record, near: bool) -> None:
+    """The exponent at the saddle, and its Taylor coefficients in units of `scale`: if `near`, less the least shape's."""
+    for i in range(LANES):
         work.log_density[i] = -work.t[i] * work.rho[i]
+        work.near_count[i], work.alive[i] = 0.0, 1.0
+        work.taylor[1, i] = work.slope[i] * work.scale[i]
     for n in range(2, DEGREE + 1):
         for i in range(LANES):
             work.taylor[n, i] = 0.0
@@ -77,47 +173,52 @@ def integrate_straight(groups: Record, work: Record) -> None:
             x = (a - work.least[i]) + work.gap[i]
             work.log_density[i] = fma(m, large_log_moment(a, work.t[i], x), work.log_density[i])
             work.x[i], work.y[i] = x, 1.0 / x
+        for i in range(LANES):
+            left_out = choose(near & (group.shape[i] == work.least[i]), group.count[i], 0.0)
+            work.near_count[i] += left_out
             work.ratio[i] = -work.scale[i] * work.y[i]
-            work.power[i] = m * work.ratio[i]
+            work.power[i] = (group.count[i] - left_out) * work.ratio[i]
         for n in range(2, DEGREE + 1):
             for i in range(LANES):
                 work.power[i] *= work.ratio[i]
                 coefficient = taylor_coefficient(n, work.x[i], work.y[i])
                 work.taylor[n, i] = fma(work.power[i], coefficient, work.taylor[n, i])
+    for i in range(LANES if near else 0):
+        y = 1.0 / work.gap[i]
+        work.near_ratio[i], work.near_tail[i] = work.scale[i] * y, stirling_tail(y)
+        work.taylor[1, i] -= work.near_count[i] * (1.0 + large_polygammas(y)[0]) * work.scale[i]
 
-    data = groups[0]
-    for i in range(LANES):
-        work.taylor[1, i] = work.slope[i] * work.scale[i]
-        work.x[i] = (data.shape[i] - work.least[i]) + work.gap[i]
-        work.y[i] = 1.0 / (work.x[i] - 1.0)
-        work.total[i], work.first[i], work.second[i] = 0.5, 0.0, 0.0
-        work.third[i] = 0.5 / (work.x[i] - 2.0)
-    for node in range(1, _NODES + 1):
-        u = node * _STEP
-        for i in range(LANES):
-            even, odd = 0.0, 0.0
-            for k in range(DEGREE // 2):
-                even = fma(even, -u * u, work.taylor[DEGREE - 2 * k, i])
-                odd = fma(odd, -u * u, work.taylor[DEGREE - 2 * k - 1, i])
-            work.power[i], work.ratio[i] = -u * u * even, u * odd
-        for i in range(LANES):
-            f = complex_exp(work.power[i], work.ratio[i])
-            work.power[i], work.ratio[i] = f.real, f.imag
-        for i in range(LANES):
-            f = complex(work.power[i], work.ratio[i])
-            first, second, third = moment_terms(f, complex(0.0, u * work.scale[i] * work.y[i]), work.y[i])
-            work.total[i] += f.real
-            work.first[i] += first
-            work.second[i] += second
-            work.third[i] += third
 
+@inner
+def _add_near(work: Record, u: float) -> int:
+    """Add the least shape's log Γ to the exponent at a node. Returns how many lanes have not yet died out."""
     for i in range(LANES):
-        reach = _POLE_DISTANCE * work.scale[i]
-        large = (work.least[i] >= LARGE) & (work.gap[i] >= LARGE)
-        exact = large & (work.gap[i] >= reach) & (work.x[i] - 2.0 >= reach)
-        exact &= abs(work.taylor[1, i]) <= 2 * _OFF_SADDLE
-        value = work.log_density[i] + log(work.total[i] * work.scale[i] * (_STEP / math.pi))
-        work.log_density[i] = choose(exact, value, math.nan)
-        work.variance_ratio[i], work.kurtosis[i] = moments(
-            data.shape[i], work.y[i], work.total[i], work.first[i], work.second[i], work.third[i]
-        )
+        logarithm = imaginary_log1p(u * work.near_ratio[i])
+        m, x, z = work.near_count[i], work.gap[i] - 0.5, u * work.scale[i]
+        work.power[i] = fma(m, fma(x, logarithm.real, -z * logarithm.imag), work.power[i])
+        work.ratio[i] = fma(m, fma(x, logarithm.imag, z * logarithm.real), work.ratio[i])
+    count = 0
+    for i in range(LANES):
+        m, tail = work.near_count[i], complex_stirling_tail(complex(work.gap[i], u * work.scale[i]))
+        real = fma(m, tail.real - work.near_tail[i], work.power[i])
+        # The integrand only falls. Further out the polynomial means nothing, so a lane that has died stays dead.
+        alive = (work.alive[i] == 1.0) & (real > _NEGLIGIBLE)
+        work.power[i], work.alive[i] = choose(alive, real, -1e3), choose(alive, 1.0, 0.0)
+        work.ratio[i] = choose(alive, fma(m, tail.imag, work.ratio[i]), 0.0)
+        count += alive
+    return count
+
+
+@inner
+def _add_node(work: Record, u: float) -> None:
+    """Add to the sums the node whose exponent is in `power` and `ratio`."""
+    for i in range(LANES):
+        f = complex_exp(work.power[i], work.ratio[i])
+        work.power[i], work.ratio[i] = f.real, f.imag
+    for i in range(LANES):
+        f = complex(work.power[i], work.ratio[i])
+        first, second, third = moment_terms(f, complex(0.0, u * work.scale[i] * work.y[i]), work.y[i])
+        work.total[i] += f.real
+        work.first[i] += first
+        work.second[i] += second
+        work.third[i] += third

@@ -21,7 +21,7 @@ Record = Any
 
 
 def _record(**fields: Any) -> np.dtype:
-    return np.dtype([(name, float, shape) for name, shape in fields.items()], align=True)
+    return np.dtype([(name, np.int64 if name == "cell" else float, shape) for name, shape in fields.items()], align=True)
 
 
 # One Gamma shape and the number of times it occurs. Group 0 is the data's, p = P/2.
@@ -31,6 +31,8 @@ WORK = _record(
     **dict.fromkeys(("rho", "least", "t", "gap", "slope", "curvature", "scale", "power", "ratio"), LANES),
     **dict.fromkeys(("x", "y", "total", "first", "second", "third"), LANES),
     **dict.fromkeys(("log_density", "variance_ratio", "kurtosis", "log_evidence", "n_input", "nu"), LANES),
+    **dict.fromkeys(("cell", "path", "near_count", "near_ratio", "near_tail", "alive"), LANES),
+    queue=(5, 2 * LANES),  # cells that wait for a block of their own kind, with their saddles
     taylor=(DEGREE + 1, LANES),
     **dict.fromkeys(("real", "imag", "product_real", "product_imag"), NODES),
     terms=(4, NODES),
@@ -48,18 +50,26 @@ def allocate(groups: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inner
-def load(groups: Record, work: Record, widths: Any, counts: Any, arguments: Any, start: int) -> None:
-    """Fill the shapes from cell `start` on, repeating the last. The first argument is P; 0 leaves it out."""
+def take_block(work: Record, start: int, size: int) -> int:
+    """Give the lanes the cells from `start` on, repeating the last of all. Returns how many lanes are in use."""
+    for i in range(LANES):
+        work.cell[i] = min(start + i, size - 1)
+    return min(LANES, size - start)
+
+
+@inner
+def load(groups: Record, work: Record, widths: Any, counts: Any, arguments: Any) -> None:
+    """Fill the shapes of each lane's `cell`. The first argument is P; 0 leaves it out."""
     for i in range(LANES):
         work.least[i] = ABSENT
     for g in range(len(groups)):
         group = groups[g]
         for i in range(LANES):
             if g == 0:
-                size = arguments[0, min(start + i, arguments.shape[1] - 1)]
+                size = arguments[0, np.uint64(work.cell[i])]
                 count = choose(size == 0.0, 0.0, 1.0)
             else:
-                cell = min(start + i, widths.shape[1] - 1)
+                cell = np.uint64(min(work.cell[i], widths.shape[1] - 1))
                 size, count = widths[g - 1, cell], counts[g - 1, cell]
             group.count[i] = count
             group.shape[i] = choose(count == 0.0, ABSENT, 0.5 * size)
@@ -68,10 +78,10 @@ def load(groups: Record, work: Record, widths: Any, counts: Any, arguments: Any,
 
 
 @inner
-def load_rho(groups: Record, work: Record, arguments: Any, start: int) -> None:
+def load_rho(groups: Record, work: Record, arguments: Any) -> None:
     """ρ = log ν − (L + 1) log σ², from the arguments P, N0, ν and σ²."""
     for i in range(LANES):
-        cell = min(start + i, arguments.shape[1] - 1)
+        cell = np.uint64(work.cell[i])
         work.n_input[i], work.nu[i], work.x[i] = arguments[1, cell], arguments[2, cell], arguments[3, cell]
         work.total[i] = 1.0
     for g in range(1, len(groups)):
