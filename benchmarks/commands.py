@@ -12,6 +12,7 @@ def measure() -> list[Result]:
     with scratch():
         os.environ["NUMBA_CACHE_DIR"] = os.path.abspath("compiled")
         try:
+            first = best_of(lambda: lampost_command("eval", "deep_linear", *POINT), repeats=1)
             cold = lampost_command("run").seconds
             warm = lampost_command("run", "store=again.zarr").seconds
             evaluation = best_of(lambda: lampost_command("eval", "deep_linear", *POINT))
@@ -24,6 +25,9 @@ def measure() -> list[Result]:
     )
     return [
         Result("The main job, first time", cold, "s", main, at_most=60),
+        Result(
+            "`lampost eval`, first time", first, "s", "One `deep_linear` point, nothing compiled", at_most=3
+        ),
         Result("`lampost eval`, second time", evaluation, "s", "One `deep_linear` point", at_most=1.5),
         Result("`lampost --help`", helping, "s", "Best of 3", at_most=0.3),
     ]

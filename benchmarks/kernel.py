@@ -1,12 +1,18 @@
 """The exact deep linear kernel, through `lampost.evaluate`, against SciPy and mpmath on one core."""
 
+import json
 import math
+import os
+import re
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 
 import mpmath
 import numpy as np
 from harness import Result, best_of, show
+from llvmlite import binding
 from scipy import special
 
 import lampost
@@ -14,6 +20,7 @@ import lampost
 POINTS = 400_000
 BASELINE_POINTS = 20_000
 BASELINE_BATCH = 2_000  # small enough to stay in cache, which favours the baseline
+ROUNDS = 9
 SMALL = {"depth": 4, "width": 20, "n_data": 10}
 SMALL_POINTS = 50_000
 
@@ -54,7 +61,8 @@ def _cpu_seconds(function: Callable[[], object]) -> float:
     return best_of(function, repeats=5, clock=time.process_time)
 
 
-def _against_scipy() -> Result:
+def _seconds_a_point() -> tuple[float, float]:
+    """Ours and SciPy's, timed in turn so that both meet the same machine."""
     rng = np.random.default_rng(0)
     ranges = {"depth": (1, 1e3), "width": (30, 1e5), "n_data": (30, 1e5)}
     points = {name: np.rint(np.exp(rng.uniform(*np.log(ends), POINTS))) for name, ends in ranges.items()}
@@ -72,13 +80,33 @@ def _against_scipy() -> Result:
         )
 
     np.testing.assert_allclose(ours()[:BASELINE_POINTS], theirs(), rtol=1e-5, atol=1e-5)
-    fast, slow = _cpu_seconds(ours) / POINTS, _cpu_seconds(theirs) / BASELINE_POINTS
+    rounds = [[best_of(each, 1, time.process_time) for each in (ours, theirs)] for _ in range(ROUNDS)]
+    fast, slow = np.min(rounds, axis=0)
+    return fast / POINTS, slow / BASELINE_POINTS
+
+
+def _instruction_sets() -> list[tuple[str, int | None, dict[str, str]]]:
+    """Each that this processor has: its name, the target ratio, and the environment that restricts numba to it."""
+    features = binding.get_host_cpu_features()
+    if not features.get("avx2"):
+        return [("this processor's own vectors", None, {})]
+    if not features.get("avx512f"):
+        return [("AVX2", 35, {})]
+    narrowed = re.sub(r"\+(avx512|avx10|evex512)", r"-\1", features.flatten())
+    return [("AVX2", 35, {"NUMBA_CPU_FEATURES": narrowed}), ("AVX-512", 50, {})]
+
+
+def _against_scipy(name: str, target: int | None, variables: dict[str, str]) -> Result:
+    # numba fixes its target when it is imported, so each needs a process.
+    output = subprocess.check_output([sys.executable, __file__, "--time"], env=os.environ | variables)
+    fast, slow = json.loads(output)
+    widest = "numba's target restricted to" if variables else "The widest that this processor has is"
     method = (
         f"lampost.evaluate with all four exact outputs, {fast * 1e6:.2f} µs a point, against log D alone in "
         f"vectorised SciPy (8 Newton steps, 32 nodes), {slow * 1e6:.1f} µs. {POINTS:,} points log-uniform in "
-        "N and P over 30..1e5 and L over 1..1e3, log ν in ±2; CPU time."
+        f"N and P over 30..1e5 and L over 1..1e3, log ν in ±2; CPU time, best of {ROUNDS}. {widest} {name}."
     )
-    return Result("Exact kernel against SciPy", slow / fast, "×", method, at_least=25)
+    return Result(f"Exact kernel against SciPy, with {name}", slow / fast, "×", method, at_least=target)
 
 
 def _against_mpmath() -> Result:
@@ -104,8 +132,11 @@ def _against_mpmath() -> Result:
 
 
 def measure() -> list[Result]:
-    return [_against_scipy(), _against_mpmath()]
+    return [*(_against_scipy(*each) for each in _instruction_sets()), _against_mpmath()]
 
 
 if __name__ == "__main__":
-    show(measure())
+    if sys.argv[1:] == ["--time"]:
+        print(json.dumps(_seconds_a_point()))
+    else:
+        show(measure())

@@ -43,3 +43,21 @@ def test_it_runs_with_nowhere_to_write(tmp_path):
     blocked = tmp_path / "__pycache__"
     blocked.touch()  # a file where a folder is wanted stops root too
     assert run(tmp_path, 1, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["2", "0"]
+
+
+@pytest.mark.slow
+def test_of_processes_that_start_together_one_compiles(tmp_path):
+    (tmp_path / "callee.py").write_text(CALLEE.format(1))
+    meeting = (
+        "import glob, os, time\n"
+        "open(f'{os.getpid()}.here', 'w').close()\n"
+        "while len(glob.glob('*.here')) < 3:\n    time.sleep(0.01)\n"
+    )
+    (tmp_path / "caller.py").write_text(CALLER.replace("print(", meeting + "print("))
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "shared")}
+    command = [sys.executable, "-B", "caller.py"]
+    started = [
+        subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True)
+        for _ in range(3)
+    ]
+    assert sorted(each.communicate()[0].split() for each in started) == [["2", "0"], ["2", "1"], ["2", "1"]]

@@ -1,6 +1,8 @@
 import numba
 import numpy as np
+import pytest
 
+from lampost.theory.deep_linear import gamma
 from lampost.theory.deep_linear.elementary import complex_exp, complex_log1p, exp_pair, log
 
 RNG = np.random.default_rng(0)
@@ -34,3 +36,14 @@ def test_against_the_standard_library():
 def test_exp_overflows_and_underflows_cleanly():
     found = _all(np.ones(5), np.array([709.7, 709.8, 1e300, -1e300, np.nan]), np.zeros(5, complex))
     np.testing.assert_allclose(found[1].real, [np.exp(709.7), np.inf, np.inf, 0, np.nan], rtol=ULPS)
+
+
+@pytest.mark.timeout(60, method="thread")
+@pytest.mark.parametrize("x", [-1e300, -np.inf, -50.5])
+def test_a_recurrence_that_could_never_end_gives_nan(x):
+    assert np.isnan(_recurrences(x)).all()
+
+
+@numba.njit
+def _recurrences(x):
+    return gamma.polygammas(x)[1], gamma.log_moment(1.0, x - 1, x), gamma.stirling_remainder(x)

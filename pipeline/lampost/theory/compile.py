@@ -4,14 +4,18 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import os
 import pickle
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 
+_PATIENCE_SECONDS = 120  # with another process's compiling, which may be frozen
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
 
@@ -37,6 +41,28 @@ class _FolderCache(FunctionCache):
         super().__init__(function)
         name = f"{self._impl.filename_base}-{_digest(Path(inspect.getfile(function)).parent, processor)}"
         self._cache_file = IndexDataCacheFile(self._cache_path, name, self._impl.locator.get_source_stamp())
+        self._stem = Path(self._cache_path, name)
+
+    def is_filled(self) -> bool:
+        return os.path.exists(f"{self._stem}.1.nbc")
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Wait while another process fills the cache. If the folder has no locks, each compiles for itself."""
+        with contextlib.ExitStack() as stack:
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            with contextlib.suppress(OSError, ImportError):
+                import fcntl
+
+                lock = None
+                while not self.is_filled() and time.monotonic() < deadline:
+                    lock = lock or stack.enter_context(open(f"{self._stem}.lock", "a"))
+                    try:
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    except BlockingIOError:
+                        time.sleep(0.1)
+            yield
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
@@ -52,11 +78,26 @@ class _FolderCache(FunctionCache):
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls. With nowhere to write a cache, each process compiles afresh."""
+    """Compile a function that Python calls, once for all the processes that can write to one cache."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError, OSError):
-        dispatcher._cache = _FolderCache(function, dispatcher.targetctx.codegen().magic_tuple())
+    try:
+        cache = _FolderCache(function, dispatcher.targetctx.codegen().magic_tuple())
+    except (RuntimeError, OSError):
+        return dispatcher
+    load_or_compile = dispatcher.compile
+
+    def in_turn(signature: Any) -> Any:
+        with global_compiler_lock, cache.turn():  # in this order, as when a compiled caller asks
+            return load_or_compile(signature)
+
+    dispatcher._cache, dispatcher.compile = cache, in_turn
     return dispatcher
+
+
+def is_ready(dispatcher: Any) -> bool:
+    """Whether a `compiled` function can be called without waiting for the compiler."""
+    cache = dispatcher._cache
+    return bool(dispatcher.overloads) or (isinstance(cache, _FolderCache) and cache.is_filled())
 
 
 def inner(function: Callable[..., Any]) -> Any:

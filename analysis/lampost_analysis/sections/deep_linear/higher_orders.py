@@ -27,7 +27,6 @@ _REGIMES = {
     "fixed_lambda_prior": ("width", ["lambda_prior", "alpha", "nu"]),
     "finite_depth": ("width", ["depth", "alpha", "nu", "sigma2"]),
     "fixed_lambda_post": (
-        
         "n_data",
         ["lambda_post", "depth_over_n_data", "nu"],
     ),
@@ -166,7 +165,9 @@ def _findings(cube: xr.Dataset, output: str) -> Iterator[Part]:
             name.format(symbol), [trial for row in trials for trial in row], aim, "a wider range of sizes"
         )
     best = max(range(len(lines)), key=lambda index: sum(trial.is_decisive for trial in slopes[index]))
-    caption = f"The error of the series of {symbol} (markers) and its next term (lines), at {lines[best].where}."
+    caption = (
+        f"The error of the series of {symbol} (markers) and its next term (lines), at {lines[best].where}."
+    )
     yield Figure(series_errors, caption, {"output": output, "line": best}, f"series_{output}")
     frame = pd.DataFrame(
         {

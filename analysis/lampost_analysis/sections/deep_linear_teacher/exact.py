@@ -74,7 +74,14 @@ def exact_test_error(
             ax.plot(rows[along], shown[f"{output}_limit"], ":", color=style["color"], linewidth=1)
         if f"{output}_mc" in shown:
             errors = shown[f"{output}_mc_se"]  # a mean with no error bar says nothing
-            ax.errorbar(rows[along], shown[f"{output}_mc"].where(errors.notna()), errors, linestyle="", markersize=3, **style)
+            ax.errorbar(
+                rows[along],
+                shown[f"{output}_mc"].where(errors.notna()),
+                errors,
+                linestyle="",
+                markersize=3,
+                **style,
+            )
     table = pd.concat(rows for _, rows in lines)
     ax.set(xlabel=label(cube, along), ylabel=output.replace("_", " "), xscale=scale(table[along]))
     ax.legend()

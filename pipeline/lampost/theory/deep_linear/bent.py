@@ -21,6 +21,7 @@ from lampost.theory.deep_linear.elementary import (
 from lampost.theory.deep_linear.gamma import (
     DEGREE,
     LARGE,
+    SHIFTS,
     complex_stirling_tail,
     large_polygammas,
     polygammas,
@@ -88,7 +89,7 @@ def find_saddle(
 @inner
 def _add_far(work: Record, x: float, m: float, scale: float) -> None:
     """Add the Taylor coefficients of m log Γ(x + scale ζ) in ζ."""
-    while True:
+    for _ in range(SHIFTS):
         y = 1.0 / x
         power = -m * scale * y
         for n in range(2, DEGREE + 1):
@@ -111,7 +112,9 @@ def _add_near(work: Record, x: float, m: float, scale: float, stretch: int) -> N
         # Π (1 + z/(x + n)) − 1. The branch of its log does not matter, because m is whole.
         for j in range(NODES):
             work.product_real[j], work.product_imag[j] = 0.0, 0.0
-        while x < LARGE:
+        for _ in range(SHIFTS):
+            if x >= LARGE:
+                break
             y = 1.0 / x
             for j in range(NODES):
                 v = complex(_POWERS[stretch, 1, 0, j] * (scale * y), _POWERS[stretch, 1, 1, j] * (scale * y))
@@ -129,7 +132,7 @@ def _add_near(work: Record, x: float, m: float, scale: float, stretch: int) -> N
     tail_at_saddle = stirling_tail(y)
     for j in range(NODES):
         z = complex(_POWERS[stretch, 1, 0, j] * scale, _POWERS[stretch, 1, 1, j] * scale)
-        term = complex(x - 0.5 + z.real, z.imag) * complex_log1p(complex(z.real * y, z.imag * y))
+        term = times(complex(x - 0.5 + z.real, z.imag), complex_log1p(complex(z.real * y, z.imag * y)))
         work.real[j] += m * fma(linear, z.real, term.real)
         work.imag[j] += m * fma(linear, z.imag, term.imag)
     for j in range(NODES):
@@ -177,6 +180,9 @@ def integrate_bent(
         any_far = False
         for g in range(len(groups)):
             x, m = groups[g].x, groups[g].count[lane]
+            if m and not x > 0.0:  # no number of shifts would do
+                work.sums[0] = math.nan
+                return
             if m and reach <= _TAYLOR_RADIUS * x:
                 _add_far(work, x, m, scale)
                 any_far = True

@@ -5,6 +5,7 @@ They are good to about one unit in the last place, for finite and normal argumen
 """
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ _ATAN = tuple((-1) ** k / (2 * k + 1) for k in range(20))
 _EXPM1 = tuple(1 / math.factorial(k + 1) for k in range(13))
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(11))
+_SHORT_EXP, _SHORT_SINE, _SHORT_COSINE = (1.0, *_EXPM1[:10]), _SINE[:9], _COSINE[:9]
 
 
 @intrinsic
@@ -34,22 +36,24 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return types.float64(*[types.float64] * 3), lambda _, builder, __, values: builder.fma(*values)
 
 
+def estrin(
+    coefficients: Sequence[Any], x: Any, fused: Callable[..., Any], product: Callable[..., Any]
+) -> Any:
+    """Estrin's scheme keeps the chain of dependent steps short. The lowest term comes last, for accuracy."""
+    (lowest, *terms), power = coefficients, x
+    while len(terms) > 1:
+        paired = [fused(high, power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, power = paired + terms[2 * len(paired) :], product(power, power)
+    return fused(terms[0], x, lowest)
+
+
 @intrinsic
 def polynomial(_: Any, coefficients: Any, x: Any) -> Any:
-    """The polynomial with this tuple of coefficients, lowest first, as straight-line code.
-
-    Estrin's scheme keeps the chain of dependent steps short. The lowest term comes last, for accuracy.
-    """
+    """The polynomial with this tuple of coefficients, lowest first, as straight-line code."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        lowest, *terms = (builder.extract_value(values[0], k) for k in range(len(coefficients)))
-        power = values[1]
-        while len(terms) > 1:
-            paired = [
-                builder.fma(high, power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)
-            ]
-            terms, power = paired + terms[2 * len(paired) :], builder.fmul(power, power)
-        return builder.fma(terms[0], values[1], lowest)
+        terms = [builder.extract_value(values[0], k) for k in range(len(coefficients))]
+        return estrin(terms, values[1], builder.fma, builder.fmul)
 
     return types.float64(coefficients, types.float64), generate
 
@@ -103,12 +107,28 @@ def exp_pair(x: float) -> tuple[float, float]:
 
 
 @inlined
-def complex_exp(real: float, imag: float) -> complex:
-    rounded = fma(imag, 1 / math.pi, _ROUNDER)
+def _half_turns(size: float, angle: float) -> tuple[float, float]:
+    """The same point of the plane, with an angle within π/2 of 0 and a size of either sign."""
+    rounded = fma(angle, 1 / math.pi, _ROUNDER)
     turns = rounded - _ROUNDER
-    r = fma(turns, -_PI_LOW, fma(turns, -math.pi, imag))
-    size = _from_bits(_to_bits(exp_pair(real)[0]) ^ (_to_bits(rounded) << 63))  # negated by an odd half turn
+    negated = _from_bits(_to_bits(size) ^ (_to_bits(rounded) << 63))  # by an odd half turn
+    return negated, fma(turns, -_PI_LOW, fma(turns, -math.pi, angle))
+
+
+@inlined
+def complex_exp(real: float, imag: float) -> complex:
+    size, r = _half_turns(exp_pair(real)[0], imag)
     return complex(size * polynomial(_COSINE, r * r), size * r * polynomial(_SINE, r * r))
+
+
+@inlined
+def small_complex_exp(weight: float, real: float, imag: float) -> complex:
+    """The weight times `complex_exp`, for a rule whose weights are small wherever the exponent is not.
+
+    The relative error is real¹¹/4e7, plus 5e-13 at an angle of π/2 and falling as the angle's 18th power.
+    """
+    size, r = _half_turns(weight * polynomial(_SHORT_EXP, real), imag)
+    return complex(size * polynomial(_SHORT_COSINE, r * r), size * r * polynomial(_SHORT_SINE, r * r))
 
 
 @inlined

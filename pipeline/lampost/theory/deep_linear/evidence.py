@@ -16,7 +16,7 @@ from lampost.theory.deep_linear.arrays import (
     pairs,
     within,
 )
-from lampost.theory.deep_linear.workspace import allocate
+from lampost.theory.deep_linear.launching import launch
 
 _OVERFLOW = 600.0  # log Q a layer beyond which the log density is below −1e260
 
@@ -25,7 +25,7 @@ def _task(task: int) -> Callable[..., None]:
     def call(widths: np.ndarray, counts: np.ndarray, arguments: np.ndarray, out: np.ndarray) -> None:
         if (counts != np.rint(counts)).any():
             raise InputError("a count of layers must be a whole number.")
-        kernel.run(task, widths, counts, arguments, out, *allocate(len(widths)))
+        launch(kernel.run, widths, counts, arguments, out, task)
 
     return call
 

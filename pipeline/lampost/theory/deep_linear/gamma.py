@@ -5,9 +5,18 @@ import math
 import numpy as np
 
 from lampost.theory.compile import inlined, inner
-from lampost.theory.deep_linear.elementary import choose, fma, log, log_near_one, polynomial, reciprocal, times
+from lampost.theory.deep_linear.elementary import (
+    choose,
+    fma,
+    log,
+    log_near_one,
+    polynomial,
+    reciprocal,
+    times,
+)
 
 LARGE = 12.0  # from here on, six terms of Stirling's series are exact to rounding
+SHIFTS = int(LARGE) + 1  # of the recurrence, at most, to take a positive argument up to LARGE
 DEGREE = 24  # of the Taylor polynomials of log Γ
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730)
@@ -78,12 +87,12 @@ def large_log_moment(a: float, t: float, x: float) -> float:
 def polygammas(x: float) -> tuple[float, float]:
     """ψ(x) − log x and ψ′(x), for any x > 0."""
     shift, first, second = 0.0, 0.0, 0.0
-    while x + shift < LARGE:
+    while x + shift < LARGE and shift < SHIFTS:
         y = 1.0 / (x + shift)
         first += y
         second += y * y
         shift += 1.0
-    digamma, trigamma = large_polygammas(1.0 / (x + shift))
+    digamma, trigamma = large_polygammas(choose(x + shift < LARGE, math.nan, 1.0 / (x + shift)))
     if shift:
         digamma += log(1.0 + shift / x) - first
     return digamma, trigamma + second
@@ -97,6 +106,8 @@ def log_moment(a: float, t: float, x: float) -> float:
     """
     shift, total = 0.0, 0.0
     while a + shift < LARGE or x + shift < LARGE:
+        if shift == SHIFTS:
+            return math.nan
         y = 1.0 / (a + shift)
         total += log_near_one((x + shift) * y, t * y)[0]
         shift += 1.0
@@ -109,7 +120,9 @@ def log_moment(a: float, t: float, x: float) -> float:
 def stirling_remainder(a: float) -> float:
     """`stirling_tail` for any a > 0."""
     total = 0.0
-    while a < LARGE:
+    for _ in range(SHIFTS):
+        if a >= LARGE:
+            return total + stirling_tail(1.0 / a)
         total += (a + 0.5) * log_near_one(1.0 + 1.0 / a, 1.0 / a)[0] - 1.0
         a += 1.0
-    return total + stirling_tail(1.0 / a)
+    return math.nan

@@ -13,7 +13,15 @@ from lampost.theory.deep_linear.bent import find_saddle, integrate_bent
 from lampost.theory.deep_linear.elementary import choose, exp_pair, log
 from lampost.theory.deep_linear.gamma import log_moment, polygammas
 from lampost.theory.deep_linear.straight import BENT, NEAR, approach_saddle, choose_paths, integrate_straight
-from lampost.theory.deep_linear.workspace import LANES, Record, add_prefactor, load, load_rho, moments, take_block
+from lampost.theory.deep_linear.workspace import (
+    LANES,
+    Record,
+    add_prefactor,
+    load,
+    load_rho,
+    moments,
+    take_block,
+)
 
 POSTERIOR, DENSITY, MODE, SADDLE = range(4)
 
@@ -21,6 +29,7 @@ POSTERIOR, DENSITY, MODE, SADDLE = range(4)
 _NARROW_PRIOR, _NARROW_ERROR = 1e-3, 5e-10
 _MODE_ITERATIONS = 30
 _TINY = 1e-50
+_SLOW_GAP = 28.0
 
 
 @inner
@@ -149,7 +158,7 @@ def _mode(groups: Record, work: Record, lane: int) -> float:
             break
         integrate_bent(groups, work, lane, slope, width, gap, _TINY)  # then v is −z times that
         mean = -work.sums[1] / work.sums[0] / _TINY
-        step = (t + mean) / (work.sums[2] / work.sums[0] / _TINY**2 - mean * mean)
+        step = (t + mean) / (work.sums[2] / work.sums[0] / (_TINY * _TINY) - mean * mean)
         rho += step
         if abs(step) * width < 1e-8:  # the error left is of the order of its square
             return rho
@@ -157,19 +166,28 @@ def _mode(groups: Record, work: Record, lane: int) -> float:
 
 
 @inlined
-def _enqueue(work: Record, lane: int, place: int) -> None:
-    queue = work.queue
-    queue[0, place], queue[1, place], queue[2, place] = work.cell[lane], work.t[lane], work.gap[lane]
-    queue[3, place], queue[4, place] = work.slope[lane], work.curvature[lane]
+def _enqueue(work: Record, lane: int) -> None:
+    """A block takes as many nodes as its slowest lane, so the cells nearest to a pole have their own queue."""
+    kind = int(work.gap[lane] < _SLOW_GAP)
+    queue, at = work.queue, work.waiting[kind]
+    queue[kind, at, 0], queue[kind, at, 1], queue[kind, at, 2] = work.cell[lane], work.t[lane], work.gap[lane]
+    queue[kind, at, 3], queue[kind, at, 4] = work.slope[lane], work.curvature[lane]
+    work.waiting[kind] += 1
 
 
 @inner
-def _dequeue(work: Record, first: int, count: int) -> None:
-    queue = work.queue
+def _dequeue(work: Record, fewest: int) -> int:
+    """Fill the lanes from a queue that holds at least `fewest` cells. Returns how many lanes are in use."""
+    kind = int(work.waiting[1] > work.waiting[0])
+    queue, used = work.queue, min(work.waiting[kind], LANES)
+    if used < fewest:
+        return 0
+    work.waiting[kind] -= used
     for i in range(LANES):
-        place = first + min(i, count - 1)
-        work.cell[i], work.t[i], work.gap[i] = int(queue[0, place]), queue[1, place], queue[2, place]
-        work.slope[i], work.curvature[i] = queue[3, place], queue[4, place]
+        at = work.waiting[kind] + min(i, used - 1)
+        work.cell[i], work.t[i], work.gap[i] = int(queue[kind, at, 0]), queue[kind, at, 1], queue[kind, at, 2]
+        work.slope[i], work.curvature[i] = queue[kind, at, 3], queue[kind, at, 4]
+    return used
 
 
 @compiled
@@ -191,17 +209,14 @@ def run(
     SADDLE     P, ρ, lag             t, its gap to the pole, p + t − lag, the width
     """
     work = scratch[0]
-    size, start, waiting = out.shape[1], 0, 0
-    for _ in range(2 * (size // LANES + 1)):
+    size, start = out.shape[1], 0
+    for _ in range(2 * (size // LANES + 2)):
         # Cells whose path is NEAR are few in most blocks, so they wait until they fill one.
-        near = waiting >= LANES or start >= size
-        if near and waiting == 0:
-            return
-        if near:
-            used = min(waiting, LANES)
-            waiting -= used
-            _dequeue(work, waiting, used)
-        else:
+        used = _dequeue(work, LANES if start < size else 1)
+        near = used > 0
+        if not near:
+            if start >= size:
+                return
             used = take_block(work, start, size)
             start += LANES
         load(groups, work, widths, counts, arguments)
@@ -221,15 +236,16 @@ def run(
         if task == SADDLE:
             for i in range(used):
                 cell = work.cell[i]
-                out[0, cell], out[1, cell], _, out[3, cell] = _lagged_saddle(groups, work, i, arguments[2, cell])
+                out[0, cell], out[1, cell], _, out[3, cell] = _lagged_saddle(
+                    groups, work, i, arguments[2, cell]
+                )
                 out[2, cell] = groups[0].x
             continue
         if choose_paths(groups, work) > 0 or near:
             integrate_straight(groups, work, near)
         for i in range(used):
             if work.path[i] == NEAR and not near:
-                _enqueue(work, i, waiting)
-                waiting += 1
+                _enqueue(work, i)
             elif work.path[i] == BENT or math.isnan(work.log_density[i]):
                 _general(groups, work, i, task == POSTERIOR)
         if task == DENSITY:

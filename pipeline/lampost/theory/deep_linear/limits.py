@@ -6,6 +6,7 @@ and increasing, so Newton's method converges from anywhere, and which holds a ga
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from numpy.typing import ArrayLike
 from lampost.theory.compile import compiled, inlined, inner
 from lampost.theory.deep_linear.arrays import Layers, in_posterior_domain, over_cells
 from lampost.theory.deep_linear.elementary import choose, exp_pair, fma, log, log_near_one
-from lampost.theory.deep_linear.workspace import LANES, Record, add_prefactor, allocate, load, load_rho, take_block
+from lampost.theory.deep_linear.launching import launch
+from lampost.theory.deep_linear.workspace import LANES, Record, add_prefactor, load, load_rho, take_block
 
 _ITERATIONS = 200
 
@@ -52,11 +54,7 @@ def leading_saddle(
     layers: Layers, arguments: Sequence[ArrayLike], in_domain: Callable[..., np.ndarray]
 ) -> Saddle:
     """The saddle for the arguments P, N0, ν and σ². Sizes and counts need not be whole."""
-
-    def call(widths: np.ndarray, counts: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-        _run(widths, counts, columns, out, *allocate(len(widths)))
-
-    return Saddle(*over_cells(call, len(Saddle._fields), layers, arguments, in_domain))
+    return Saddle(*over_cells(partial(launch, _run), len(Saddle._fields), layers, arguments, in_domain))
 
 
 @inlined
@@ -120,7 +118,7 @@ def _evaluate(groups: Record, work: Record) -> None:
         x = (p - work.least[i]) + gap
         whole = work.first[i] + choose(p == work.least[i], 1.0, gap / x)
         # 1/(2x) − 1/(x² A1) + A2/(2x A1²) over all shapes, with the data's own terms cancelled.
-        excess = (work.first[i] ** 2 + work.second[i]) / (2.0 * whole * whole)
+        excess = (work.first[i] * work.first[i] + work.second[i]) / (2.0 * whole * whole)
         work.ratio[i] = choose(excess == 0.0, 0.0, excess / x)
         work.variance_ratio[i] = choose(work.scale[i] == 0.0, p / x, math.nan)
         spread = log(2 * math.pi * whole / work.least[i]) - work.y[i]

@@ -19,6 +19,8 @@ from lampost.theory.deep_linear.elementary import (
     imaginary_log1p,
     log,
     log_near_one,
+    small_complex_exp,
+    times,
 )
 from lampost.theory.deep_linear.gamma import (
     DEGREE,
@@ -29,7 +31,7 @@ from lampost.theory.deep_linear.gamma import (
     stirling_tail,
     taylor_coefficient,
 )
-from lampost.theory.deep_linear.workspace import LANES, Record, moment_terms, moments, reconcile
+from lampost.theory.deep_linear.workspace import LANES, Record, moments, reconcile
 
 FAR, NEAR, BENT = 0.0, 1.0, 2.0  # a lane's path
 
@@ -37,18 +39,26 @@ FAR, NEAR, BENT = 0.0, 1.0, 2.0  # a lane's path
 _POLE_DISTANCE = 10.0
 _OTHER_POLES = 14.0  # beside a near one, which makes the integrand's tails longer
 _OFF_SADDLE = 0.1
+_STEP, _STEPS_TO_POLE = 0.7, 6.2  # of the trapezoid rule: at most, and at least
 _ITERATIONS = 12
 _MOST_NEAR_NODES = 40
 _NEGLIGIBLE = -37.0  # log of the integrand, relative to the saddle
 
 
 def _hermite_rule(pairs: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """The nodes above 0, the logs of their weights over the Gaussian, and the weight that 0 has, as a unit."""
+    """The nodes above 0, their weights, and the weight of 0, which is the unit of the others."""
     nodes, weights = (each[pairs:] for each in hermite_e.hermegauss(2 * pairs + 1))
-    return nodes[1:], (np.log(weights / weights[0]) + nodes**2 / 2)[1:], float(weights[0])
+    return nodes[1:], weights[1:] / weights[0], float(weights[0])
 
 
-_NODES, _LOG_WEIGHTS, _UNIT = _hermite_rule(9)
+_NODES, _WEIGHTS, _UNIT = _hermite_rule(9)
+
+
+@inlined
+def _add_derivatives(work: Record, i: int, m: float, first: float, second: float) -> None:
+    work.slope[i] = fma(m, first, work.slope[i])
+    work.curvature[i] = fma(m, second, work.curvature[i])
+    work.third[i] = fma(m * second, second, work.third[i])  # about −K‴
 
 
 @inner
@@ -65,18 +75,23 @@ def approach_saddle(groups: Record, work: Record, halley: float) -> None:
             work.slope[i], work.curvature[i], work.third[i] = -work.rho[i], 0.0, 0.0
         for g in range(len(groups)):
             group = groups[g]
+            if halley and iteration == 0:  # at t = 0 there is no logarithm to take
+                for i in range(LANES):
+                    digamma, trigamma = large_polygammas(1.0 / group.shape[i])
+                    _add_derivatives(work, i, group.count[i], digamma, trigamma)
+                continue
             for i in range(LANES):
                 a, m = group.shape[i], group.count[i]
                 x = (a - work.least[i]) + work.gap[i]
                 both = 1.0 / (a * x)
                 digamma, trigamma = large_polygammas(both * a)
                 logarithm = log_near_one(x * (both * x), work.t[i] * (both * x))[0]
-                work.slope[i] = fma(m, logarithm + digamma, work.slope[i])
-                work.curvature[i] = fma(m, trigamma, work.curvature[i])
-                work.third[i] = fma(m * trigamma, trigamma, work.third[i])  # about −K‴
+                _add_derivatives(work, i, m, logarithm + digamma, trigamma)
         moving = 0
         for i in range(LANES):
-            moves = (work.slope[i] * work.slope[i] > _OFF_SADDLE**2 * work.curvature[i]) & (work.gap[i] > 2.0)
+            moves = (work.slope[i] * work.slope[i] > _OFF_SADDLE * _OFF_SADDLE * work.curvature[i]) & (
+                work.gap[i] > 2.0
+            )
             work.x[i] = choose(moves, 1.0, 0.0)
             moving += moves
         if moving == 0 or iteration == _ITERATIONS:
@@ -106,7 +121,7 @@ def choose_paths(groups: Record, work: Record) -> int:
     for i in range(LANES):
         curvature, pole = work.curvature[i], _nearest_pole(data, work, i)
         large = (work.least[i] >= LARGE) & (work.gap[i] >= LARGE)
-        large &= work.slope[i] * work.slope[i] <= 4 * _OFF_SADDLE**2 * curvature
+        large &= work.slope[i] * work.slope[i] <= 4 * _OFF_SADDLE * _OFF_SADDLE * curvature
         far = large & (pole * pole * curvature >= _POLE_DISTANCE**2)
         near = large & (work.x[i] * work.x[i] * curvature >= _OTHER_POLES**2)
         work.path[i] = choose(far, FAR, choose(near, NEAR, BENT))
@@ -127,7 +142,9 @@ def integrate_straight(groups: Record, work: Record, near: bool) -> None:
     data = groups[0]
     for i in range(LANES):  # the unit of the nodes: the saddle's width, or the trapezoid rule's step
         pole = _nearest_pole(data, work, i)
-        inverse_square = fma(work.curvature[i], 1 / 0.7**2, 6.2**2 / (pole * pole))
+        inverse_square = fma(
+            work.curvature[i], 1 / (_STEP * _STEP), _STEPS_TO_POLE * _STEPS_TO_POLE / (pole * pole)
+        )
         work.scale[i] = 1.0 / math.sqrt(choose(near, inverse_square, work.curvature[i]))
     _expand(groups, work, near)
     for i in range(LANES):
@@ -136,14 +153,20 @@ def integrate_straight(groups: Record, work: Record, near: bool) -> None:
         work.total[i], work.first[i], work.second[i] = 0.5, 0.0, 0.0
         work.third[i] = 0.5 / (work.x[i] - 2.0)
     for node in range(_MOST_NEAR_NODES if near else len(_NODES)):
-        u, log_weight = (node + 1.0, 0.0) if near else (_NODES[node], _LOG_WEIGHTS[node])
+        u = node + 1.0 if near else _NODES[node]
+        gaussian = 0.0 if near else 0.5 * u * u  # which the Gauss-Hermite weights hold
         for i in range(LANES):
             even, odd = work.taylor[DEGREE, i], work.taylor[DEGREE - 1, i]
             for k in range(1, DEGREE // 2):
                 even = fma(even, -u * u, work.taylor[DEGREE - 2 * k, i])
                 odd = fma(odd, -u * u, work.taylor[DEGREE - 2 * k - 1, i])
-            work.power[i], work.ratio[i] = fma(-u * u, even, log_weight), u * odd
-        if near and _add_near(work, u) == 0:
+            work.power[i], work.ratio[i] = fma(-u * u, even, gaussian), u * odd
+        if not near:
+            weight = _WEIGHTS[node]
+            for i in range(LANES):
+                f = small_complex_exp(weight, work.power[i], work.ratio[i])
+                work.power[i], work.ratio[i] = f.real, f.imag
+        elif _near_integrand(work, u) == 0:
             break
         _add_node(work, u)
 
@@ -158,7 +181,7 @@ def integrate_straight(groups: Record, work: Record, near: bool) -> None:
 
 @inner
 def _expand(groups: Record, work: Record, near: bool) -> None:
-    """The exponent at the saddle, and its Taylor coefficients in units of `scale`: if `near`, less the least shape's."""
+    """The exponent at the saddle, and its Taylor coefficients in units of `scale`, less any near shape's."""
     for i in range(LANES):
         work.log_density[i] = -work.t[i] * work.rho[i]
         work.near_count[i], work.alive[i] = 0.0, 1.0
@@ -190,8 +213,8 @@ def _expand(groups: Record, work: Record, near: bool) -> None:
 
 
 @inner
-def _add_near(work: Record, u: float) -> int:
-    """Add the least shape's log Γ to the exponent at a node. Returns how many lanes have not yet died out."""
+def _near_integrand(work: Record, u: float) -> int:
+    """Add the least shape's log Γ to a node's exponent, and exponentiate. Returns how many lanes are alive."""
     for i in range(LANES):
         logarithm = imaginary_log1p(u * work.near_ratio[i])
         m, x, z = work.near_count[i], work.gap[i] - 0.5, u * work.scale[i]
@@ -206,19 +229,25 @@ def _add_near(work: Record, u: float) -> int:
         work.power[i], work.alive[i] = choose(alive, real, -1e3), choose(alive, 1.0, 0.0)
         work.ratio[i] = choose(alive, fma(m, tail.imag, work.ratio[i]), 0.0)
         count += alive
+    for i in range(LANES):
+        f = complex_exp(work.power[i], work.ratio[i])
+        work.power[i], work.ratio[i] = f.real, f.imag
     return count
 
 
 @inner
 def _add_node(work: Record, u: float) -> None:
-    """Add to the sums the node whose exponent is in `power` and `ratio`."""
+    """Add to the sums the node whose weight is in `power` and `ratio`. This is `moment_terms` at an imaginary η."""
     for i in range(LANES):
-        f = complex_exp(work.power[i], work.ratio[i])
-        work.power[i], work.ratio[i] = f.real, f.imag
-    for i in range(LANES):
-        f = complex(work.power[i], work.ratio[i])
-        first, second, third = moment_terms(f, complex(0.0, u * work.scale[i] * work.y[i]), work.y[i])
+        y = work.y[i]
+        eta, less = u * work.scale[i] * y, 1.0 - y
+        near, nearer = fma(eta, eta, 1.0), fma(eta, eta, less * less)
+        both = 1.0 / (near * nearer)
+        size = -eta * nearer * both
+        f, v = complex(work.power[i], work.ratio[i]), complex(eta * size, size)
+        fv = times(f, v)
         work.total[i] += f.real
-        work.first[i] += first
-        work.second[i] += second
-        work.third[i] += third
+        work.first[i] += fv.real
+        work.second[i] += times(fv, v).real
+        last = fma(f.real + fv.real, fma(-eta, eta, less), (f.imag + fv.imag) * fma(eta, less, eta))
+        work.third[i] = fma(y * both, last, work.third[i])

@@ -1,4 +1,4 @@
-"""The kernel's scratch memory, and the formulas that its two paths share.
+"""The kernel's scratch memory, and the formulas that its paths share.
 
 Cells go through in blocks, one a vector lane. The scratch is made of records because their fields lie at
 fixed offsets, which shows the compiler that they do not overlap.
@@ -21,7 +21,10 @@ Record = Any
 
 
 def _record(**fields: Any) -> np.dtype:
-    return np.dtype([(name, np.int64 if name == "cell" else float, shape) for name, shape in fields.items()], align=True)
+    return np.dtype(
+        [(name, np.int64 if name in ("cell", "waiting") else float, shape) for name, shape in fields.items()],
+        align=True,
+    )
 
 
 # One Gamma shape and the number of times it occurs. Group 0 is the data's, p = P/2.
@@ -32,13 +35,14 @@ WORK = _record(
     **dict.fromkeys(("x", "y", "total", "first", "second", "third"), LANES),
     **dict.fromkeys(("log_density", "variance_ratio", "kurtosis", "log_evidence", "n_input", "nu"), LANES),
     **dict.fromkeys(("cell", "path", "near_count", "near_ratio", "near_tail", "alive"), LANES),
-    queue=(5, 2 * LANES),  # cells that wait for a block of their own kind, with their saddles
+    queue=(2, 2 * LANES, 5),  # cells that wait for a block of their own kind, with their saddles
     taylor=(DEGREE + 1, LANES),
     **dict.fromkeys(("real", "imag", "product_real", "product_imag"), NODES),
     terms=(4, NODES),
     far=NODES,
     powers=NODES,
     sums=4,
+    waiting=2,
 )
 
 
@@ -120,7 +124,8 @@ def moments(
 ) -> tuple[float, float]:
     """The variance ratio and the excess kurtosis, from the sums of the weights and of `moment_terms`."""
     mean = first / total
-    return p * y * (1.0 + mean), 3.0 * ((second + third) / total - mean * mean) / (1.0 + mean) ** 2
+    square = (1.0 + mean) * (1.0 + mean)
+    return p * y * (1.0 + mean), 3.0 * ((second + third) / total - mean * mean) / square
 
 
 @inner

@@ -1,0 +1,54 @@
+"""A kernel run as plain Python gives the compiled kernel's bits."""
+
+import math
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from lampost.theory import deep_linear
+from lampost.theory.deep_linear import evidence, launching
+
+RANGES = {
+    "large": [(1, 1e3), (30, 1e5), (30, 1e5), (0.1, 10), (1, 1)],
+    "near a pole": [(1, 3), (1e3, 1e4), (24, 200), (0.8, 1.2), (1, 1)],
+    "small": [(0.3, 30), (1, 100), (1, 100), (0.01, 100), (0.5, 2)],
+    "anywhere": [(0.3, 1e9), (1, 1e15), (1, 1e9), (1e-100, 1e100), (1e-100, 1e100)],
+}
+
+
+@pytest.mark.parametrize("ranges", RANGES.values(), ids=RANGES)
+def test_the_same_bits_either_way(ranges, monkeypatch):
+    rng = np.random.default_rng(0)
+    *sizes, nu, sigma2 = (np.exp(rng.uniform(*np.log(ends), 6)) for ends in ranges)
+    depth, width, n_data = np.rint(sizes)
+    layers = [(width, depth), (3 * width, 1)]
+
+    def everything():
+        return [
+            *deep_linear.exact(layers, n_data, 1e12, nu, sigma2),
+            *deep_linear.asymptotic(layers, n_data, 1e12, nu, sigma2),
+            *evidence.saddle(layers, n_data, np.log(nu), 1),
+            deep_linear.optimal_sigma2(layers, n_data, nu),
+            deep_linear.log_prior_density(layers, np.log(nu)),
+        ]
+
+    monkeypatch.setattr(launching, "is_ready", lambda kernel: True)
+    compiled = everything()
+    monkeypatch.setattr(launching, "is_ready", lambda kernel: False)
+    monkeypatch.setattr(launching, "_PATIENCE_SECONDS", math.inf)
+    calls, allocate = [], launching.allocate
+    monkeypatch.setattr(launching, "allocate", lambda groups: calls.append(groups) or allocate(groups))
+    np.testing.assert_array_equal(everything(), compiled)
+    assert len(calls) == 5  # none fell back on the compiler
+
+
+def test_one_point_compiles_nothing(tmp_path):
+    point = ["depth=100", "width=100", "n_data=200", "alpha0=0.5", "nu=2"]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "lampost", "eval", "deep_linear", *point]
+    output = subprocess.check_output(command, env=environment, text=True)
+    assert str(deep_linear.exact([(100, 100)], 200, 400, 2).variance_ratio) in output
+    assert not list(tmp_path.rglob("*.nbc"))
