@@ -1,4 +1,4 @@
-"""The sections on higher orders, on the limits' errors and on the exact teacher: right numbers pass, wrong ones fail."""
+"""Higher orders, the limits' errors and the exact teacher: right numbers pass, and wrong ones fail."""
 
 import numpy as np
 import pytest

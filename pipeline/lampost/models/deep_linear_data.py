@@ -219,6 +219,9 @@ class DeepLinearData(Model):
             }
             for name, values in (found | dict(zip(_COVERAGES, scores.coverage.T, strict=True))).items():
                 results[name][index] = values
+        # With noise every label has a density, so NaN there is a failure and not an undefined score.
+        is_lost = np.isnan(results["holdout_log_density"]) & (cells["noise_variance"] > 0)
+        results["log_marginal_likelihood"][is_lost & (cells["n_holdout_realised"] > 0)] = np.nan
         return results
 
     def ridge(self, cell: Cell) -> dict[str, float]:

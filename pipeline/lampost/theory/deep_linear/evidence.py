@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from lampost.errors import InputError
 from lampost.theory.deep_linear import kernel
 from lampost.theory.deep_linear.arrays import (
+    LARGEST,
+    SMALLEST,
     Layers,
     Posterior,
     depth_of,
@@ -74,7 +76,8 @@ def optimal_sigma2(layers: Layers, n_data: ArrayLike, nu: ArrayLike) -> np.ndarr
         _task(kernel.MODE), 1, layers, (n_data, 0.0), lambda n_data, _: within(n_data, 1, 1e30)
     )
     nu = np.asarray(nu, dtype=float)
-    return np.exp((np.log(np.where(within(nu), nu, np.nan)) - mode) / (depth_of(layers) + 1))
+    best = np.exp((np.log(np.where(within(nu), nu, np.nan)) - mode) / (depth_of(layers) + 1))
+    return np.clip(best, SMALLEST, LARGEST)  # at depth 0 it is ν, which rounding must not take out of range
 
 
 def saddle(layers: Layers, n_data: ArrayLike, rho: ArrayLike, lag: ArrayLike = 0.0) -> np.ndarray:

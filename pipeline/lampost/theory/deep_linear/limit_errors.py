@@ -4,6 +4,8 @@ The terms are rational in the sums A_k = Σ (a + τ)^−k. They are written with
 in units of A_1, so that none is a small difference and none overflows beside a pole.
 """
 
+import functools
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -21,9 +23,8 @@ def asymptotic_error(
     saddle = leading_saddle(layers, (n_data, n_input, nu, sigma2), in_posterior_domain)
     p, gap = np.asarray(n_data, dtype=float) / 2, saddle.gap
     groups = [(np.where(count > 0, width / 2, np.inf), count) for width, count in pairs(layers)]
-    least = p
-    for a, _ in groups:
-        least = np.minimum(least, a)
+    narrowest = functools.reduce(np.minimum, (a for a, _ in groups), np.array(np.inf))
+    least, is_data_least = np.minimum(p, narrowest), p < narrowest
 
     def nearness(a: np.ndarray) -> np.ndarray:
         return np.where(a == least, 1.0, gap / (a - least + gap))
@@ -57,9 +58,14 @@ def asymptotic_error(
         relative = _ratio(_ratio(p1 + d * (p2 + d * p3), x) + whole * p0 / (gap + _LEAST_GAP), 24 * x)
         # Where that term changes sign, the square of the one before stands for those after it.
         relative = np.maximum(np.abs(relative), saddle.correction * saddle.correction / 16)
+        # Beyond all orders: c has a pole at x = ½, and past it outweighs a wide enough prior.
+        spread = s1 * whole / gap
+        excess = np.where(x < 0.5, np.maximum(spread * (0.5 - x) + np.log(x), 0), 0)
+        crossing = np.where(is_data_least & (excess > 0), np.expm1(excess * excess / (2 * spread)), 0)
         ratio = saddle.variance_ratio
         errors = (
-            np.where(np.isinf(ratio), ratio, ratio * np.abs(each)) for each in (saddle.correction, relative)
+            np.where(np.isinf(ratio), ratio, ratio * (np.abs(each) + crossing))
+            for each in (saddle.correction, relative)
         )
         return Limits(log_error, log_error, *errors)
 

@@ -8,8 +8,9 @@ from scipy.special import expit
 from lampost.theory import deep_linear
 from lampost.theory.deep_linear.arrays import Layers, depth_of
 
-_LOGIT_RANGE = 32.0  # of the angle θ/π: this near to its ends, the spectrum is at its edges to rounding
+_LOGIT_RANGE = 60.0  # of the angle θ/π: this near to its ends, the spectrum is at its edges to rounding
 _LOG_RADIUS_RANGE = 70.0
+_RESOLVED = 1e-9  # a smaller factor 1 + z/ratio is a difference that keeps under 7 digits
 
 
 def log_norm2_moments(layers: Layers, n_input: ArrayLike, sigma2: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -34,6 +35,8 @@ def log_singular_value(
     and u = z G(z), the free product gives z ∝ Π (N_l − r + r u)/(u − 1) over l = 0..L. The support is the arc
     u = 1 + R e^(iθ) on which that is real, and integrating G along it gives the distribution function in
     closed form. The last pair of `layers` is the last layer, whose width sets the scale.
+
+    It is NaN where rounding would decide it: within about 1e-9 of the quantile 0, for sizes as nearly equal.
     """
     groups = [(n_input, 1), *layers]
     sigma2, quantile, *flat = np.broadcast_arrays(sigma2, quantile, *(n for group in groups for n in group))
@@ -61,7 +64,9 @@ def log_singular_value(
         tolerances={"xatol": 1e-14},
     ).x
     point = _on_arc(np.where(quantile == 1, -ends, np.where(quantile == 0, ends, logit)), ratios, others)
-    log_square = _total(counts * _log_abs_1p(point / ratios)) + np.log(sizes[-1] / rank / np.abs(point))
+    factors = _log_abs_1p(point / ratios)
+    factors = np.where(counts == 0, 0.0, np.where(factors < np.log(_RESOLVED), np.nan, factors))
+    log_square = _total(counts * factors) + np.log(sizes[-1] / rank / np.abs(point))
     reaches_zero = (quantile == 0) & (_total(others * (ratios == 1)) > 0)
     result[deep] = np.where(reaches_zero, -np.inf, log_square + depth[deep] * np.log(sigma2[deep])) / 2
     return result

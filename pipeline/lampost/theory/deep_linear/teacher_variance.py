@@ -25,6 +25,7 @@ _AGREEMENT = 2e-7  # of two levels; the finer is then far closer
 _NEGLIGIBLE = 23.0  # fall of a log density
 _ENTRIES = 2**16  # of a temporary array, to stay in cache
 _FEW_INPUTS = 12  # below it teacher + z comes near 0 often enough to need nodes of its own
+_CLEAN = 1e-40  # less noise changes no digit of the variance, at any size
 _LARGEST_LOG = 200.0  # of a ν that the kernel is given as it is
 
 
@@ -54,7 +55,7 @@ def expected_variance(
         deep = cells.counts.any(axis=0)
         out[0, ~deep] *= cells.sigma2[~deep]
         with np.errstate(all="ignore"):
-            for kind in (deep & (cells.noise == 0), deep & (cells.noise > 0)):
+            for kind in (deep & (cells.noise < _CLEAN), deep & (cells.noise >= _CLEAN)):
                 out[0, kind] *= _refined(cells.take(np.flatnonzero(kind)))
 
     def in_domain(
@@ -97,7 +98,7 @@ def _log_mean(cells: _Cells, nodes: int, samples: int) -> np.ndarray:
         log_c = _interpolated(lambda s: _log_ratio(cells, s), log_nu, log_signal, samples)
         return _log_sum(log_c.reshape(*log_norm2.shape, nodes) + log_weights[:, None, :])
 
-    if not cells.noise[0]:
+    if cells.noise[0] < _CLEAN:
         return over_share(log_signal)[:, 0]
     log_norm2, log_mass = _noisy_teacher(cells, nodes)
     return _log_sum(log_mass + log_norm2 + _interpolated(over_share, log_norm2, log_signal, samples))
@@ -183,7 +184,7 @@ def _interpolated(
     )
     series[:, 0] /= 2
     found = chebyshev.chebval((mapped - middle) / half, series.T[:, :, None], tensor=False)
-    return np.where(values[:, samples // 2, None] == np.inf, np.inf, found)
+    return np.where((values == np.inf).all(axis=1, keepdims=True), np.inf, found)
 
 
 def _softplus(x: np.ndarray) -> np.ndarray:
