@@ -1,5 +1,6 @@
 """The 1/n series past its first term: how fast each truncation's error falls, and the fitted coefficients."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from lampost_analysis.sections.deep_linear.lines import longest_lines, point
 from lampost_analysis.sections.deep_linear.posteriors import exact_values
 
 TERMS = 4  # coefficients shown, and truncations drawn
-_ORDER = 8  # of the series on which each measurement is rehearsed
+_ORDER, _HIGHEST_DEGREE = 10, 6  # of the series on which each measurement is rehearsed, and of a fit
 _FEWEST_SIZES, _MOST_LINES = 5, 2  # in a regime
 _PRECISION = 1e-13  # of an exact value, relative
 _NEEDS = f"{_FEWEST_SIZES} or more large sizes in one regime, with equal widths and ratios that rounding does not move"
@@ -36,6 +37,7 @@ _OUTPUTS = {
     "log_density": (r"$\log D$", "d"),
 }  # in prose, and its coefficients
 _SLOPES, _COEFFICIENTS = "Series of {}: slopes of the errors", "Series of {}: fitted coefficients"
+_series = functools.lru_cache(maxsize=32)(deep_linear.series)  # one call serves both outputs
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Line:
         """From a free polynomial in 1/n, of the degree that recovers it best from the series' own values."""
         predicted, unit = self.coefficients[power], self.sizes[0]
         best = UNDEFINED
-        for degree in range(power, min(len(self.sizes), _ORDER)):
+        for degree in range(power, min(len(self.sizes), _HIGHEST_DEGREE + 1)):
             weights = np.linalg.pinv(polynomial.polyvander(unit / self.sizes, degree))[power] * unit**power
             left_out = [
                 self.coefficients[k] * (weights @ self.sizes**-k) for k in range(degree + 1, _ORDER + 1)
@@ -105,7 +107,7 @@ def _lines(cube: xr.Dataset, output: str) -> list[Line]:
 def _line(rows: pd.DataFrame, regime: str, output: str) -> Line | None:
     along, fixed = _REGIMES[regime]
     try:
-        found = deep_linear.series(regime, _ORDER, **rows.iloc[-1][fixed].to_dict())
+        found = _series(regime, _ORDER, **rows.iloc[-1][fixed].to_dict())
     except (InputError, NotConverged):
         return None
     sizes, values = rows[along].to_numpy(float), rows["value"].to_numpy()
@@ -121,7 +123,7 @@ def _line(rows: pd.DataFrame, regime: str, output: str) -> Line | None:
             np.asarray(rows.get("log_evidence", 0))
         )
     terms = np.abs(coefficients) / sizes[:, None] ** np.arange(_ORDER + 1)
-    falls = terms[:, -2:].sum(axis=1) < 1e-5 * terms[:, 1:3].sum(axis=1)
+    falls = terms[:, _HIGHEST_DEGREE + 1 :].sum(axis=1) < 1e-5 * terms[:, 1:3].sum(axis=1)
     if falls.sum() < _FEWEST_SIZES:
         return None
     where = f"fixed {point(rows.iloc[-1], fixed)}"
