@@ -41,6 +41,7 @@ def test_error_estimates_that_are_too_small_are_found():
     assert failing(cube, validity, 1, log_density_limit_error=cube.log_density_limit_error / 4)
 
 
+@pytest.mark.slow
 def test_the_limit_in_place_of_the_exact_variance_is_found():
     point = {"depth": 3, "width": 20, "n_input": 16, "label_noise": 0.25, "n_data": [2, 4, 8, 24]}
     methods = ["exact", "asymptotic", "monte_carlo", "data_matrices"]

@@ -45,6 +45,7 @@ def test_the_same_bits_either_way(ranges, monkeypatch):
     assert len(calls) == 5  # none fell back on the compiler
 
 
+@pytest.mark.slow
 def test_one_point_compiles_nothing(tmp_path):
     point = ["depth=100", "width=100", "n_data=200", "alpha0=0.5", "nu=2"]
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}

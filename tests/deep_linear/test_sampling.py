@@ -4,6 +4,7 @@ from scipy import stats
 
 from lampost.errors import NotConverged
 from lampost.theory.deep_linear import exact, monte_carlo
+from lampost.theory.deep_linear.evidence import saddle
 from lampost.theory.deep_linear.sampling import is_sound
 
 
@@ -56,3 +57,9 @@ def test_depth_zero_has_no_noise():
     estimate = monte_carlo([], 10, 20, 2.0)
     np.testing.assert_allclose(estimate.value, exact([], 10, 20, 2.0), rtol=1e-13)
     assert max(estimate.error) < 1e-12
+
+
+def test_the_tilt_keeps_its_bits():
+    """Stored Monte Carlo results are recomputed from the same tilt. These values are those of version 0.1.0."""
+    found = saddle([([20, 1000, 7], [3, 2, 400])], [10, 1000, 5000], [0.7, 1.6, -3.0])[0]
+    assert found.tolist() == [2.040563378911947, 352.6998498935839, 0.4619584296816726]

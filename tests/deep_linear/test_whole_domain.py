@@ -68,6 +68,7 @@ def test_the_posterior():
     )
 
 
+@pytest.mark.slow
 def test_the_posterior_against_mpmath():
     given = points(60, **POSTERIOR)
     for k in np.random.default_rng(0).choice(len(given["nu"]), 8):
@@ -103,6 +104,7 @@ def test_the_teacher():
     np.testing.assert_allclose(large.variance, large.variance_limit, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_prior():
     edges = {"depth": [0, 1, 1e9], "width": [1, 2, 1e15], "n_input": [1, 1e12], "sigma2": [5e-324, 1e307]}
     given = points(100, **edges, quantile=[0, 1e-12, 0.5, 1])
@@ -122,6 +124,7 @@ def test_the_smallest_singular_values_of_square_matrices(depth, name, slope):
     np.testing.assert_allclose(found[f"singular_{name}_limit"][:2], slope * quantile[:2], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_data_model(tmp_path):
     np.savetxt(
         tmp_path / "data.csv",
