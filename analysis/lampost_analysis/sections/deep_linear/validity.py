@@ -126,7 +126,9 @@ def validity(cube: xr.Dataset) -> Iterator[Part]:
         f"and absolute for a log, and a limit is said to fail where its estimate is above {_FAILS:g}."
     )
     yield _check(table)
-    yield Figure(limit_validity, "The limits fail in the shaded band.")
+    yield Figure(
+        limit_validity, "The limits fail in the shaded band. Shapes below $10^{-6}$ are drawn there."
+    )
     yield Figure(
         limit_error_estimates, f"The estimates need no exact value. Shaded: within a factor of {_FACTOR}."
     )

@@ -56,7 +56,7 @@ def _curves(cube: xr.Dataset, output: str, most: int) -> tuple[str, list[tuple[s
     if not lines:
         raise Needs("two or more cells along an axis")
     smallest = min(rows["n_data"].sum() for _, rows in lines)
-    chosen = spread([rows for _, rows in lines if rows["n_data"].sum() == smallest], most)
+    chosen = [rows for _, rows in lines if rows["n_data"].sum() == smallest][:most]
     return along, curves(cube, pd.concat(chosen), along)
 
 
@@ -115,6 +115,12 @@ def exact_means(cube: xr.Dataset) -> Iterator[Part]:
     for output in ("test_error", "variance"):
         caption = "At the smallest sizes: exact (lines), drawn (markers), limit (dotted)."
         yield Figure(exact_test_error, caption, {"output": output}, f"exact_{output}")
+    rows = networks(cube, "variance")
+    if ((rows["n_input"] - rows["n_data"] == 1) & (rows["label_noise"] > 0)).any():
+        yield (
+            "With noise at $P = N_0 - 1$ the variance is finite, but a deep network owes most of it to data sets "
+            "too rare to be drawn. The drawn mean has no error bar there, and is left out."
+        )
     along, lines = _curves(cube, "test_error", 3)
     text, rows = lines[-1]
     headers = {
