@@ -104,7 +104,7 @@ def simulation(trials: int, cases: list[str]) -> list[Result]:
 
 def measure() -> list[Result]:
     with threadpool_limits(1):
-        return speed() + simulation(120, ["fit", "series", "collapse", "no floor", "no collapse"])
+        return speed() + simulation(100, ["fit", "series", "collapse", "no floor", "no collapse"])
 
 
 if __name__ == "__main__":

@@ -191,7 +191,7 @@ def _from_cube(law: Law, cube: xr.Dataset) -> Points:
     table = cube_view.cells(cube, wanted, where=where, keep=law.by, limit=_MOST_CELLS)
     _refuse_none(law, table, "finished cell")
     for name in sorted(law.names & names_of(cube) - _only_in_where(law) - set(table)):
-        raise InputError(f"{law.response.text} does not vary along {name}, so {law.name} cannot use it.")
+        raise InputError(f"{law.response.text} does not vary along {name}, so its law cannot use {name}.")
     notes = []
     if len(table) < (total := table.attrs["total"]):
         notes.append(f"The fit uses {len(table):,} of the {total:,} cells, evenly thinned.")
