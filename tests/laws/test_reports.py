@@ -11,6 +11,7 @@ from simulated_laws import COMPUTE, grid, training_runs
 from toy_cubes import bowl
 
 import lampost
+import lampost.theory.deep_linear
 from lampost.errors import InputError
 from lampost_analysis import fit_law, report
 from lampost_analysis.sections import Result
@@ -164,3 +165,12 @@ def test_the_command_goes_from_a_csv_to_a_report(tmp_path):
     assert (
         refused.returncode == 2 and "Did you mean 'N'" in refused.stderr and "Traceback" not in refused.stderr
     )
+
+
+def test_rounded_sizes_leave_a_series_undecided_and_not_wrong():
+    widths = xr.DataArray([17, 35, 71, 141, 283, 565], dims="width")
+    cube = lampost.evaluate("deep_linear", width=widths, depth=3, alpha=0.3, alpha0=0.5, nu=2)
+    limit = float(lampost.theory.deep_linear.finite_depth(3, 0.3, 2).variance_ratio)
+    (found,) = fit_law(cube, series="variance_ratio", expect={"power": 1}).groups
+    assert found.verdict == "undecided" and found.constants["limit"].covers(limit)
+    assert "Rounded sizes" in found.notes[0]

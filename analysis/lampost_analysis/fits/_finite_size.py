@@ -18,7 +18,7 @@ from lampost_analysis.fits._estimate import (
     as_formula,
     judge_exponent,
 )
-from lampost_analysis.fits._extrapolate import Sequence, fit_exponent, fit_series
+from lampost_analysis.fits._extrapolate import Sequence, Series, fit_exponent, fit_series
 from lampost_analysis.fits._inputs import (
     alongside,
     coordinate,
@@ -49,7 +49,7 @@ class FiniteSizeFit:
     expected_exponent: float
     notes: tuple[str, ...]
     points: pd.DataFrame = field(repr=False)
-    _coefficient_if_it_holds: Estimate = field(repr=False)
+    _series_if_it_holds: Series = field(repr=False)
     _sequence: Sequence = field(repr=False)  # the points above rounding noise, less `_origin`
     _origin: float = field(repr=False)
     _drift: np.ndarray = field(repr=False)  # how far rounded sizes may have moved each of them
@@ -136,7 +136,7 @@ def fit_finite_size(
     sequence = Sequence(all_sizes[clear], gap[clear], noise[clear], errors is not None, has_limit)
     fitted, runs_away = fit_exponent(sequence, exponent)
     verdict = FAILS if runs_away else judge_exponent(fitted, exponent)
-    series = fit_series(sequence, exponent)
+    series = assumed = fit_series(sequence, exponent)
     # A drift can pass for the correction, so no residual shows it. The values are taken to move as the ratio does.
     drift = (points["drift"] * points["value"].abs()).to_numpy()[clear]
     feigned = float((drift * sequence.size**exponent).max())
@@ -167,7 +167,7 @@ def fit_finite_size(
         expected_exponent=exponent,
         notes=tuple(notes),
         points=points.drop(columns=["limit", "drift"]),
-        _coefficient_if_it_holds=coefficient,
+        _series_if_it_holds=assumed,
         _sequence=sequence,
         _origin=float(points["limit"].iloc[-1]),
         _drift=drift,

@@ -125,17 +125,16 @@ def _fit(canvas: _Canvas) -> pd.DataFrame:
     return canvas.points
 
 
-def _at(finding: Finding, names: list[str], **moving: np.ndarray) -> np.ndarray:
-    """The fitted law and its interval, with the variables that are not given at their first values."""
-    assert finding.curve
-    fixed = {name: _floats(finding.points[name])[:1] for name in names}
-    return finding.curve(fixed | moving)
+def _fixed(canvas: _Canvas, finding: Finding) -> dict[str, np.ndarray]:
+    """Each variable at its first value, for those that a curve does not move."""
+    return {name: _floats(finding.points[name])[:1] for name in canvas.law.variables}
 
 
 def _curve(canvas: _Canvas, finding: Finding, colour: str) -> None:
     ax, name = canvas.ax, canvas.x
     x = _span(np.r_[_floats(finding.points[name]), [at[name] for at, _ in finding.predictions]])
-    value, lower, upper = _at(finding, canvas.law.variables, **{name: x})
+    assert finding.curve
+    value, lower, upper = finding.curve(_fixed(canvas, finding) | {name: x})
     ax.plot(x, value, color=colour, linewidth=1.1)
     for at, found in finding.predictions:
         ax.plot(at[name], found.value, "*", color=colour, markersize=9)
@@ -146,12 +145,12 @@ def _curve(canvas: _Canvas, finding: Finding, colour: str) -> None:
 
 
 def _family(canvas: _Canvas, finding: Finding, bar: ScalarMappable) -> None:
-    assert canvas.shade
+    assert canvas.shade and finding.value_at
     x, shades = _span(_floats(finding.points[canvas.x]), 80), np.unique(_floats(finding.points[canvas.shade]))
     values = finding.points[".value"]
     low, high = values.min() - 0.05 * np.ptp(values), values.max() + 0.05 * np.ptp(values)
     for level in shades if len(shades) <= _MOST_LEVELS else _span(shades, 6):
-        y = _at(finding, canvas.law.variables, **{canvas.x: x, canvas.shade: np.array([level])})[0]
+        y = finding.value_at(_fixed(canvas, finding) | {canvas.x: x, canvas.shade: np.array([level])})
         canvas.ax.plot(x, np.where((low < y) & (y < high), y, np.nan), color=bar.to_rgba(level), linewidth=1)
 
 
@@ -207,7 +206,7 @@ def _holdout(canvas: _Canvas) -> pd.DataFrame:
 
 def _isoflop(canvas: _Canvas) -> pd.DataFrame:
     ax, law, finding = canvas.ax, canvas.law, canvas.groups[0]
-    if not (law.optimal and len(finding.optimal) == 2 and finding.splits and finding.curve):
+    if not (law.optimal and len(finding.optimal) == 2 and finding.splits and finding.value_at):
         raise InputError("the IsoFLOP figure needs a law with `optimal`, for a budget in two variables.")
     first, last = finding.optimal
     rows = finding.points.assign(**{name: _floats(finding.points[name]) for name in law.variables})
@@ -222,7 +221,7 @@ def _isoflop(canvas: _Canvas) -> pd.DataFrame:
     curves = []
     for total in totals:
         split = spend(law.optimal, {first: np.log(x), last: np.zeros_like(x)}, last, total)
-        curve = pd.DataFrame({"budget": total, **split, "fitted": finding.curve(fixed | split)[0]})
+        curve = pd.DataFrame({"budget": total, **split, "fitted": finding.value_at(fixed | split)})
         curve["is_best"] = curve.index == (sign * curve["fitted"]).idxmin()
         curves.append(curve[np.abs(np.log(x / x[curve["is_best"]])) < np.log(25)])
         ax.plot(curves[-1][first], curves[-1]["fitted"], color=bar.to_rgba(total), linewidth=1.2)

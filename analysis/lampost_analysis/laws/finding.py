@@ -98,7 +98,8 @@ class Finding:
 
     `points` has the law's variables, and columns whose leading dot keeps them apart: `.value`, `.fitted`,
     `.residual`, `.held_out`, and the `.prediction` of the fit without the held-out points.
-    `curve(variables)` is the fitted law, with the ends of its interval.
+    `curve(variables)` is the fitted law, with the ends of its interval;
+    `value_at` is a formula's value alone.
     """
 
     name: str
@@ -120,6 +121,7 @@ class Finding:
     notes: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list, repr=False)
     curve: Callable[[Mapping[str, np.ndarray]], np.ndarray] | None = field(default=None, repr=False)
+    value_at: Callable[[Mapping[str, np.ndarray]], np.ndarray] | None = field(default=None, repr=False)
     # The interval of any function of the constants, where there are refits to take it from.
     derive: Callable[[Callable[[Mapping[str, np.ndarray]], np.ndarray]], Interval] | None = field(
         default=None, repr=False

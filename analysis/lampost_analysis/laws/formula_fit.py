@@ -131,6 +131,7 @@ def _finish(law: Law, points: Points, attempt: _Attempt) -> Finding:
         return np.array([[*vars(refits.interval(column)).values()] for column in values.T]).T
 
     finding.curve = curve
+    finding.value_at = lambda variables: Evaluator(formula, variables)(best[None])[0]
     finding.derive = lambda function: refits.interval(
         function(dict(zip(formula.constants, refits.constants.T, strict=True)))
     )

@@ -3,13 +3,14 @@
 import numpy as np
 import xarray as xr
 
-from lampost_analysis.fits._estimate import Estimate
+from lampost_analysis.fits._estimate import DECISIVE, Estimate
 from lampost_analysis.fits._extrapolate import Sequence, fit_series
 from lampost_analysis.fits._finite_size import fit_finite_size
 from lampost_analysis.laws.finding import Interval
 from lampost_analysis.laws.ladder import POWERS, Expansion, Ladder, design
 from lampost_analysis.laws.points import Points
 from lampost_analysis.laws.statement import MOST_TERMS, Law
+from lampost_analysis.verdicts import UNDECIDED
 
 
 def expand_exact(law: Law, points: Points, known: np.ndarray) -> Expansion:
@@ -22,6 +23,8 @@ def expand_exact(law: Law, points: Points, known: np.ndarray) -> Expansion:
     )
     sequence, notes = fit._sequence, [note for note in fit.notes if "Rounded" in note or "rounding" in note]
     power, step = (fit.exponent, 1.0) if law.power else _sharpened(sequence, fit.exponent)
+    if fit._drift.any():  # rounded sizes can feign a power too
+        power = Estimate(1.0, 2 * DECISIVE) if fit.verdict == UNDECIDED else fit.exponent
     simple = [
         each for unit in (1, 2) if (each := round(power.value * unit) / unit) > 0 and power.covers(each)
     ]
@@ -32,7 +35,10 @@ def expand_exact(law: Law, points: Points, known: np.ndarray) -> Expansion:
         candidates = [max(power.value + side * min(power.uncertainty, 1), POWERS[0]) for side in (0, -1, 1)]
     if not law.power and (not simple or simple[0] % 1):
         notes.append("The leading power is not a whole number.")
-    series, *others = (fit_series(sequence, each, step) for each in candidates)
+    series, *others = (
+        fit._series_if_it_holds if each == step == 1 else fit_series(sequence, each, step)
+        for each in candidates
+    )
     coefficients = []
     for order, term in enumerate([series.limit, *series.terms]):
         moved = [
