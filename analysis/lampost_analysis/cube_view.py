@@ -5,6 +5,7 @@ result of `lampost.evaluate`, and without the model. What a cube of format 1 doe
 """
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +34,8 @@ _FORMAT_1_MODELS = {
     "kernel_ridge": "train_error",
     "kernel_spectrum": "density",
 }
+# Nor does it record domains. These parameters of its models have an end that a grid can reach.
+_FORMAT_1_LOWS = dict.fromkeys(("depth", "gamma", "label_noise", "lambda_post", "lambda_prior", "steps"), 0)
 
 
 class Needs(InputError):
@@ -162,6 +165,13 @@ def parameters(cube: xr.Dataset) -> dict[str, Coordinate]:
         )
         for name, values in cube.coords.variables.items()
     }
+
+
+def domain(cube: xr.Dataset, name: str) -> tuple[float, float]:
+    """The least and the greatest value that a parameter can take; infinite where the cube does not say."""
+    attrs = cube[name].attrs
+    low = _FORMAT_1_LOWS.get(name, -math.inf) if cube.attrs.get("model") in _FORMAT_1_MODELS else -math.inf
+    return float(attrs.get("low", low)), float(attrs.get("high", math.inf))
 
 
 def axes(cube: xr.Dataset) -> dict[str, str]:

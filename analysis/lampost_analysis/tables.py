@@ -9,7 +9,7 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -33,12 +33,35 @@ def write_table(
     *,
     format: str | None = None,
     digits: int = 6,
+    rename: Mapping[str, str] | None = None,
 ) -> None:
     """Write a table to a file, or to stdout, as "table", "csv", "json", "parquet" or "latex".
 
     The format defaults to the file's suffix. `digits` rounds "table" and "latex"; the others keep every bit.
+    `rename` maps columns to new names, in which LaTeX takes `$...$` as a formula.
     """
-    write_pieces([table], out, format, digits)
+    write_pieces([renamed(table, rename or {})], out, format, digits)
+
+
+def renamed(table: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFrame:
+    """The table with some columns renamed, in its `attrs` too."""
+    for name in names:
+        if name not in table:
+            raise unknown("column to rename", name, map(str, table.columns))
+    if not names:
+        return table
+    result = table.rename(columns=names)
+    if clashes := [name for name in result.columns[result.columns.duplicated()] if name in names.values()]:
+        raise InputError(f"two columns would be named {clashes[0]!r}. Give each a name of its own.")
+    result.attrs |= {
+        "parameters": [names.get(name, name) for name in table.attrs.get("parameters", ())],
+        "statuses": {
+            names.get(name, name): names.get(status, status)
+            for name, status in table.attrs.get("statuses", {}).items()
+        },
+        "headers": table.attrs.get("headers", {}) | {name: name for name in names.values()},
+    }
+    return result
 
 
 def write_pieces(
@@ -216,7 +239,9 @@ def latex(table: pd.DataFrame, digits: int, prose: Collection[str] = ()) -> str:
         return to_latex(text) if name in prose else escape_latex(text)
 
     symbols = table.attrs.get("symbols", {})
-    headers = table.attrs.get("headers") or {name: formula_or_name(symbols.get(name), name) for name in table}
+    headers = {name: formula_or_name(symbols.get(name), name) for name in table} | table.attrs.get(
+        "headers", {}
+    )
     alignment = "".join("r" if any(map(is_number, column)) else "l" for _, column in table.items())
     rows = [list(map(cell, table.columns, row)) for row in table.itertuples(index=False, name=None)]
     lines = tabular([to_latex(headers[name]) for name in table.columns], rows, alignment)

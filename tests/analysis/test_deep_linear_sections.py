@@ -91,6 +91,17 @@ def test_optima_are_refined_between_grid_points():
     assert best.measured == pytest.approx(2**0.25, rel=1e-4)
 
 
+def test_an_optimum_is_uncertain_by_its_refinement_and_not_by_its_shift():
+    sizes = {"depth": 1, "width": 200, "n_data": 200, "nu": 2.0}
+    cube = evaluated(sigma2=np.linspace(1, 2, 41), **sizes)
+    truth = float(evaluated(sigma2="optimal", **sizes)["sigma2_realised"])
+    found = parts(cube, [laws.best_sigma2_law])
+    best = named({part.name: part for part in found if isinstance(part, Check)}, r": best $\sigma^2$")
+    (table,) = (part.data for part in found if isinstance(part, Table))
+    assert abs(best.measured - truth) <= best.uncertainty < abs(truth - 2**0.5) / 20
+    assert table["shift"].item() == pytest.approx(truth - 2**0.5, rel=0.01)
+
+
 def test_a_peak_between_uneven_points():
     x = np.array([0.0, 0.3, 0.5, 0.9, 1.2, 1.7, 2.0])
     found = peak(x, x - np.exp(x - 1))

@@ -184,6 +184,45 @@ def test_an_optimum_on_the_edge_of_the_cells_searched_is_marked(cube):
     assert edges(reduce="argmin:x") == {True}
 
 
+@pytest.mark.parametrize("cells", [3, 40, 10**6])
+@pytest.mark.parametrize(("nu", "is_beyond"), [(0.25, True), (0.5, False), (2, False), (4, True)])
+def test_a_joint_optimum_is_on_the_edge_if_another_line_peaks_higher_off_the_grid(
+    nu, is_beyond, cells, monkeypatch
+):
+    fixed = {"model": "deep_linear", "methods": ["exact"], "width": 1024, "alpha": 1, "alpha0": 0.5, "nu": nu}
+    depths = [1, 2, 3, 4]
+    scan = grid(depth=depths, sigma2=np.linspace(0.6, 1.8, 49), **fixed)
+    free = grid(depth=depths, sigma2="optimal", **fixed)
+    truth = float(free["sigma2_realised"][int(free["log_evidence"].values.argmax())])
+    assert is_beyond == (not 0.6 <= truth <= 1.8)
+    monkeypatch.setattr(blocks, "_BLOCK_CELLS", cells)
+    scan["depth"].attrs["low"] = 1  # so that only σ² has an edge
+    best = query(scan, variables="log_evidence", reduce="argmax:sigma2,depth").iloc[0]
+    assert 0.6 < best["sigma2_at_max_log_evidence"] < 1.8
+    assert best["log_evidence_on_edge"] == is_beyond
+
+
+def test_a_line_that_peaks_off_the_grid_but_lower_is_no_edge():
+    x, y = np.meshgrid(np.linspace(-1, 1, 21), np.linspace(-1, 1, 21), indexing="ij")
+    for lift, expected in ((0, False), (0.5, True)):
+        ridge = -((x - 1.5 * y) ** 2) - 0.3 * y**2 + lift * (y == 1)
+        cube = xr.Dataset({"v": (("x", "y"), ridge)}, {"x": x[:, 0], "y": y[0]})
+        assert query(cube, reduce="argmax")[["v", "v_on_edge"]].values.tolist() == [[0, expected]]
+        cut = query(cube, reduce="argmax", where="x < 0.95")
+        assert cut[["v", "v_on_edge"]].values.tolist() == [[0, expected]]
+
+
+def test_the_end_of_the_domain_is_no_edge():
+    sizes = {"width": 1024, "alpha": 1, "alpha0": 0.5, "nu": 2, "sigma2": 2}
+    cube = grid("deep_linear", ["exact"], depth=[0, 1, 2, 3], **sizes)
+    for attrs in (cube["depth"].attrs, {}):  # a cube of format 1 does not record domains
+        cube["depth"].attrs = attrs
+        best = query(cube, variables="log_evidence", reduce="argmax:depth").iloc[0]
+        assert (best["depth_at_max_log_evidence"], best["log_evidence_on_edge"]) == (0, False)
+    cut = query(cube, {"depth": "1:"}, variables="log_evidence", reduce="argmax:depth")
+    assert cut["log_evidence_on_edge"].all()
+
+
 def test_a_derived_coordinate_is_given_at_the_optimum(cube, monkeypatch):
     monkeypatch.setattr(blocks, "_BLOCK_CELLS", 2)
     table = query(cube, variables="loss,product", reduce="argmin:x")
@@ -236,7 +275,9 @@ def test_reductions_match_numpy_however_the_cube_is_chunked(data, operation, see
             best = getattr(np, operation)(numbers)
             assert row["v"] == numbers[best]
             assert [row[f"{name}_at_{operation[3:]}_v"] for name in reduced] == cells[best].tolist()
-            assert row["v_on_edge"] == ((cells[best] == cells.min(0)) | (cells[best] == cells.max(0))).any()
+            at_end = ((cells[best] == cells.min(0)) | (cells[best] == cells.max(0))).any()
+            assert row["v_on_edge"] == at_end or (row["v_on_edge"] and len(reduced) > 1)
+    pd.testing.assert_frame_equal(table, query(cube.compute(), reduce=f"{operation}:{','.join(reduced)}"))
 
 
 def test_only_the_chunks_needed_are_read(cube, monkeypatch):

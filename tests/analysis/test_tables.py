@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from toy_cubes import bowl
+from toy_cubes import bowl, grid
 
 from lampost import InputError
 from lampost.status import Status
@@ -63,12 +64,40 @@ def test_a_wide_latex_table_wraps_its_text_and_headers(capsys):
     assert r"a long header\\over numbers" in text and "x~=~1" in text
 
 
-def test_latex_tables_fit_an_article(tmp_path):
-    has_latex = shutil.which("pdflatex") and shutil.which("kpsewhich")
-    if not has_latex or subprocess.run(["kpsewhich", "booktabs.sty"], capture_output=True).returncode:
-        pytest.skip("needs pdflatex and booktabs")
+def optima():
+    sizes = {"width": 100, "alpha": 1, "alpha0": 0.5}
+    cube = grid("deep_linear", ["exact", "asymptotic"], depth=[1, 2], nu=[2, 4], sigma2="optimal", **sizes)
+    return query(cube, variables="log_evidence,log_evidence_limit,sigma2_realised", reduce="argmax:depth")
+
+
+def test_outputs_and_reductions_are_headed_by_symbols():
+    headers = optima().attrs["headers"]
+    assert headers["sigma2_realised_at_max_log_evidence"] == r"$\sigma^2\ \mathrm{at}\ \max\,\log Z$"
+    assert headers["depth_at_max_log_evidence_limit"] == r"$L\ \mathrm{at}\ \max\,\log Z$ (limit)"
+    headers = query(bowl()).attrs["headers"]
+    assert headers["loss_mc_se"] == r"s.e. of $\mathcal{L}$ (Monte Carlo)"
+    assert not any("_" in text for text in headers.values())
+
+
+def test_a_column_is_renamed_with_its_state(capsys):
+    cube = bowl(x=[0.3])
+    cube["status_exact"][0] = Status.PENDING
+    table = query(cube, variables="loss")
+    write_table(table, format="latex", rename={"loss": r"$\ell$ in %", "x": "offset"})
+    lines = capsys.readouterr().out.splitlines()
+    assert {r"$N$ & $\ell$ in \% \\", r"$10$ & pending \\", "% kind = a, offset = 0.3"} <= set(lines)
+    for rename, message in (({"los": "a"}, "Did you mean 'loss'"), ({"loss": "width"}, "two columns")):
+        with pytest.raises(InputError, match=message):
+            write_table(table, rename=rename)
+
+
+@pytest.mark.slow
+def test_latex_tables_compile_and_fit_an_article(tmp_path):
+    if not shutil.which("pdflatex") and not os.environ.get("CI"):
+        pytest.skip("needs pdflatex")
     numbers = pd.DataFrame(np.full((2, 12), -1e-7 / 3))
     tables = [wide_table(), numbers.add_prefix("n"), wide_table()[:0], query(bowl(), variables="loss")]
+    tables += [optima(), query(bowl()), query(bowl(), reduce="mean:x")]
     body = ""
     for index, table in enumerate(tables):
         write_table(table, tmp_path / f"t{index}.tex")

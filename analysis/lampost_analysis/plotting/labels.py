@@ -45,6 +45,18 @@ def symbol(cube: xr.Dataset, name: str) -> str:
     return formula_or_name(cube[name].attrs.get("symbol") if name in cube.variables else None, name)
 
 
+def symbol_or_words(cube: xr.Dataset, name: str, words: str = "") -> str:
+    """A symbol as a formula, or else `words` or the name, without underscores."""
+    return formula_or_name(cube[name].attrs.get("symbol"), (words or name).replace("_", " "))
+
+
+def method_name(method: str) -> str:
+    """A method as a legend or a header names it."""
+    return {"asymptotic": "limit", "monte_carlo": "Monte Carlo"}.get(method) or plain(
+        method.replace("_", " ")
+    )
+
+
 def formula_or_name(formula: str | None, name: str) -> str:
     return f"${formula}$" if formula and _can_typeset(formula) else plain(name)
 

@@ -26,6 +26,7 @@ from lampost_analysis.cube_view import (
 from lampost_analysis.querying.condition import STATES, condition
 from lampost_analysis.querying.filtering import UNFINISHED, Filter
 from lampost_analysis.querying.following import same_cells
+from lampost_analysis.querying.headers import headers
 from lampost_analysis.querying.reduction import Accumulator, Reduction
 from lampost_analysis.querying.selection import select
 
@@ -187,24 +188,9 @@ class Query:
         table.attrs = {
             "parameters": self._parameters,
             "statuses": self._statuses,
-            "symbols": self._symbols(),
+            "headers": headers(self._cube, list(table), self._reduction, self._variables),
         }
         return table
-
-    def _symbols(self) -> dict[str, str]:
-        """LaTeX for the columns that have a symbol to themselves."""
-        known = {
-            str(name): each.attrs["symbol"]
-            for name, each in self._cube.variables.items()
-            if each.attrs.get("symbol")
-        }
-        symbols = {name: known[name] for name in (*self._parameters, *self._variables) if name in known}
-        if self._reduction:
-            coordinates = {name: symbol for name, symbol in known.items() if name in self._cube.coords}
-            for name in known.keys() & self._variables:
-                symbols |= self._reduction.symbols(name, known[name], coordinates)
-        repeats = Counter(symbols.values())
-        return {name: symbol for name, symbol in symbols.items() if repeats[symbol] == 1}
 
     def _listings(self) -> Iterator[Step]:
         width = len(self._parameters) + len(self._variables)
@@ -247,7 +233,11 @@ class Query:
         cells = _PIECE_NUMBERS * math.prod(reduction.sizes.values()) // (8 * len(self._variables))
         for block in blocks(self._cube, self._variables, cells):
             groups[tuple(block[name].start for name in self._kept)].append(block)
-        return (partial(self._reduced, reduction, members) for members in groups.values())
+        # With the longest axis outermost, the fewest lines are left half read at a time.
+        order = sorted(reduction.sizes, key=lambda name: -reduction.sizes[name])
+        for members in groups.values():
+            members.sort(key=lambda block: [block[name].start for name in order])
+            yield partial(self._reduced, reduction, members)
 
     def _reduced(self, reduction: Reduction, members: Sequence[Block]) -> pd.DataFrame:
         kept = {name: members[0][name] for name in self._kept}
@@ -290,7 +280,10 @@ class Query:
             for accumulator in accumulators.values():
                 accumulator.mark(state, grouped(cells))
         riders = {name: grouped(array) for name, array in read(self._cube, block, self._riders).items()}
-        for name, accumulator in accumulators.items() if mask.any() else ():
+        for name, accumulator in accumulators.items():
+            if not mask.any():
+                accumulator.skip(block, mask.shape)
+                continue
             status = self._statuses.get(name, name)
             arrays = read(self._cube, block, {name, status})
             states = arrays[status] if name in self._statuses else np.array(Status.DONE, dtype=np.uint8)

@@ -13,7 +13,8 @@ import xarray as xr
 from lampost.errors import InputError, unknown
 from lampost.status import Status
 from lampost_analysis.blocks import Block, as_numbers, dimensions
-from lampost_analysis.cube_view import parameters
+from lampost_analysis.cube_view import domain, parameters
+from lampost_analysis.querying.edges import Prospects, Ruler
 from lampost_analysis.querying.filtering import UNFINISHED
 
 _OPERATIONS = ("min", "max", "mean", "argmin", "argmax")
@@ -26,6 +27,7 @@ class Reduction:
     operation: str
     sizes: Mapping[str, int]  # of the dimensions reduced
     members: Mapping[str, tuple[str, np.ndarray]]  # the parameters along them: dimension and labels
+    domains: Mapping[str, tuple[float, float]]  # of the members
 
     @classmethod
     def parse(cls, cube: xr.Dataset, text: str) -> "Reduction":
@@ -49,7 +51,7 @@ class Reduction:
             for name, home in homes.items()
             if home in reduced and name in cube.coords and (name in names or parameters(cube)[name].is_given)
         }
-        return cls(operation, reduced, members)
+        return cls(operation, reduced, members, {name: domain(cube, name) for name in members})
 
     @property
     def extreme(self) -> str:
@@ -58,20 +60,38 @@ class Reduction:
     def column(self, coordinate: str, variable: str) -> str:
         return f"{coordinate}_at_{self.extreme}_{variable}"
 
-    def symbols(self, variable: str, symbol: str, coordinates: Mapping[str, str]) -> dict[str, str]:
-        """LaTeX for a variable's columns."""
+    def headers(
+        self, variable: str, header: str, places: Mapping[str, str], is_alone: bool
+    ) -> dict[str, str]:
+        """Prose for a variable's columns, from its own header and those of the coordinates at its optimum."""
+        which = "" if is_alone else f" ({header})"
         if self.operation == "mean":
-            return {variable: rf"\langle {symbol}\rangle"}
-        best = rf"\{self.extreme}\,{symbol}"
-        places = {
-            self.column(name, variable): rf"{each}\ \mathrm{{at}}\ {best}"
-            for name, each in coordinates.items()
+            mean = (
+                rf"$\langle {header[1:-1]}\rangle$"
+                if re.fullmatch(r"\$[^$]+\$", header)
+                else f"mean {header}"
+            )
+            return {variable: mean, f"{variable}_count": f"cells{which}"}
+        best = rf"$\{self.extreme}$ {header}".replace("$ $", r"\,")
+        at = {
+            column: f"{each} at {best}".replace("$ at $", r"\ \mathrm{at}\ ")
+            for column, each in places.items()
         }
-        return {variable: best, f"{variable}_on_edge": r"\mathrm{on\ edge}", **places}
+        return {variable: best, f"{variable}_on_edge": f"on edge{which}", **at}
+
+    def rulers(self) -> dict[str, Ruler]:
+        """For a joint optimum, the dimensions along which a parameter rises or falls steadily."""
+        rulers: dict[str, Ruler] = {}
+        is_joint = self.operation != "mean" and sum(size > 1 for size in self.sizes.values()) > 1
+        for name, (home, labels) in self.members.items() if is_joint else ():
+            steps = np.diff(positions := as_numbers(labels))
+            if len(steps) > 1 and ((steps > 0).all() or (steps < 0).all()):
+                rulers.setdefault(home, Ruler(positions, self.domains[name]))
+        return rulers
 
 
 class Accumulator:
-    """One variable's reduction, from blocks that arrive in any order, shaped (groups, *reduced axes)."""
+    """One variable's reduction, from blocks that arrive in order along each axis, shaped (groups, *reduced axes)."""
 
     def __init__(self, reduction: Reduction, groups: int, riders: Iterable[str]) -> None:
         self._reduction = reduction
@@ -87,6 +107,7 @@ class Accumulator:
         }
         self._low = {name: np.full(groups, np.inf) for name in self._numbers}
         self._high = {name: np.full(groups, -np.inf) for name in self._numbers}
+        self._prospects = Prospects(reduction.sizes, reduction.rulers(), groups)
 
     def mark(self, state: Status, mask: np.ndarray) -> None:
         self._seen[state] |= mask.reshape(len(mask), -1).any(axis=1)
@@ -122,7 +143,12 @@ class Accumulator:
                 found = rider.reshape(len(rider), -1)[np.arange(len(rider)), offsets]
                 self._riders[name][is_better] = found[is_better]
             self._widen(block, valid)
+            self._prospects.add(block, signed.reshape(valid.shape))
         self._count += count
+
+    def skip(self, block: Block, shape: tuple[int, ...]) -> None:
+        """Pass over a block in which no cell takes part. Lines may end at it."""
+        self._prospects.add(block, np.broadcast_to(np.nan, shape))
 
     def _locate(self, block: Block, offsets: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """Flat positions within a block as flat positions in the whole of the reduced axes."""
@@ -163,7 +189,7 @@ class Accumulator:
             zip(reduction.sizes, np.unravel_index(self._position, shape) if shape else (), strict=True)
         )
         columns: dict[str, Any] = {}
-        on_edge = np.zeros(len(known), dtype=bool)
+        on_edge = self._prospects.best > self._value
         for name, (home, labels) in reduction.members.items():
             if reduction.operation.startswith("arg"):
                 found = pd.array(labels[indices[home]].tolist(), dtype=_nullable(labels))
@@ -172,7 +198,9 @@ class Accumulator:
             # A parameter that is fixed beside others that vary was not searched, so it has no edge.
             if name in self._numbers and (np.unique(labels).size > 1 or math.prod(shape) == 1):
                 found = self._numbers[name][indices[home]]
-                on_edge |= (found == self._low[name]) | (found == self._high[name])
+                low, high = reduction.domains[name]  # nothing lies beyond the end of the domain
+                on_edge |= (found == self._low[name]) & (found > low)
+                on_edge |= (found == self._high[name]) & (found < high)
         for name, found in self._riders.items():
             columns.setdefault(reduction.column(name, variable), np.where(known, found, np.nan))
         columns[variable] = np.where(

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from lampost.errors import InputError
+
 if TYPE_CHECKING:
     from lampost.cube.census import Tally
     from lampost.study.study import Study
@@ -44,6 +46,30 @@ def study_from(arguments: Sequence[str]) -> "Study":
     first = arguments[0] if arguments else "="
     is_override = ("=" in first or (first.startswith("~") and "/" not in first)) and not os.path.isfile(first)
     return load_study(DEFAULT_STUDY, arguments) if is_override else load_study(first, arguments[1:])
+
+
+def pairs(option: str, texts: Sequence[str], form: str) -> dict[str, str]:
+    """The values of a repeatable NAME=VALUE option. `form` shows how to write one."""
+    found: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals):
+            raise InputError(f"{option} takes {form}, but got {text!r}.")
+        if name in found:
+            raise InputError(
+                f"{option} names {name} twice." + f" Give one list: --sel {name}=A,B." * (option == "--sel")
+            )
+        found[name] = value
+    return found
+
+
+def selections_from(texts: Sequence[str]) -> dict[str, str]:
+    return pairs("--sel", texts, "NAME=VALUES, such as width=100")
+
+
+def all_of(conditions: Sequence[str]) -> str | None:
+    """The conditions of a repeated --where, as one."""
+    return " and ".join(f"({text})" if len(conditions) > 1 else text for text in conditions) or None
 
 
 def exit_quickly() -> None:

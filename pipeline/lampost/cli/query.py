@@ -2,7 +2,7 @@
 
 import click
 
-from lampost.cli.common import exit_quickly
+from lampost.cli.common import all_of, exit_quickly, pairs, selections_from
 from lampost.errors import InputError
 
 
@@ -40,6 +40,9 @@ from lampost.errors import InputError
 @click.option(
     "--digits", type=click.IntRange(1, 17), default=6, show_default=True, help="For table and latex."
 )
+@click.option(
+    "--rename", "renamings", multiple=True, metavar="COLUMN=NAME", help="Rename a column. Repeatable."
+)
 @click.option("--out", metavar="FILE", help="Write to this file and not to stdout.")
 def command(
     cube: str,
@@ -50,6 +53,7 @@ def command(
     reductions: tuple[str, ...],
     format: str | None,
     digits: int,
+    renamings: tuple[str, ...],
     out: str | None,
 ) -> None:
     """Select, filter and reduce the cells of a cube, as a table.
@@ -59,22 +63,17 @@ def command(
     lampost query CUBE --vars log_evidence --reduce argmax:sigma2 --out best.tex
     """
     exit_quickly()
-    sel = {}
-    for selection in selections:
-        name, equals, values = (part.strip() for part in selection.partition("="))
-        if not (name and equals):
-            raise InputError(f"--sel takes NAME=VALUES, such as width=100, but got {selection!r}.")
-        if name in sel:
-            raise InputError(f"--sel names {name} twice. Give one list: --sel {name}=A,B.")
-        sel[name] = values
+    sel = selections_from(selections)
+    names = pairs("--rename", renamings, "COLUMN=NAME, such as 'log_evidence=$\\log Z$'")
     if len(reductions) > 1:
         raise InputError("--reduce can be given once. For several axes, write --reduce max:width,depth.")
 
     from lampost_analysis.querying.query import Query
-    from lampost_analysis.tables import write_pieces
+    from lampost_analysis.tables import renamed, write_pieces
 
-    condition = " and ".join(f"({text})" if len(where) > 1 else text for text in where) if where else None
-    query = Query(cube, sel, condition, ",".join(variables), reductions[0] if reductions else None, nearest)
-    write_pieces(query.pieces(), out, format, digits)
+    query = Query(
+        cube, sel, all_of(where), ",".join(variables), reductions[0] if reductions else None, nearest
+    )
+    write_pieces((renamed(piece, names) for piece in query.pieces()), out, format, digits)
     for note in query.notes():
         click.echo(f"note: {note}", err=True)

@@ -149,8 +149,10 @@ class Problem:
             "role": "derived" if name in self.rules else "given",
             "kind": declared.kind if declared and declared.choices else _KINDS[values.dtype.kind],
         }
+        ends = {"low": declared.low, "high": declared.high} if declared else {}
         return (
             attrs
+            | {key: float(end) for key, end in ends.items() if np.isfinite(end)}
             | ({"whole": 1} if name in self.whole else {})
             | ({"symbol": described.symbol} if described.symbol else {})
         )

@@ -17,6 +17,7 @@ from lampost.contract.parameter import Parameter
 from lampost.errors import InputError, NotConverged, unknown
 from lampost.models.sizes import ARCHITECTURE, N_DATA, SIGMA2, SIZES, architectures, layers_of, size_rules
 from lampost.models.subsets import Samples, Split
+from lampost.plugins.live_digest import with_symbol
 
 if TYPE_CHECKING:
     from lampost.theory.posterior.checks import Sample
@@ -81,11 +82,24 @@ class DeepLinearData(Model):
     )
     outputs = (
         Output("log_marginal_likelihood", "log p(y | X) of the training rows", r"\log p(y \mid X)"),
-        Output(
-            "holdout_error", "mean squared error of the predictive mean on the held-out rows", optional=True
+        with_symbol(
+            Output(
+                "holdout_error",
+                "mean squared error of the predictive mean on the held-out rows",
+                optional=True,
+            ),
+            r"E_\mathrm{holdout}",
         ),
-        Output("holdout_log_density", "mean log predictive density of a held-out label", optional=True),
-        Output("holdout_coverage", "share of held-out labels inside the central 90% interval", optional=True),
+        with_symbol(
+            Output("holdout_log_density", "mean log predictive density of a held-out label", optional=True),
+            r"\langle\log p\rangle_\mathrm{holdout}",
+        ),
+        with_symbol(
+            Output(
+                "holdout_coverage", "share of held-out labels inside the central 90% interval", optional=True
+            ),
+            r"C_{90}",
+        ),
     )
     methods = (
         Method(

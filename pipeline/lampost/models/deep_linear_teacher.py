@@ -10,7 +10,7 @@ from lampost.contract.parameter import Parameter
 from lampost.errors import InputError
 from lampost.models.deep_linear import TUNABLE_SIGMA2, is_wanted, sigma2_of, sigma2_rules
 from lampost.models.sizes import SIZE_KEYS, SIZES, layers_of, over_architectures, size_rules
-from lampost.plugins.live_digest import hashed_as
+from lampost.plugins.live_digest import hashed_as, with_symbol
 from lampost.theory.deep_linear import teacher
 
 _POINT = ("n_data", "n_input", "label_noise")
@@ -31,9 +31,12 @@ class DeepLinearTeacher(Model):
         TUNABLE_SIGMA2,
     )
     outputs = (
-        Output("test_error", "mean of ‖θ − teacher‖² over posterior draws, with ‖teacher‖ = 1"),
-        Output("bias", "‖θ* − teacher‖², the error of the posterior mean θ*"),
-        Output("variance", "mean of ‖θ − θ*‖² over posterior draws"),
+        with_symbol(
+            Output("test_error", "mean of ‖θ − teacher‖² over posterior draws, with ‖teacher‖ = 1"),
+            r"E_\mathrm{test}",
+        ),
+        with_symbol(Output("bias", "‖θ* − teacher‖², the error of the posterior mean θ*"), "B"),
+        with_symbol(Output("variance", "mean of ‖θ − θ*‖² over posterior draws"), "V"),
     )
     methods = (
         hashed_as(Method("exact"), Method("exact", outputs=("bias",))),

@@ -5,12 +5,14 @@ import inspect
 import logging
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
+from lampost.contract.model import Output
 from lampost.plugins.sources import is_users
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, np.generic, logging.Logger)
@@ -27,6 +29,11 @@ def hashed_as(declaration: Declared, released: Declared) -> Declared:
     """
     _RELEASED[id(declaration)] = declaration, released
     return declaration
+
+
+def with_symbol(released: Output, symbol: str) -> Output:
+    """A bundled output that was released without a symbol."""
+    return hashed_as(replace(released, symbol=symbol), released)
 
 
 def digest(value: Any) -> str:

@@ -1,7 +1,7 @@
 """Model selection: the σ², depth and λ_prior of greatest evidence."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -69,13 +69,21 @@ def _trial(rows: pd.DataFrame, parameter: str) -> Trial:
 
     predicted = float(search.law(first[search.family], first["nu"]))
     where = point(first, ["nu"] if parameter == "lambda_prior" else [search.family, "nu"])
-    return Rehearsed(rows, measure, where).trial(
+    rehearsed = Rehearsed(rows, measure, where)
+    trial = rehearsed.trial(
         "best",
         predicted,
         search.unit(first[search.family], predicted),
         biased=True,
         laws=[f"best_{parameter}"],
     )
+    # The optimum at this size is a result of its own, so its shift from the law is no part of its uncertainty.
+    return replace(trial, measured=rehearsed.measured.get("best", trial.measured))
+
+
+def _shift(trial: Trial) -> float:
+    """How far the optimum at this size lies from its large-size law."""
+    return trial.measured.value - trial.predicted
 
 
 @cached
@@ -116,6 +124,7 @@ def best_parameter(cube: xr.Dataset, ax: Axes, *, parameter: str = "sigma2") -> 
         best=[trial.measured.value for trial in trials],
         uncertainty=[trial.measured.uncertainty for trial in trials],
         predicted=[trial.predicted for trial in trials],
+        shift=[_shift(trial) for trial in trials],
     )
     for index, (value, rows) in enumerate(table.groupby(search.family)):
         name = point(rows.iloc[0], [search.family])
@@ -143,12 +152,20 @@ def _findings(cube: xr.Dataset, parameter: str) -> Iterator[Part]:
     trials, name = list(_optima(cube, parameter)["trial"]), f"${SYMBOLS[parameter]}$"
     yield claim(_claim(parameter), trials, 0.01, _SEARCHES[parameter].needs)
     frame = pd.DataFrame(
-        {"at": trial.where, f"best {name}": as_formula(trial.measured), "large-size law": trial.predicted}
+        {
+            "at": trial.where,
+            f"best {name}": as_formula(trial.measured),
+            "large-size law": trial.predicted,
+            "shift": float(f"{_shift(trial):.3g}"),
+        }
         for trial in scattered(trials, 12)
     )
     caption = "Maxima of the exact evidence (markers) and the large-size law (lines)."
     yield Figure(best_parameter, caption, {"parameter": parameter}, f"best_{parameter}")
-    caption = "Maxima, refined between grid points. Uncertainties include the shift at finite size."
+    caption = (
+        "Maxima, refined between grid points: ± is the uncertainty of that refinement. "
+        "The shift is their distance from the law, at the size of the network."
+    )
     yield Table(f"best_{parameter}", caption, frame, prose=list(frame), digits=7)
 
 
