@@ -2,8 +2,8 @@
 
 import shutil
 
-from harness import Result, lampost_command, show
-from pipeline import EXACT_GRID, scratch, write_study
+from harness import Result, lampost_command, scratch, show
+from pipeline import EXACT_GRID, write_study
 
 NEEDED_BYTES = 12e9
 

@@ -2,8 +2,7 @@
 
 import os
 
-from harness import Result, best_of, lampost_command, show
-from pipeline import scratch
+from harness import Result, best_of, lampost_command, scratch, show
 
 POINT = ("depth=100", "width=100", "n_data=200", "alpha0=0.5", "nu=2")
 

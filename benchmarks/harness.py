@@ -4,7 +4,7 @@ import contextlib
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import psutil
@@ -36,7 +36,13 @@ class Result:
     @property
     def measured(self) -> str:
         number = f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}"
-        return number + (self.unit if self.unit in ("×", "/s") else f" {self.unit}")
+        return number + (self.unit if self.unit in ("×", "/s", "%") else f" {self.unit}")
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield
 
 
 def best_of(

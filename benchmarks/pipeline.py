@@ -1,22 +1,18 @@
 """Whole sweeps on two cores: throughput against the kernel and against other tools, memory, and planning."""
 
-import contextlib
 import json
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import xarray as xr
 from distributed import Client
-from harness import Result, Run, best_of, lampost_command, show
+from harness import Result, Run, best_of, lampost_command, scratch, show
 
 import lampost
 from lampost.execution.clusters.connect import connect
@@ -49,13 +45,6 @@ EXACT_GRID = {
 }
 
 
-@contextlib.contextmanager
-def scratch() -> Iterator[None]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        Path("trivial.py").write_text(TRIVIAL)
-        yield
-
-
 def write_study(model: str, grid: dict, **more: object) -> None:
     study = {"model": model, "grid": grid, "methods": ["exact"], "store": "cube.zarr", "report": False}
     Path("study.yaml").write_text(json.dumps(study | {"cluster": {"workers": 2}} | more))
@@ -64,6 +53,7 @@ def write_study(model: str, grid: dict, **more: object) -> None:
 
 
 def write_trivial(*sizes: int, **more: object) -> None:
+    Path("trivial.py").write_text(TRIVIAL)
     write_study(
         "trivial.py:trivial",
         {name: {"linear": [1, 2, size]} for name, size in zip("abcd", sizes, strict=True)},
@@ -215,22 +205,11 @@ def _planning() -> Result:
     )
 
 
-def _task_cost() -> Result:
-    """The workers' share is left out: only the driver's does not shrink with more workers."""
-    Path("slow.py").write_text("import time\ndef slow(a): time.sleep(0.05); return a")
-    write_study("slow.py:slow", {"a": {"range": [1, 1000, 1]}}, chunk_size=1, cluster={"workers": 8})
-    start = time.process_time()
-    with mock.patch("lampost.execution.dispatch._BUNDLE_CHUNKS", 1):  # so that a chunk is a task
-        lampost.sweep("study.yaml")
-    method = "CPU time of the driver and its scheduler, over 1,000 tasks on 8 workers, start-up included"
-    return Result("Driver's cost of a task", (time.process_time() - start), "ms", method)
-
-
 def measure() -> list[Result]:
     with scratch():
         with connect(check_cluster({"workers": 2}), None, tasks=2) as cluster:
             throughput = [*_exact(cluster.client), *_trivial(cluster.client)]
-        return [*throughput, *_memory(), _planning(), _task_cost()]
+        return [*throughput, *_memory(), _planning()]
 
 
 if __name__ == "__main__":

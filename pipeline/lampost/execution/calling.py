@@ -28,7 +28,7 @@ _FROM_OUTSIDE = tuple(
     f"signal {each.value}," for each in (signal.SIGTERM, signal.SIGKILL, signal.SIGHUP, signal.SIGINT)
 )
 _NEEDS_A_CHILD = "daemonic processes are not allowed to have children"
-_STACK = re.compile(r"^(?=Fatal Python error|Stack \(most recent)", re.MULTILINE)
+_STACK = re.compile(r"(?=Fatal Python error: |Stack \(most recent call first)")
 
 Numbering = Callable[[np.ndarray], np.ndarray]  # positions among the points -> the calls' numbers in the grid
 

@@ -15,12 +15,13 @@ Take = Callable[[], str]  # what was printed since it was last called
 
 
 def take_from(descriptor: int) -> str:
-    """Empties a file that is open for appending."""
+    """Empties a file that others write through the same descriptor."""
     if not (size := os.lseek(descriptor, 0, os.SEEK_END)):
         return ""
     head = os.pread(descriptor, _HEAD, 0)
     tail = os.pread(descriptor, _TAIL, max(_HEAD, size - _TAIL))
     os.ftruncate(descriptor, 0)
+    os.lseek(descriptor, 0, os.SEEK_SET)
     return (head + _CUT.encode() * (size > _HEAD + _TAIL) + tail).decode(errors="replace")
 
 
@@ -36,7 +37,7 @@ _flush_c_streams = ctypes.PyDLL(None).fflush
 @contextlib.contextmanager
 def of_process() -> Iterator[Take]:
     """All output, that of compiled code and child processes too. Only for a process that runs one call at a time."""
-    with tempfile.TemporaryFile("a+b") as file, contextlib.ExitStack() as stack:
+    with tempfile.TemporaryFile() as file, contextlib.ExitStack() as stack:
         flush()
         for number in (1, 2):
             stack.callback(os.close, saved := os.dup(number))

@@ -36,7 +36,7 @@ class Child:
     def __init__(self, pickled: bytes, threads: int = 1) -> None:
         self._pickled, self._threads = pickled, threads
         self._process: subprocess.Popen[bytes] | None = None
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
 
     def call(self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None) -> Any:
         """Raises `ChildProcessError`, with the cause as its text, or `TimeoutError`. The next call starts afresh."""

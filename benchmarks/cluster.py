@@ -1,0 +1,128 @@
+"""Many real Dask workers on one machine, with a model that sleeps: how busy they are kept."""
+
+import asyncio
+import contextlib
+import logging
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import psutil
+from distributed import Client, Scheduler, Worker
+from harness import Result, scratch, show
+
+import lampost
+
+SLEEPERS = """
+import random, time
+
+def _slept(seconds):
+    time.sleep(seconds)
+    return seconds
+
+def even(a: int, b: int):
+    return _slept(5)
+
+def step(a: int, b: int):
+    return _slept(1 if a >= 190 else 0.001)
+
+def ramp(a: int, b: int):
+    return _slept(0.005 * 1000 ** (a / 32))
+
+def scattered(a: int, b: int):
+    return _slept(0.002 * 1000 ** random.Random(f"{a} {b}").random())
+"""
+# name -> the values of a, and of b for each 256 workers; and the costs in words
+PATTERNS = {
+    "even": (32, 32, "5 s each"),
+    "step": (200, 200, "1 ms, and 1 s for the last 5.5% of one axis"),
+    "ramp": (32, 200, "5 ms to 5 s, growing along one axis"),
+    "scattered": (100, 180, "2 ms to 2 s, log-uniform and unrelated to the parameters"),
+}
+_HOSTS = 4  # processes that hold the workers: one each would not fit in memory
+_LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+# Dask's watch on itself would fill both cores, since so many workers share them.
+_SETTINGS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "60s",
+    "distributed.admin.system-monitor.interval": "60s",
+    "distributed.worker.memory.monitor-interval": "60s",
+    "distributed.scheduler.active-memory-manager.start": False,
+}
+
+
+async def _host(address: str, count: int) -> None:
+    workers = [await Worker(address, nthreads=1, memory_limit=0, **_LOOPBACK) for _ in range(count)]
+    await workers[0].finished()
+
+
+@contextlib.contextmanager
+def many_workers(count: int) -> Iterator[Client]:
+    """The scheduler is in this process, as it is for `cluster=local` and for a queue."""
+    from distributed import SpecCluster
+
+    scheduler = {"cls": Scheduler, "options": _LOOPBACK}
+    with SpecCluster(scheduler=scheduler) as cluster, Client(cluster, set_as_default=False) as client:
+        command = [sys.executable, __file__, cluster.scheduler_address, str(count // _HOSTS)]
+        hosts = [subprocess.Popen(command) for _ in range(_HOSTS)]
+        try:
+            client.wait_for_workers(count)
+            yield client
+        finally:
+            for host in hosts:
+                host.kill()
+
+
+def _busy(client: Client, workers: int, pattern: str) -> Result:
+    count, others, costs = PATTERNS[pattern]
+    grid = {"a": {"range": [1, count, 1]}, "b": {"range": [1, others * workers // 256, 1]}}
+    study = {"model": f"sleepers.py:{pattern}", "grid": grid, "store": f"{pattern}-{workers}.zarr"}
+    began, driver, machine = time.perf_counter(), time.process_time(), psutil.cpu_percent()
+    slept = lampost.sweep(study, client=client)[pattern]
+    seconds, driver, machine = time.perf_counter() - began, time.process_time() - driver, psutil.cpu_percent()
+    ideal = float(np.sum(slept.values)) / workers
+    method = (
+        f"{slept.size:,} calls: {costs}. The whole `lampost.sweep` takes {seconds:.1f} s, for an ideal {ideal:.1f} s. "
+        f"The driver and scheduler use {driver / seconds:.0%} of a core, and the machine is {machine:.0f}% loaded"
+    )
+    target = None if workers != 256 else 90 if pattern == "even" else 85
+    return Result(
+        f"{workers:,} workers busy, {pattern} costs", 100 * ideal / seconds, "%", method, at_least=target
+    )
+
+
+def _prepare() -> None:
+    import resource
+
+    import dask
+
+    dask.config.set(_SETTINGS)
+    logging.disable(logging.CRITICAL)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+
+def measure(counts: tuple[int, ...] = (64, 256, 1024)) -> list[Result]:
+    _prepare()
+    results = []
+    with scratch():
+        Path("sleepers.py").write_text(SLEEPERS + "\ndef warm(a): return a")
+        for count in counts:
+            with many_workers(count) as client:
+                lampost.sweep({"model": "sleepers.py:warm", "grid": {"a": range(count)}}, client=client)
+                results += [
+                    _busy(client, count, pattern)
+                    for pattern in PATTERNS
+                    if count == 256 or pattern in ("even", "step")
+                ]
+    return results
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] and "://" in sys.argv[1]:
+        _prepare()
+        asyncio.run(_host(sys.argv[1], int(sys.argv[2])))
+    else:
+        show(measure(tuple(map(int, sys.argv[1:])) or (256,)))
