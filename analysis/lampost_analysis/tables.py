@@ -18,8 +18,8 @@ import numpy as np
 import pandas as pd
 
 from lampost.errors import InputError, import_extra, unknown
+from lampost_analysis.labels import formula_or_name, number
 from lampost_analysis.markup import escape_latex, to_latex
-from lampost_analysis.plotting.labels import formula_or_name, number
 from lampost_analysis.tabular import tabular
 
 _FORMATS = {".txt": "table", ".csv": "csv", ".json": "json", ".parquet": "parquet", ".tex": "latex"}

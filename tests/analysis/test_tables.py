@@ -14,8 +14,8 @@ from toy_cubes import bowl, grid
 from lampost import InputError
 from lampost.status import Status
 from lampost_analysis import query, write_table
+from lampost_analysis.labels import number, plain
 from lampost_analysis.markup import to_html, to_latex, to_text
-from lampost_analysis.plotting.labels import number, plain
 from lampost_analysis.tables import write_pieces
 
 NUMBERS = [0.1 + 0.2, 1 / 3, 5e-324, -1.7976931348623157e308, np.inf, -np.inf]

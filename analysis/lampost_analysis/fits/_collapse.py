@@ -20,7 +20,7 @@ from lampost_analysis.fits._inputs import (
     thinned,
 )
 from lampost_analysis.fits._spline import Cloud
-from lampost_analysis.plotting.labels import plain
+from lampost_analysis.labels import plain
 from lampost_analysis.tables import latex
 from lampost_analysis.verdicts import FAILS, Verdict, worst
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from lampost.errors import InputError, unknown
 from lampost_analysis.blocks import spread
-from lampost_analysis.plotting.labels import symbol
+from lampost_analysis.labels import symbol
 
 
 def refuse_whole_cube(values: object) -> None:

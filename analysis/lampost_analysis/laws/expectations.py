@@ -7,11 +7,11 @@ import numpy as np
 from lampost.errors import InputError
 from lampost.expression import Expression
 from lampost_analysis.fits._estimate import DECISIVE
+from lampost_analysis.labels import plain
 from lampost_analysis.laws.finding import Finding, Interval
 from lampost_analysis.laws.formula import NAMED_NUMBERS
 from lampost_analysis.laws.points import Points, evaluated
 from lampost_analysis.laws.statement import Law
-from lampost_analysis.plotting.labels import plain
 from lampost_analysis.verdicts import FAILS, UNDECIDED, Check, compare, worst
 
 

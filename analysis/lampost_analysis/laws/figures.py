@@ -13,13 +13,13 @@ from matplotlib.cm import ScalarMappable
 
 from lampost.errors import InputError, unknown
 from lampost_analysis.blocks import as_numbers, spread
+from lampost_analysis.labels import describe, formula_or_name, plain
 from lampost_analysis.laws.budget import spend
 from lampost_analysis.laws.finding import Finding
 from lampost_analysis.laws.fitting import FittedLaw
 from lampost_analysis.laws.held_out import keeps_its_sign
 from lampost_analysis.laws.points import evaluated
 from lampost_analysis.laws.typesetting import name_latex, to_latex
-from lampost_analysis.plotting.labels import describe, formula_or_name, plain
 from lampost_analysis.plotting.style import figure, scale, series
 
 MOST_GROUPS = 6

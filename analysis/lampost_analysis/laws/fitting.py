@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from lampost.errors import InputError
 from lampost_analysis.cube_view import reading
+from lampost_analysis.labels import plain
 from lampost_analysis.laws.collapse import fit_scaling_variable
 from lampost_analysis.laws.expectations import judge
 from lampost_analysis.laws.finding import Finding, Interval
@@ -21,7 +22,6 @@ from lampost_analysis.laws.points import Data, Source, is_table_file, names_of, 
 from lampost_analysis.laws.series import fit_corrections
 from lampost_analysis.laws.statement import Law, state_law
 from lampost_analysis.laws.summary import group_text, summary
-from lampost_analysis.plotting.labels import plain
 from lampost_analysis.verdicts import FAILS, UNDECIDED, Check, Verdict, worst
 
 if TYPE_CHECKING:

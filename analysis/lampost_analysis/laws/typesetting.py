@@ -5,8 +5,8 @@ import math
 import re
 from collections.abc import Mapping
 
+from lampost_analysis.labels import formula_or_name, number
 from lampost_analysis.laws.finding import Interval
-from lampost_analysis.plotting.labels import formula_or_name, number
 
 _GREEK = re.compile(
     "alpha|beta|epsilon|zeta|eta|kappa|mu|nu|rho|tau|chi|[gG]amma|[dD]elta|[tT]heta|[lL]ambda|[sS]igma|[oO]mega|"

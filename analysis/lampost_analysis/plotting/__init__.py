@@ -1,1 +1,1 @@
-"""What figures share: labels, the style, and curves through a table of cells."""
+"""Figures: one slice of a cube read, and drawn as lines or a heat map; and the look that all figures share."""

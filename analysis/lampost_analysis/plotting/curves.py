@@ -6,7 +6,7 @@ import xarray as xr
 
 from lampost_analysis.blocks import dimensions, spread
 from lampost_analysis.cube_view import axes
-from lampost_analysis.plotting.labels import describe
+from lampost_analysis.labels import describe
 
 
 def curves(

@@ -12,7 +12,7 @@ from matplotlib import colormaps, rcParams, ticker
 from matplotlib.axes import Axes
 
 from lampost_analysis.cube_view import CubeLike, reading
-from lampost_analysis.plotting.labels import number
+from lampost_analysis.labels import number
 
 STYLE = Path(__file__).with_name("lampost.mplstyle")
 _MARKERS = "osD^v<>P"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import xarray as xr
 
 from lampost_analysis.cube_view import results, variable
-from lampost_analysis.plotting.labels import method_name, plain, symbol_or_words
+from lampost_analysis.labels import method_name, plain, symbol_or_words
 from lampost_analysis.querying.reduction import Reduction
 
 

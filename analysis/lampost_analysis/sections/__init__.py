@@ -6,12 +6,12 @@
 from lampost_analysis.blocks import spread as spread
 from lampost_analysis.cube_view import Needs, axes, finished, require, variable
 from lampost_analysis.cube_view import cells as cells
+from lampost_analysis.labels import describe as describe
+from lampost_analysis.labels import label, plain
+from lampost_analysis.labels import number as number
+from lampost_analysis.labels import symbol as symbol
 from lampost_analysis.memory import cached as cached
 from lampost_analysis.plotting.curves import curves as curves
-from lampost_analysis.plotting.labels import describe as describe
-from lampost_analysis.plotting.labels import label, plain
-from lampost_analysis.plotting.labels import number as number
-from lampost_analysis.plotting.labels import symbol as symbol
 from lampost_analysis.plotting.style import drawable as drawable
 from lampost_analysis.plotting.style import figure as figure
 from lampost_analysis.plotting.style import scale as scale
