@@ -82,6 +82,25 @@ class Project:
         return background(*LAMPOST, "run", self.study, *overrides, cwd=self.folder)
 
 
+def gated(project):
+    """The sweep cannot end before the returned file exists."""
+    gate = project.folder / "gate"
+    source = COUNTING_MODEL.replace(
+        "time.sleep(DELAY)", f"time.sleep(0 if os.path.exists({str(gate)!r}) else 0.7)"
+    )
+    project.write(source, grid={"a": {"range": [1, 30, 1]}, "n": {"range": [1, 10, 1]}}, chunk_size=2)
+    return gate
+
+
+def put_on_path(monkeypatch, folder, **scripts):
+    """Shell scripts that stand in for commands. `lampost` is on the path too."""
+    folder.mkdir(exist_ok=True)
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/usr/bin/env bash\n{script}\n")
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+
 def command(*arguments, **options):
     return subprocess.run(
         [*LAMPOST, *map(str, arguments)], capture_output=True, text=True, timeout=500, **options

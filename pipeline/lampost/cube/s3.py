@@ -1,22 +1,24 @@
-"""A cube under an S3 prefix. Credentials come from the environment of each process, and travel nowhere."""
+"""A cube under an S3 prefix. Each process finds its own credentials, which travel nowhere."""
 
 import contextlib
 import math
 import os
 import re
-import threading
-import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-from lampost.cube.storage import Release, Writes, busy, holder_name
+from lampost.cube.lease import Lease, Release, Tagged
+from lampost.cube.storage import Writes
 from lampost.errors import InputError, import_extra
 
-RENEWAL_SECONDS = 1.5
-LEASE_SECONDS = 10.0
+_WRONG_REGION = ("PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
+_BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
+_CREDENTIALS = (
+    "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE (for SSO, after `aws sso login`)"
+)
+_TO_READ = "s3:GetObject, and s3:ListBucket, without which S3 denies a key that does not exist yet"
 
 
 class S3Storage:
@@ -38,10 +40,10 @@ class S3Storage:
         stores = import_extra("obstore.store", "s3", "An s3:// store")
         backoff = {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=5), "base": 2}
         retries = {"max_retries": 8, "retry_timeout": timedelta(seconds=60), "backoff": backoff}
-        return stores.S3Store(self._bucket, prefix=self._prefix, retry_config=retries)
+        return stores.S3Store(self._bucket, prefix=self._prefix, retry_config=retries, **_access())
 
     @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _errors(self, permissions: str) -> Iterator[None]:
         """Reduce obstore's errors to one line. A server's answer can quote the key id, so it is left out."""
         exceptions = import_extra("obstore.exceptions", "s3", "An s3:// store")
         try:
@@ -49,21 +51,18 @@ class S3Storage:
         except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
             raise FileExistsError(self.location) from None
         except (exceptions.BaseError, OSError) as error:
-            code = re.search(r"<Code>(\w+)</Code>", str(error))
-            if code and code[1] == "NoSuchBucket":
+            code = match[1] if (match := re.search(r"<Code>(\w+)</Code>", str(error))) else ""
+            if code == "NoSuchBucket":
                 raise InputError(
                     f"store: the bucket {self._bucket!r} does not exist. Create it first."
                 ) from None
             if isinstance(error, FileNotFoundError):
                 raise FileNotFoundError(self.location) from None
-            cause = code[1] if code else "no usable answer from the server"
-            raise OSError(
-                f"{self.location}: {cause}. Check AWS_ENDPOINT_URL, AWS_REGION and the credentials in the environment"
-            ) from None
+            raise OSError(f"{self.location}: {_explain(str(error), code, permissions)}") from None
 
-    def _fetch(self, key: str) -> tuple[bytes, str] | None:
+    def fetch(self, key: str) -> Tagged | None:
         try:
-            with self._errors():
+            with self._errors(_TO_READ):
                 answer = self._store.get(key)
                 tag = answer.meta["e_tag"]
                 return bytes(answer.bytes()), tag
@@ -71,7 +70,7 @@ class S3Storage:
             return None
 
     def get(self, key: str) -> bytes | None:
-        found = self._fetch(key)
+        found = self.fetch(key)
         return found[0] if found else None
 
     def put(self, key: str, data: bytes) -> None:
@@ -89,15 +88,15 @@ class S3Storage:
         """Nothing is staged: a request that is under way cannot be called back."""
 
     def _put(self, key: str, data: bytes, mode: Any) -> str:
-        with self._errors():
+        with self._errors("s3:PutObject"):
             return self._store.put(key, data, mode=mode, use_multipart=False)["e_tag"]
 
     def delete(self, key: str) -> None:
-        with contextlib.suppress(FileNotFoundError), self._errors():
+        with contextlib.suppress(FileNotFoundError), self._errors("s3:DeleteObject"):
             self._store.delete(key)
 
     def sizes(self, folder: str = "") -> Iterator[tuple[str, int]]:
-        with self._errors():
+        with self._errors("s3:ListBucket"):
             for page in self._store.list(folder or None, chunk_size=1000):
                 yield from ((entry["path"], entry["size"]) for entry in page)
 
@@ -105,58 +104,48 @@ class S3Storage:
         return math.inf
 
     def lock(self, key: str) -> Release:
-        """An object outlives its writer, so the lock is a lease: live while its holder keeps rewriting it."""
-        stop = threading.Event()
-        tag = self._acquire(key)
+        return Lease(self, key).release
 
-        def renew(tag: str) -> None:
-            while not stop.wait(RENEWAL_SECONDS):
-                try:
-                    tag = self._put(key, _lease(), {"e_tag": tag})
-                except (FileExistsError, FileNotFoundError):
-                    return  # taken over: the writer token now stops this run
-                except OSError:
-                    continue
-            with contextlib.suppress(OSError):
-                self.delete(key)
-
-        thread = threading.Thread(target=renew, args=(tag,), daemon=True)
-        thread.start()
-
-        def release() -> None:
-            stop.set()
-            thread.join(timeout=5)
-
-        return release
-
-    def _acquire(self, key: str) -> str:
-        first = current = self._fetch(key)
-        # Watching for a renewal needs no agreement between clocks.
-        deadline = time.monotonic() + LEASE_SECONDS
-        while current is not None and not _is_dead_here(current[0]) and time.monotonic() < deadline:
-            time.sleep(0.25)
-            current = self._fetch(key)
-            if current is not None and current != first:
-                raise busy(self.location, current[0])
+    def swap(self, key: str, data: bytes, tag: str | None, is_renewal: bool) -> str:
         try:
-            return self._put(key, _lease(), {"e_tag": current[1]} if current else "create")
-        except FileExistsError:
-            raise busy(self.location, self.get(key)) from None
+            return self._put(key, data, "create" if tag is None else {"e_tag": tag})
+        except FileNotFoundError:  # Amazon's answer if that version has been deleted
+            raise FileExistsError(self.location) from None
 
 
-def _lease() -> bytes:
-    return f"{holder_name()}\n{_process_space()}\n{uuid.uuid4().hex}".encode()
+def _access() -> dict[str, Any]:
+    """obstore reads keys from the environment. Profiles, SSO and roles come through boto3."""
+    if os.environ.get("AWS_ACCESS_KEY_ID") or os.environ.get("AWS_SKIP_SIGNATURE"):
+        return {}
+    boto3 = import_extra("boto3", "s3", "An s3:// store without AWS_ACCESS_KEY_ID")
+    from botocore.exceptions import BotoCoreError, ClientError
+    from obstore.auth.boto3 import Boto3CredentialProvider
 
-
-def _process_space() -> str:
-    """Names the set of processes that this one can see, where Linux tells."""
     try:
-        with open("/proc/sys/kernel/random/boot_id") as stream:
-            return stream.read().strip() + os.readlink("/proc/self/ns/pid")
-    except OSError:
-        return uuid.uuid4().hex
+        session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
+        if session.get_credentials() is None:
+            raise InputError(f"store: there are no AWS credentials on {os.uname().nodename}. {_CREDENTIALS}.")
+        # boto3 hands out credentials that have as little as ten minutes left.
+        provider = Boto3CredentialProvider(session, ttl=timedelta(minutes=10))
+        provider()
+        endpoint = session._session.get_scoped_config().get("endpoint_url")
+    except (BotoCoreError, ClientError) as error:
+        raise InputError(
+            f"store: the AWS credentials cannot be had: {str(error).strip().rstrip('.')}. {_CREDENTIALS}."
+        ) from None
+    is_overridden = any(name.startswith("AWS_ENDPOINT") for name in os.environ)
+    return {"credential_provider": provider} | (
+        {"endpoint": endpoint} if endpoint and not is_overridden else {}
+    )
 
 
-def _is_dead_here(lease: bytes) -> bool:
-    match = re.match(r"process (\d+) .*\n(.*)\n", lease.decode(errors="replace"))
-    return match is not None and match[2] == _process_space() and not os.path.exists(f"/proc/{match[1]}")
+def _explain(text: str, code: str, permissions: str) -> str:
+    if code in _WRONG_REGION or "incorrectly configured region" in text:
+        region = re.search(r"<Region>([\w-]+)</Region>", text)
+        return f"the bucket is in another region. Set AWS_REGION to {region[1] if region else 'its own'}"
+    if code in _BAD_KEYS:
+        return f"the credentials are wrong or have expired ({code}). {_CREDENTIALS}"
+    if code == "AccessDenied":
+        return f"access is denied. The credentials need {permissions}"
+    cause = code or "no usable answer from the server"
+    return f"{cause}. Check AWS_ENDPOINT_URL and AWS_REGION, and that the credentials have not expired"

@@ -2,19 +2,23 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import re
 import shutil
+import time
 import uuid
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from lampost.cube.lease import Lease, Release, Tagged
 from lampost.errors import InputError
 
 PARTIAL = ".partial"
 _CACHED_BYTES = 2**20
-Release = Callable[[], None]
+_RIVAL_SECONDS = 1.0
 Writes = list[tuple[str, bytes | None]]  # keys in order, each with its bytes, or None to delete it
 
 
@@ -58,19 +62,8 @@ def open_storage(location: str | os.PathLike[str]) -> Storage:
     return LocalStorage(text)
 
 
-def busy(location: str, holder: bytes | None) -> InputError:
-    who = f" ({holder.decode(errors='replace').splitlines()[0]})" if holder else ""
-    return InputError(
-        f"{location} is being written by another run{who}. Wait for it, stop it, or use another store."
-    )
-
-
 def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
-
-
-def holder_name() -> str:
-    return f"process {os.getpid()} on {os.uname().nodename}"
 
 
 class LocalStorage:
@@ -156,30 +149,58 @@ class LocalStorage:
         return shutil.disk_usage(next(path for path in (self.root, *self.root.parents) if path.exists())).free
 
     def lock(self, key: str) -> Release:
-        import fcntl
-
         try:
-            _make_folder((self.root / key).parent)
-            descriptor = os.open(self.root / key, os.O_RDWR | os.O_CREAT, 0o666)
+            return Lease(self, key).release
         except OSError as error:
+            if is_disk_full(error):
+                raise
             raise InputError(
                 f"store: cannot write to {self.location}: {error.strerror}. Choose another place."
             ) from None
+
+    def fetch(self, key: str) -> Tagged | None:
+        data = self.get(key)
+        return None if data is None else (data, data.hex())
+
+    def swap(self, key: str, data: bytes, tag: str | None, is_renewal: bool) -> str:
+        """Rests on exclusive creation and on renaming, which are atomic on shared file systems too."""
+        path = self.root / key
+        if is_renewal:  # in place: it needs no free space, and cannot touch a successor's file
+            with open(path, "r+b") as stream:
+                _expect(stream.read(), tag)
+                stream.seek(0)
+                stream.write(data)
+        elif tag is None:
+            _make_folder(path.parent)
+            with open(path, "xb") as stream:
+                stream.write(data)
+        else:
+            _take_over(path, data, tag)
+        return data.hex()
+
+
+def _expect(found: bytes, tag: str | None) -> None:
+    if found.hex() != tag:
+        raise FileExistsError
+
+
+def _take_over(path: Path, data: bytes, tag: str) -> None:
+    """Of the runs that find the same dead lease, only the one that creates its successor may put that in place."""
+    for attempt in itertools.count():
+        successor = path.with_name(f"{path.name}.{zlib.crc32(tag.encode())}-{attempt}{PARTIAL}")
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            raise busy(self.location, self.get(key)) from None
-        except OSError:
-            pass  # A file system without locks: the writer token still stops the older of two runs.
-        os.ftruncate(descriptor, 0)
-        os.pwrite(descriptor, holder_name().encode(), 0)
-
-        def release() -> None:
-            os.ftruncate(descriptor, 0)
-            os.close(descriptor)
-
-        return release
+            successor.touch(exist_ok=False)
+            break
+        except FileExistsError:
+            time.sleep(_RIVAL_SECONDS)  # if the lease is then unchanged, the rival died at this very step
+    try:
+        successor.write_bytes(data)
+        _expect(path.read_bytes(), tag)
+        os.replace(successor, path)
+    except FileNotFoundError:  # a rival has won, and has tidied up or finished
+        raise FileExistsError from None
+    finally:
+        successor.unlink(missing_ok=True)
 
 
 def _make_folder(folder: Path) -> None:

@@ -1,0 +1,147 @@
+"""One writer at a time, with no file lock: S3 has none, and a cluster's may be missing or local to a node.
+
+A lease is a small text that its holder keeps rewriting. Watching for that needs no agreement between clocks.
+"""
+
+import contextlib
+import os
+import re
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from lampost.errors import InputError
+
+RENEWAL_SECONDS = 1.5
+LEASE_SECONDS = 10.0
+_GLANCE_SECONDS = 0.25
+_HELD: set[str] = set()  # the names of this process's leases
+
+Release = Callable[[], None]
+Tagged = tuple[bytes, str]  # a value, and what tells it from every other version
+
+
+class Swapping(Protocol):
+    """A store that can change a key on condition that nobody else has."""
+
+    location: str
+
+    def fetch(self, key: str) -> Tagged | None: ...
+
+    def swap(self, key: str, data: bytes, tag: str | None, is_renewal: bool) -> str:
+        """Replace the version `tag`, or create the key if that is None. Else raises `FileExistsError`."""
+
+    def delete(self, key: str) -> None: ...
+
+
+class Lease:
+    """Held from its creation until `release`. Raises `InputError` if another run has it."""
+
+    def __init__(self, store: Swapping, key: str) -> None:
+        self._store, self._key, self._name = store, key, uuid.uuid4().hex
+        self._stop = threading.Event()
+        vacant = self._await_vacancy()
+        _HELD.add(self._name)
+        try:
+            self._tag = self._write(vacant, is_renewal=False)
+        except BaseException as error:
+            _HELD.discard(self._name)
+            if isinstance(error, FileExistsError):
+                raise self._busy(store.fetch(key)) from None
+            raise
+        self._thread = threading.Thread(target=self._keep, name="lampost-lease", daemon=True)
+        self._thread.start()
+
+    def release(self) -> None:
+        self._stop.set()
+        self._thread.join(timeout=5)  # a store that does not answer must not hold up the exit
+        _HELD.discard(self._name)
+
+    def _await_vacancy(self) -> str | None:
+        first = current = self._store.fetch(self._key)
+        if first is None:
+            return None
+        is_held = _is_held_here(first[0], self._store.location)
+        if is_held:
+            raise self._busy(first)
+        # An empty lease is nobody's, unless its holder is writing it at this moment.
+        patience = 0 if is_held is False else LEASE_SECONDS if first[0] else _GLANCE_SECONDS
+        deadline = time.monotonic() + patience
+        while current is not None and time.monotonic() < deadline:
+            time.sleep(_GLANCE_SECONDS)
+            current = self._store.fetch(self._key)
+            if current not in (None, first):
+                raise self._busy(current)
+        return current[1] if current else None
+
+    def _write(self, tag: str | None, is_renewal: bool) -> str:
+        pid = os.getpid()
+        lines = (f"process {pid} on {os.uname().nodename}", _process_space(), _birth(pid), self._name)
+        text = "\n".join((*lines, uuid.uuid4().hex, self._store.location))
+        try:
+            return self._store.swap(self._key, os.fsencode(text), tag, is_renewal)
+        except FileExistsError:
+            # A request that landed, and was sent again for want of an answer, conflicts with itself.
+            if (found := self._own_tag()) is None:
+                raise
+            return found
+
+    def _own_tag(self) -> str | None:
+        found = self._store.fetch(self._key)
+        return found[1] if found and self._name.encode() in found[0] else None
+
+    def _keep(self) -> None:
+        """A lease that was taken over is left alone, and the writer's token stops this run."""
+        while not self._stop.wait(RENEWAL_SECONDS):
+            with contextlib.suppress(OSError, InputError):
+                self._tag = self._write(self._tag, is_renewal=True)
+        with contextlib.suppress(OSError, InputError):
+            if self._own_tag() is not None:
+                self._store.delete(self._key)
+
+    def _busy(self, found: Tagged | None) -> InputError:
+        who = f" ({found[0].decode(errors='replace').splitlines()[0]})" if found and found[0] else ""
+        return InputError(
+            f"{self._store.location} is being written by another run{who}. "
+            "Wait for it, stop it, or use another store."
+        )
+
+
+def _is_held_here(lease: bytes, location: str) -> bool | None:
+    """Whether a process of this machine holds the lease, even a stopped one. None if only watching can tell."""
+    holder, *rest = os.fsdecode(lease).split("\n", 5)
+    if (match := re.fullmatch(r"process ([1-9]\d{0,8}) on (.*)", holder)) is None:
+        return None
+    pid = int(match[1])
+    if not (rest[0] == _process_space() if rest else match[2] == os.uname().nodename):
+        return None
+    if (birth := _birth(pid)) == "dead":
+        return False
+    if len(rest) < 5:  # lampost 0.1 wrote less
+        return None
+    if birth not in (rest[1], "alive") or (pid == os.getpid() and rest[2] not in _HELD):
+        return False
+    return True if rest[4] == location else None  # a copy of a cube has a copy of its lease
+
+
+def _process_space() -> str:
+    """Names the set of processes that this one can see."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return os.uname().nodename
+
+
+def _birth(pid: int) -> str:
+    """When a process began, since numbers are reused. Just "alive" if the system does not tell, or "dead"."""
+    try:
+        os.kill(pid, 0)
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except ProcessLookupError:
+        return "dead"
+    except OSError:
+        return "alive"
+    return "dead" if state in (b"Z", b"X") else fields[18].decode()
