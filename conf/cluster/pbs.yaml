@@ -1,4 +1,4 @@
-# Jobs on a PBS or Torque queue.
+# Jobs on a PBS Professional or OpenPBS queue.
 defaults:
   - _queue
   - _self_

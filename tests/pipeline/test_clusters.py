@@ -1,41 +1,28 @@
-"""Batch queues, a separately started scheduler, and S3."""
+"""Job scripts, the queues' commands, and a separately started scheduler."""
 
-import contextlib
-import os
 import shlex
-import signal
 import subprocess
 import sys
-import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-import xarray as xr
 from helpers import (
     COUNTING_MODEL,
     ROOT,
     assert_right,
     background,
-    command,
     free_port,
     is_listening,
+    put_on_path,
     wait_for,
 )
 
 import lampost
 from lampost.config.checking import load_study
-from lampost.cube.s3 import S3Storage
+from lampost.execution.clusters.queue_commands import Queue
 from lampost.execution.clusters.queues import queue_cluster
 from lampost.execution.clusters.settings import check_cluster
-
-MANY = {"a": {"range": [1, 30, 1]}, "n": {"range": [1, 10, 1]}}
-SECRET = "not-a-real-secret-1234"
-needs_slurm = pytest.mark.skipif(not os.environ.get("LAMPOST_TEST_SLURM"), reason="run under .ci/with-slurm")
-
-
-@pytest.fixture(autouse=True)
-def lampost_on_the_path(monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
 @pytest.mark.parametrize(
@@ -94,70 +81,100 @@ def test_a_log_folder_that_cannot_be_made_is_named(project):
         pass
 
 
-def jobs(*options):
-    """The jobs submitted from this test's folder: other tests share the queue."""
-    listing = subprocess.run(["squeue", "-h", "-o", "%i %Z", *options], capture_output=True, text=True).stdout
-    return [line.split()[0] for line in listing.splitlines() if line.endswith(os.getcwd())]
+@pytest.mark.parametrize("key", ["interface", "driver_interface"])
+def test_an_interface_that_this_machine_lacks_is_named_before_anything_starts(project, monkeypatch, key):
+    put_on_path(monkeypatch, project.folder / "bin", qsub="exit 1")
+    with pytest.raises(lampost.InputError, match=r"absent0.*'lo'.*cluster\.driver_interface"):
+        project.write().sweep(None, "cluster=pbs", f"cluster.{key}=absent0")
+    assert not project.store.exists()
 
 
-def gated(project):
-    """The sweep cannot end before the returned file exists."""
-    gate = project.folder / "gate"
-    source = COUNTING_MODEL.replace(
-        "time.sleep(DELAY)", f"time.sleep(0 if os.path.exists({str(gate)!r}) else 0.7)"
-    )
-    project.write(source, grid=MANY, chunk_size=2)
-    return gate
+def script_of(project, *overrides):
+    overrides = [*overrides, "cluster.driver_interface=lo", "cluster.tls=false"]
+    with queue_cluster(check_cluster(load_study(project.write().study, overrides).cluster)) as cluster:
+        return cluster.job_script()
+
+
+def test_the_nodes_and_this_machine_each_have_their_interface(project):
+    script = script_of(project, "cluster=slurm", "cluster.interface=ib7")
+    assert "--interface ib7" in script and "tcp://127.0.0.1:" in script
+
+
+@pytest.mark.parametrize(
+    ("kind", "lines"),
+    [
+        ("slurm", ["#SBATCH --cpus-per-task=6", "#SBATCH --gres=gpu:4"]),
+        ("pbs", ["#PBS -l select=1:ncpus=6:mem=3815MB:ngpus=4"]),
+        ("sge", ["#$ -pe smp 6", "#$ -l gpu=4"]),
+        ("lsf", ["#BSUB -n 6", '#BSUB -gpu "num=4"']),
+    ],
+)
+def test_a_job_asks_for_its_workers_threads_and_gpus_and_knows_its_end(project, monkeypatch, kind, lines):
+    put_on_path(monkeypatch, project.folder / "bin", date="echo 1000", squeue="echo Unknown")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,5,3,1,0")
+    monkeypatch.delenv("SLURM_JOB_END_TIME", raising=False)
+    sizes = ["cluster.cores=2", "cluster.threads=3", "cluster.gpus=2"]
+    *start, worker = script_of(project, f"cluster={kind}", *sizes).splitlines()
+    assert set(lines) <= set(start) and "--nthreads 1 " in worker and "--nworkers 2 " in worker
+    probe = f"""{sys.executable} -c 'import dask, os; get = os.environ.get; print(get("LAMPOST_JOB_ENDS"),
+        get("OMP_NUM_THREADS"), get("CUDA_VISIBLE_DEVICES"), dask.config.get("distributed.admin.tick.interval"))'"""
+    seen = subprocess.run(["bash", "-c", "\n".join([*start, probe])], capture_output=True, text=True)
+    assert seen.stdout == "4600 3 7,5,3,1 1s\n", seen.stderr
+
+
+def test_a_sites_own_way_to_ask_for_gpus_replaces_ours(project):
+    script = script_of(project, "cluster=slurm", "cluster.gpus=1", "cluster.directives=['--gres=gpu:a100:1']")
+    assert script.count("--gres") == 1 and "a100" in script
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (
+            "echo 'long: No such queue. Job not submitted.' >&2; exit 255",
+            "refused the job: long: No such queue",
+        ),
+        ("echo 'You have 77 hours left'", "no job number"),
+    ],
+)
+def test_what_lsf_says_is_passed_on(project, monkeypatch, answer, message):
+    put_on_path(monkeypatch, project.folder / "bin", bsub=f"cat >> submitted; {answer}")
+    with pytest.raises(lampost.SweepError, match=message):
+        project.write().sweep(None, "cluster=lsf", "cluster.interface=lo")
+    assert (project.folder / "submitted").read_text().count("#BSUB -J") == 1
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Quota: 90% of 12 TB\nSubmitted batch job 81",
+        "81;cluster2",
+        "81.head8.example",
+        'Your job 81 ("lampost") has been submitted',
+        "Job <81> is submitted to queue <long4>.",
+    ],
+)
+def test_each_queues_job_number_is_read(tmp_path, answer):
+    job = SimpleNamespace(submit_command="cat", job_script=lambda: answer)
+    assert Queue("slurm", lambda name: job, tmp_path).submit("lampost0") == "81"
+
+
+@pytest.mark.parametrize("name", ["lampost-{}.err", "lampost3-{}.out", "lampost.o{}", "{}.head8.example.ER"])
+def test_a_dead_job_is_explained_by_its_own_log_alone(tmp_path, name):
+    queue = Queue("slurm", None, tmp_path / "logs")
+    assert queue.last_words("8") is None
+    (queue.logs / ".keys-ku1m8h80").mkdir(parents=True)
+    for stranger in ("notes 8.txt", name.format(18)):
+        (queue.logs / stranger).write_text("not this job's")
+    assert queue.last_words("8") is None
+    (queue.logs / "unreadable-8.err").symlink_to("nowhere")
+    (queue.logs / name.format(8)).write_text("no Python here")
+    assert queue.last_words("8") == ["no Python here"]
 
 
 @pytest.mark.slow
-@needs_slurm
-def test_a_slurm_sweep_replaces_a_cancelled_job_and_finishes(project):
-    gate = gated(project)
-    with project.started("cluster=slurm", "cluster.workers=2", "cluster.interface=lo") as run:
-        wait_for(lambda: project.has_calls(10) and len(jobs("-t", "R")) == 2)
-        first = jobs()
-        subprocess.run(["scancel", first[0]], check=True)
-        wait_for(lambda: set(jobs()) - set(first))
-        gate.touch()
-        output = run.communicate(timeout=300)[0]
-    assert run.returncode == 0 and "Traceback" not in output, output
-    assert_right(lampost.open_cube(project.store).load())
-    assert "tls://" in "".join(path.read_text() for path in project.folder.glob("lampost-logs/*.err"))
-    wait_for(lambda: not jobs())
-    refused = project.run("cluster=slurm", "cluster.interface=lo", "cluster.queue=absent", "grid.a=[0]")
-    assert refused.returncode == 1 and "invalid partition" in refused.stderr.lower()
-    assert "Traceback" not in refused.stderr
-
-
-@pytest.mark.slow
-@needs_slurm
-def test_jobs_that_die_before_their_workers_connect_stop_the_run(project, monkeypatch):
-    monkeypatch.setenv("DASK_JOBQUEUE__SLURM__JOB_SCRIPT_PROLOGUE", "['echo no Python here', 'exit 3']")
-    result = project.write().run("cluster=slurm", "cluster.interface=lo", "cluster.workers=1")
-    assert result.returncode == 1 and "3 jobs ended" in result.stderr and "no Python here" in result.stderr
-
-
-@pytest.mark.slow
-@needs_slurm
-def test_the_driver_script_carries_on_after_its_walltime(project):
-    gate = gated(project)
-    submit = ["sbatch", "--parsable", ROOT / "workflows/slurm_driver.sh", project.study, "cluster.workers=1"]
-    job = subprocess.run(submit, capture_output=True, text=True, check=True).stdout.strip()
-    wait_for(lambda: project.has_calls(4))
-    subprocess.run(
-        ["scancel", "--batch", "--signal=USR1", job], check=True
-    )  # as Slurm does before the walltime
-    log = project.folder / f"slurm-{job}.out"
-    wait_for(lambda: "Interrupted" in log.read_text())
-    gate.touch()
-    wait_for(lambda: "300 done" in log.read_text())
-    assert_right(lampost.open_cube(project.store).load())
-    assert len(project.calls()) <= 302
-
-
-@pytest.mark.slow
-def test_a_separate_scheduler_with_workers_that_cannot_see_the_model(project, tmp_path):
+def test_a_separate_scheduler_with_workers_that_cannot_see_the_model(project, tmp_path, monkeypatch):
+    put_on_path(monkeypatch, tmp_path / "bin")
     (project.folder / "my_helper.py").write_text("def product(a, n): return a * n")
     source = COUNTING_MODEL.replace(
         'return {"y": cell["a"] * cell["n"]',
@@ -180,76 +197,3 @@ def test_a_separate_scheduler_with_workers_that_cannot_see_the_model(project, tm
         "cluster=address", f"cluster.address={address}", "cluster.timeout=1", "store=x.zarr"
     )
     assert result.returncode == 1 and "no Dask scheduler answers" in result.stderr
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    port = free_port()
-    endpoint = f"http://127.0.0.1:{port}"
-    environment = {
-        "ENDPOINT_URL": endpoint,
-        "ALLOW_HTTP": "true",
-        "REGION": "us-east-1",
-        "EC2_METADATA_DISABLED": "true",
-    }
-    for name, value in (environment | {"ACCESS_KEY_ID": f"id-{SECRET}", "SECRET_ACCESS_KEY": SECRET}).items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    with background("moto_server", "-H", "127.0.0.1", "-p", port, stdout=subprocess.DEVNULL):
-        wait_for(lambda: is_listening(port))
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        opener.open(urllib.request.Request(f"{endpoint}/cubes", method="PUT")).close()
-        yield "s3://cubes"
-
-
-@pytest.mark.slow
-def test_every_command_works_on_s3_through_a_kill(project, bucket, client):
-    url, gate = f"{bucket}/my sweeps/toy.zarr", gated(project)
-    overrides = [f"store={url}", "grid.a={range:[1,8,1]}"]
-    with project.started(*overrides) as run:
-        wait_for(lambda: project.has_calls(10))
-        second = project.run(*overrides)
-        run.send_signal(signal.SIGKILL)
-    assert second.returncode == 2 and "another run" in second.stderr
-    gate.touch()
-    resumed = subprocess.run(
-        [ROOT / "workflows/s3.sh", url, project.study, "report=true", overrides[1]],
-        capture_output=True,
-        text=True,
-    )
-    results = [
-        resumed,
-        *(command(name, url) for name in ("status", "query")),
-        command("plan", project.study, *overrides),
-    ]
-    assert [result.returncode for result in results] == [0] * 4, resumed.stderr
-    assert_right(cube := project.sweep(client, *overrides, "grid.n=[15]"))
-    storage = S3Storage(url)
-    from zarr.storage import ObjectStore
-
-    xr.testing.assert_equal(xr.open_zarr(ObjectStore(storage._store, read_only=True)).load(), cube)
-    written = [storage.get(key) for key, _ in storage.sizes()]
-    written += [path.read_bytes() for path in project.folder.rglob("*") if path.is_file()]
-    assert list(project.folder.rglob("index.html")) and not any(SECRET.encode() in each for each in written)
-    assert not any(SECRET in result.stdout + result.stderr for result in results)
-    key = next(key for key, _ in storage.sizes("y") if not key.endswith("zarr.json"))
-    storage.put(key, b"noise")
-    assert key in command("verify", url, "--cells", 0).stdout
-    xr.testing.assert_equal(project.sweep(client, *overrides), cube)
-    absent = project.run("store=s3://absent/x.zarr")
-    assert absent.returncode == 2 and "does not exist" in absent.stderr
-
-
-@pytest.mark.slow
-def test_the_lease_of_a_writer_that_died_elsewhere_runs_out(bucket, monkeypatch):
-    monkeypatch.setattr("lampost.cube.s3.LEASE_SECONDS", 1)
-    storage = S3Storage(f"{bucket}/x")
-    storage.put("lock", b"process 1 on another-host\nelsewhere\n0")
-    with contextlib.ExitStack() as stack:
-        stack.callback(storage.lock("lock"))
-        assert str(os.getpid()).encode() in storage.get("lock")
-    assert storage.get("lock") is None
-
-
-def test_credentials_in_a_url_are_refused_and_not_echoed(project, cli):
-    status, _, err = cli("run", project.write().study, f"store=s3://key:{SECRET}@cubes/x")
-    assert status == 2 and SECRET not in err

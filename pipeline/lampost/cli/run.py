@@ -20,10 +20,12 @@ def command(arguments: tuple[str, ...]) -> int:
                 cluster=slurm  cluster.workers=64
     """
     from lampost.contract.variables import variables_of
+    from lampost.execution.compile_cache import compiling_once
     from lampost.execution.progress import duration
     from lampost.execution.sweep import RESUME, run_study
     from lampost.status import Status
 
+    click.get_current_context().with_resource(compiling_once())
     study = study_from(arguments)
     if laws := study.record.get("laws"):  # a slip in one must not show only after the sweep
         from lampost_analysis.laws import check_laws

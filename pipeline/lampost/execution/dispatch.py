@@ -83,6 +83,7 @@ class Dispatcher:
             idle=frozenset(member.name for member in members if member not in busy and not waiting),
             spent=frozenset(member.name for member in members if member.is_spent and member not in busy),
             wanted=waiting + hostages + max(1, len(busy) // 16),
+            silent=frozenset(member.name for member in members if self._is_silent(member)),
         )
 
     def _needed(self) -> list[Flight]:

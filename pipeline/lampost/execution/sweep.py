@@ -18,6 +18,7 @@ from lampost.cube.storage import Storage, is_disk_full, open_storage
 from lampost.cube.writer import writing
 from lampost.errors import SweepError
 from lampost.execution.clusters.settings import QUEUES, check_cluster
+from lampost.execution.compile_cache import compiling_once
 from lampost.execution.limits import check_disk, check_walltime
 from lampost.execution.orders import Job
 from lampost.execution.progress import announce
@@ -62,7 +63,8 @@ def sweep(
     """
     from lampost.cube.reading import open_cube
 
-    summary = run_study(load_study(study, overrides), client)
+    with compiling_once():
+        summary = run_study(load_study(study, overrides), client)
     if summary.has_failed:
         failed = summary.count(Status.FAILED)
         examples = [

@@ -11,24 +11,12 @@ import dask.config
 from distributed import Client, LocalCluster, Security, Status
 
 from lampost.errors import InputError, SweepError
-from lampost.execution.clusters.connection import Connection
-from lampost.execution.clusters.processes import deaf_to_ctrl_c, script_left_alone, uninterrupted
+from lampost.execution.clusters import shares
+from lampost.execution.clusters.connection import DASK_SETTINGS, Connection
+from lampost.execution.clusters.processes import deaf_to_ctrl_c, environment, script_left_alone, uninterrupted
 from lampost.execution.clusters.queues import queue_connection
 from lampost.execution.clusters.settings import dashboard_options
 
-DASK_SETTINGS = {
-    # A silent worker may be frozen, or in a call that holds the GIL for hours. Others take over its cells at the tail.
-    "distributed.scheduler.worker-ttl": None,
-    "distributed.scheduler.work-stealing": False,  # each task names its worker
-    # Dask's watch on itself takes a tenth of a core, which the workers can use.
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "1s",
-    "distributed.admin.system-monitor.interval": "5s",
-    "distributed.worker.memory.monitor-interval": "500ms",
-    "distributed.scheduler.active-memory-manager.start": False,
-    "distributed.worker.memory.pause": False,  # nothing can be spilled, so a paused worker would never resume
-    "distributed.worker.daemon": False,  # a model may start processes of its own
-}
 _DASKS_LOGGERS = (
     "distributed",
     "distributed.client",
@@ -51,10 +39,8 @@ def connect(settings: dict[str, Any], client: Client | None, tasks: int) -> Iter
                 connection = Connection(reached, settings["timeout"], "Start some with `dask worker`.")
             else:
                 stack.enter_context(dask.config.set(DASK_SETTINGS))
-                starting = (
-                    _local(settings, tasks) if settings["kind"] == "local" else queue_connection(settings)
-                )
-                connection = stack.enter_context(starting)
+                start = _local if settings["kind"] == "local" else queue_connection
+                connection = stack.enter_context(start(settings, min(settings["workers"], tasks)))
         yield connection
 
 
@@ -94,14 +80,15 @@ def _reach(settings: dict[str, Any]) -> Client:
 
 
 @contextlib.contextmanager
-def _local(settings: dict[str, Any], tasks: int) -> Iterator[Connection]:
+def _local(settings: dict[str, Any], workers: int) -> Iterator[Connection]:
     dashboard = dashboard_options(settings)
     set_by_dask = [
         *dask.config.get("distributed.nanny.pre-spawn-environ"),
         "PYTHONHASHSEED",
         "__DASK_PARENT_PID",
     ]
-    with script_left_alone(set_by_dask):
+    early = dict.fromkeys(shares.EARLY_THREADS, str(settings["threads"]))
+    with script_left_alone(set_by_dask), environment(early):
         with deaf_to_ctrl_c():
             cluster = LocalCluster(
                 n_workers=0,
@@ -113,7 +100,10 @@ def _local(settings: dict[str, Any], tasks: int) -> Iterator[Connection]:
                 silence_logs=False if os.environ.get("LAMPOST_DEBUG") else logging.CRITICAL + 1,
             )
         try:
-            cluster.scale(min(settings["workers"], tasks))
+            for index, variables in enumerate(_variables(settings, workers)):
+                options = cluster.new_spec["options"] | {"env": variables}
+                cluster.worker_spec[index] = cluster.new_spec | {"options": options}
+            cluster.scale(workers)
             with Client(cluster, set_as_default=False) as client:
                 connection = Connection(
                     client, settings["timeout"], "They may be out of memory.", is_ours=True
@@ -130,6 +120,15 @@ def _local(settings: dict[str, Any], tasks: int) -> Iterator[Connection]:
         finally:
             with uninterrupted(), contextlib.suppress(Exception):
                 cluster.close(timeout=10)
+
+
+def _variables(settings: dict[str, Any], workers: int) -> Iterator[dict[str, str]]:
+    """Each worker's own, which its nanny sets again if it restarts."""
+    each = settings["gpus"]
+    gpus = shares.visible_gpus() if each else []
+    for index in range(workers):
+        own = {} if each is None else {shares.VISIBLE: shares.share(gpus, each, index)}
+        yield shares.thread_variables(settings["threads"]) | own
 
 
 def _kill(nanny: Any) -> None:

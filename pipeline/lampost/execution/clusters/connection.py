@@ -7,6 +7,19 @@ from distributed import Client
 
 # A job script sets this to the time at which the queue ends the job, in seconds since 1970 on the node's clock.
 JOB_ENDS = "LAMPOST_JOB_ENDS"
+DASK_SETTINGS = {
+    # A silent worker may be frozen, or in a call that holds the GIL for hours. Others take over its cells at the tail.
+    "distributed.scheduler.worker-ttl": None,
+    "distributed.scheduler.work-stealing": False,  # each task names its worker
+    # Dask's watch on itself takes a tenth of a core, which the workers can use.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.worker.memory.monitor-interval": "500ms",
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.worker.memory.pause": False,  # nothing can be spilled, so a paused worker would never resume
+    "distributed.worker.daemon": False,  # a model may start processes of its own
+}
 
 
 @dataclass(frozen=True)
@@ -17,6 +30,7 @@ class Demand:
     idle: frozenset[str]  # with no task, and none waiting for them
     spent: frozenset[str]  # too near their walltime to start anything more; they get no further task
     wanted: int  # the most workers that the rest of the run can use, with spares for stragglers
+    silent: frozenset[str] = frozenset()  # frozen, or in a call that holds the GIL
 
 
 @dataclass

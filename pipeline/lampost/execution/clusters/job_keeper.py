@@ -1,101 +1,173 @@
-"""Keeping the number of batch jobs up. dask-jobqueue alone never replaces one that has ended."""
+"""Holding as many batch jobs as the run can use. dask-jobqueue alone never replaces one that has ended."""
 
-import contextlib
-import getpass
-import re
-import subprocess
+import itertools
+import math
 import time
-from pathlib import Path
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 
 from lampost.errors import SweepError
 from lampost.execution.clusters.connection import Demand
+from lampost.execution.clusters.pace import Pace
+from lampost.execution.clusters.queue_commands import Queue, Refusal
+from lampost.execution.progress import announce
 
-_RESTART_SECONDS = 10.0  # a job's nanny needs less to replace a worker; after this, the job itself is gone
+_RESTART_SECONDS = 120.0  # for a job that is still in the queue to bring a worker back
+_SURPLUS_SECONDS = 10.0  # before jobs are given back: the next step of the run may want them
 _POLL_SECONDS = (3.0, 60.0)  # between questions to the queue, at first and at most
-_FALSE_STARTS = 3  # a job, with no worker alive, before the run stops
-_LOG_NAMES = r".*-{0}\.(err|out)|.*\.[eo]{0}|{0}\.(.*\.)?(ER|OU)"  # Slurm and LSF; Grid Engine; PBS
+_LASTING_REFUSALS = 10  # in a row with no job left, from a queue that took these jobs before
+
+
+@dataclass(eq=False)
+class _Job:
+    number: str
+    changed: float  # when it was submitted, or last had a worker
+    has_connected: bool = False
+    was_listed: bool = False
 
 
 class JobKeeper:
-    def __init__(self, cluster: Any, kind: str, jobs: int, logs: Path) -> None:
-        self._cluster, self._kind, self._jobs, self._logs = cluster, kind, jobs, logs
-        self._last_seen: dict[str, float] = {}  # of jobs whose workers have connected
-        self._listed: set[str] = set()
-        self._false_starts = 0
-        self._started = self._polled = time.monotonic()
+    """A connection's `upkeep`. The queue's commands run in a thread, one at a time, so the run never waits."""
 
-    def submit(self) -> None:
-        async def scale() -> None:
-            while len(self._cluster.worker_spec) < self._jobs:
-                self._cluster.worker_spec.update(self._cluster.new_worker_spec())
-            await self._cluster
-
-        self._cluster.sync(scale)
+    def __init__(
+        self,
+        queue: Queue,
+        jobs: int,
+        cores: int,
+        walltime: float,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._queue, self._most, self._cores, self._clock = queue, jobs, cores, clock
+        self._pace = Pace(jobs, walltime, clock())
+        self._names = (f"lampost{serial}" for serial in itertools.count())  # a name is never used again
+        self._jobs: dict[str, _Job] = {}
+        self._released: set[str] = set()
+        self._to_cancel: list[str] = []
+        self._said: set[str] = set()
+        self._false_starts = self._refusals = 0
+        self._polled = self._needed_all = self._cancel_at = clock()
+        self._is_closing = False
+        self._thread = ThreadPoolExecutor(1, "lampost-queue")
+        self._errand: Future[None] | None = None  # until it is done, all of this state is the thread's
 
     def __call__(self, demand: Demand) -> set[str]:
-        workers = demand.live
-        now, jobs = time.monotonic(), list(self._cluster.worker_spec)
-        live = {name.rpartition("-")[0] for name in workers} if "group" in self._cluster.new_spec else workers
-        self._last_seen |= {job: now for job in jobs if job in live}
-        gone = [job for job in jobs if now - self._last_seen.get(job, now) > _RESTART_SECONDS]
-        if workers:
-            self._false_starts = 0
-        if now - self._polled > min(max(_POLL_SECONDS[0], (now - self._started) / 10), _POLL_SECONDS[1]):
-            self._polled = now
-            gone += self._never_started([job for job in jobs if job not in self._last_seen])
-        if gone:
-            # A queue that refuses now may accept later, and the other jobs work on meanwhile.
-            with contextlib.suppress(RuntimeError, OSError):
-                self._cluster.sync(self._cluster.scale_down, gone)
-                self.submit()
-        return set()
+        if self._errand is not None:
+            if not self._errand.done():
+                return set()
+            self._errand.result()
+        now, workers = self._clock(), defaultdict(set)
+        for name in demand.live:
+            workers[name.partition("-")[0]].add(name)
+        self._false_starts *= not workers
+        for name, job in list(self._jobs.items()):
+            if name in workers:
+                job.changed, job.has_connected = now, True
+                if workers[name] <= demand.spent:
+                    self._release(name)
+            elif job.has_connected and now - job.changed > _RESTART_SECONDS:
+                self._release(name)
+        lacking = self._trim(demand, dict(workers), now)
+        leaving = {worker for name in workers.keys() & self._released for worker in workers[name]}
+        absent = [name for name in self._jobs if name not in workers]
+        self._errand = self._thread.submit(self._visit_queue, absent, lacking)
+        return leaving
 
-    def _never_started(self, jobs: list[str]) -> list[str]:
-        """Those of these jobs that the queue refused, or that have left it."""
-        queued = self._queued() if jobs else None
-        if queued is None:
-            return []
-        self._listed |= queued
-        gone = []
-        for job in jobs:
-            number = getattr(self._cluster.workers.get(job), "job_id", None)
-            if number is None:
-                gone.append(job)
-            elif number not in queued:
-                logs = self._logs_of(number)
-                # A job that was never listed and left no log may be waiting where this listing does not look.
-                if logs or number in self._listed:
-                    gone.append(job)
-                    self._count_false_start(logs)
-        return gone
+    def close(self) -> None:
+        """Cancels every job, and waits for none."""
+        self._is_closing = True
+        self._thread.shutdown()
+        numbers = [*self._to_cancel, *(job.number for job in self._jobs.values())]
+        if numbers and not self._queue.cancel(numbers):
+            announce(f"The queue does not answer. Please cancel these jobs: {' '.join(numbers)}")
 
-    def _logs_of(self, number: str) -> list[Path]:
-        """The folder also holds other jobs' logs and the TLS keys, and the user may have emptied it."""
-        name = re.compile(_LOG_NAMES.format(number))
-        with contextlib.suppress(OSError):
-            return sorted(path for path in self._logs.iterdir() if name.fullmatch(path.name))
-        return []
+    def _trim(self, demand: Demand, workers: dict[str, set[str]], now: float) -> int:
+        """Gives back the jobs that the rest of the run cannot use. Returns how many it lacks."""
+        # A silent job may be frozen, so it cannot stand in for a spare one.
+        silent = sum(name in workers and workers[name] <= demand.silent - demand.idle for name in self._jobs)
+        surplus = len(self._jobs) - min(self._most, math.ceil(demand.wanted / self._cores) + silent)
+        if surplus <= 0:
+            self._needed_all = now
+        elif now - self._needed_all >= _SURPLUS_SECONDS:
+            unused = demand.idle | demand.spent
+            pending = [name for name in reversed(self._jobs) if name not in workers]
+            idle = [name for name in self._jobs if name in workers and workers[name] <= unused]
+            idle.sort(key=lambda name: not workers[name] <= demand.silent)
+            for name in [*pending, *idle][:surplus]:
+                self._release(name)
+        return max(-surplus, 0)
 
-    def _count_false_start(self, logs: list[Path]) -> None:
-        self._false_starts += 1
-        if self._false_starts >= _FALSE_STARTS * self._jobs:
-            lines = []
-            for path in logs:
-                with contextlib.suppress(OSError):
-                    lines += path.read_text(errors="replace").splitlines()[-5:]
-            raise SweepError(
-                f"{self._false_starts} jobs ended before their workers could connect. Check that the nodes can run "
-                f"this Python and reach this machine (cluster.interface). The logs are in {self._logs}."
-                + "".join(f"\n  {line}" for line in lines)
-            )
+    def _release(self, name: str) -> None:
+        self._to_cancel.append(self._jobs.pop(name).number)
+        self._released.add(name)
+        self._pace.on_vacancy()
 
-    def _queued(self) -> set[str] | None:
-        """The user's job numbers, or None if the queue does not answer."""
-        listing = {"slurm": ["squeue", "-h", "-a", "-o", "%i"], "lsf": ["bjobs"]}.get(self._kind, ["qstat"])
-        try:
-            command = [*listing, "-u", getpass.getuser()]
-            answer = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
-        except (OSError, KeyError, subprocess.SubprocessError):
-            return None
-        return set(re.findall(r"^\s*(\d+)", answer.stdout, re.MULTILINE))
+    def _say_once(self, topic: str, text: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            announce(text)
+
+    # The rest runs in the thread.
+
+    def _visit_queue(self, absent: list[str], lacking: int) -> None:
+        if self._to_cancel and self._clock() >= self._cancel_at:
+            is_heard = self._queue.cancel(self._to_cancel)
+            self._cancel_at = self._clock() + _POLL_SECONDS[not is_heard]
+            if is_heard:
+                self._to_cancel = []
+        if absent:
+            waited = self._clock() - max(self._jobs[name].changed for name in absent)
+            if self._clock() - self._polled >= min(max(_POLL_SECONDS[0], waited / 10), _POLL_SECONDS[1]):
+                self._forget_ended(absent)
+                self._polled = self._clock()
+        if lacking and not self._to_cancel:  # a limit on jobs would count those too
+            self._submit(min(lacking, self._pace.allowed(self._clock())))
+            if self._pace.is_capped and len(self._jobs) < self._most:
+                self._say_once(
+                    "cap", f"Jobs keep ending early, and are now replaced slowly. See {self._queue.logs}"
+                )
+
+    def _forget_ended(self, absent: list[str]) -> None:
+        if (listed := self._queue.listed()) is None:
+            return
+        for name in absent:
+            job = self._jobs[name]
+            if job.number in listed:
+                job.was_listed = True
+                continue
+            lines = None if job.has_connected else self._queue.last_words(job.number)
+            # A job that was never listed and left no log may be waiting where this listing does not look.
+            if job.has_connected or job.was_listed or lines is not None:
+                self._release(name)
+                self._false_starts += not job.has_connected
+            if self._false_starts >= self._most + 2:
+                raise SweepError(
+                    f"{self._false_starts} jobs ended before their workers could connect. Check that the nodes "
+                    "can run this Python and reach this machine (cluster.interface, cluster.driver_interface). "
+                    f"The logs are in {self._queue.logs}." + "".join(f"\n  {line}" for line in lines or ())
+                )
+
+    def _submit(self, count: int) -> None:
+        for name in itertools.islice(self._names, count):
+            if self._is_closing:
+                return
+            try:
+                self._jobs[name] = _Job(self._queue.submit(name), self._clock())
+            except Refusal as refusal:
+                self._on_refusal(refusal)
+                return
+            self._refusals = 0
+            self._pace.on_accepted()
+
+    def _on_refusal(self, refusal: Refusal) -> None:
+        self._pace.on_refused(self._clock())
+        if not self._jobs and not refusal.may_pass:
+            self._refusals += 1
+            if not self._released or self._refusals >= _LASTING_REFUSALS:
+                raise SweepError(f"the queue refused the job: {refusal}. Check the `cluster` settings.")
+        self._say_once(
+            "refusal",
+            f"The queue has granted {len(self._jobs)} of {self._most} jobs ({refusal}). "
+            "The run uses what it gets, and asks again from time to time.",
+        )

@@ -35,8 +35,7 @@ def deaf_to_ctrl_c() -> Iterator[None]:
     Threads started here inherit the blocked signal, and so do the workers that those threads spawn.
     """
     # The tracker unblocks signals as it starts, so it goes first. It would warn of a killed worker's semaphores.
-    with _restoring(["PYTHONWARNINGS"]):
-        os.environ["PYTHONWARNINGS"] = "ignore"
+    with environment({"PYTHONWARNINGS": "ignore"}):
         resource_tracker.ensure_running()
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
@@ -55,6 +54,13 @@ def script_left_alone(variables: Iterable[str]) -> Iterator[None]:
             yield
     finally:
         main.__spec__ = spec
+
+
+@contextlib.contextmanager
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    with _restoring(variables):
+        os.environ.update(variables)
+        yield
 
 
 @contextlib.contextmanager

@@ -1,29 +1,28 @@
-"""Workers as jobs on Slurm, PBS, Grid Engine or LSF, through dask-jobqueue."""
+"""Workers as jobs on Slurm, PBS, Grid Engine or LSF. dask-jobqueue starts the scheduler and writes the scripts."""
 
 import contextlib
 import math
 import os
-import shlex
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask.config
 from distributed import Client
+from distributed.utils import get_ip_interface
 
-from lampost.errors import InputError, SweepError, import_extra
+from lampost.errors import InputError, import_extra
 from lampost.execution.clusters.connection import Connection
 from lampost.execution.clusters.job_keeper import JobKeeper
+from lampost.execution.clusters.job_script import job_class, job_options, site_setting
+from lampost.execution.clusters.processes import uninterrupted
+from lampost.execution.clusters.queue_commands import Queue
 from lampost.execution.clusters.settings import dashboard_options, walltime_seconds
+from lampost.execution.compile_cache import lent_to_jobs
 
 _SUBMIT_COMMANDS = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}
-_WORKER_SETTINGS = {
-    "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
-    "DASK_DISTRIBUTED__WORKER__DAEMON": "False",
-}
 
 
 def check_queue(settings: dict[str, Any]) -> None:
@@ -33,6 +32,27 @@ def check_queue(settings: dict[str, Any]) -> None:
         import_extra("cryptography", "hpc", "cluster.tls")
     if shutil.which(command := _SUBMIT_COMMANDS[kind]) is None:
         raise InputError(f"cluster={kind} needs the command {command}. Run this on the cluster's login node.")
+    _scheduler_options(settings)
+
+
+def _scheduler_options(settings: dict[str, Any]) -> dict[str, Any]:
+    kind = settings["kind"]
+    options = (site_setting(kind, "scheduler-options") or {}) | dashboard_options(settings)
+    if settings["driver_interface"]:
+        options.pop("host", None)
+        options["interface"] = settings["driver_interface"]
+    elif "host" not in options:
+        options.setdefault("interface", settings["interface"] or site_setting(kind, "interface"))
+    if name := options.get("interface"):
+        try:
+            get_ip_interface(name)
+        except ValueError as error:
+            raise InputError(
+                f"this machine cannot listen on the interface {name}: {str(error).rstrip('.')}. "
+                "Set cluster.driver_interface to the one by which the nodes reach this machine; "
+                "cluster.interface is the nodes' own."
+            ) from None
+    return options
 
 
 def _logs(settings: dict[str, Any]) -> Path:
@@ -49,75 +69,19 @@ def _keys_folder(logs: Path) -> "tempfile.TemporaryDirectory[str]":
         ) from None
 
 
-def _walltime(text: str, kind: str) -> str:
-    minutes, seconds = divmod(walltime_seconds(text), 60)
-    hours, minutes = divmod(minutes, 60)
-    if kind == "lsf":  # it takes hours and minutes
-        return "{:02}:{:02}".format(*divmod(60 * hours + minutes + (seconds > 0), 60))
-    return f"{hours:02}:{minutes:02}:{seconds:02}"
-
-
-def _job_class(base: Any) -> Any:
-    """dask-jobqueue pastes paths into the script as they are. These may have spaces."""
-
-    class QuotingJob(base):
-        def __init__(self, *args: Any, **kwargs: Any) -> None:
-            super().__init__(*args, **kwargs)
-            if security := kwargs.get("security"):
-                for path in filter(None, security.get_tls_config_for_role("worker").values()):
-                    self._command_template: str = self._command_template.replace(
-                        f" {path}", f" {shlex.quote(path)}"
-                    )
-            if " " in self.log_directory:
-                lines = [line.partition(self.log_directory) for line in self.job_header.splitlines()]  # type: ignore[has-type]
-                self.job_header = "\n".join(
-                    f'{start}"{logs}{end}"' if logs else start for start, logs, end in lines
-                )
-
-    return QuotingJob
-
-
 @contextlib.contextmanager
 def queue_cluster(settings: dict[str, Any]) -> Iterator[Any]:
-    """The cluster, with no job submitted yet."""
-    kind, cores = settings["kind"], settings["cores"]
+    """The cluster, which submits no job itself."""
+    kind, logs = settings["kind"], _logs(settings)
     cluster_class = getattr(import_extra("dask_jobqueue", "hpc", f"cluster={kind}"), f"{kind.upper()}Cluster")
-    logs = _logs(settings)
-
-    def site(name: str) -> list[str]:
-        return list(dask.config.get(f"jobqueue.{kind}.{name}", None) or [])
-
-    options = {
-        "cores": cores,
-        "processes": cores,
-        "memory": settings["memory"] * cores,
-        "walltime": _walltime(settings["walltime"], kind),
-        "queue": settings["queue"],
-        "account" if kind in ("slurm", "pbs") else "project": settings["account"],
-        "job_name": "lampost",
-        "job_extra_directives": [*site("job-extra-directives"), *settings["directives"]],
-        "job_script_prologue": [
-            *site("job-script-prologue"),
-            *(f"module load {name}" for name in settings["modules"]),
-            *(f"export {name}={value}" for name, value in _WORKER_SETTINGS.items()),
-        ],
-        "python": dask.config.get(f"jobqueue.{kind}.python", None) or shlex.quote(sys.executable),
-        "log_directory": str(logs),
-        "interface": settings["interface"],
-        "security": settings["tls"] or None,
-        "scheduler_options": dask.config.get(f"jobqueue.{kind}.scheduler-options", {})
-        | dashboard_options(settings),
-        "worker_extra_args": [
-            *site("worker-extra-args"),
-            "--no-dashboard",
-            "--dashboard-address",
-            "127.0.0.1:0",
-        ],
-    }
-    with _keys_folder(logs) as keys:
+    with _keys_folder(logs) as keys, lent_to_jobs(Path(keys)):
         try:
             cluster = cluster_class(
-                job_cls=_job_class(cluster_class.job_cls), shared_temp_directory=keys, **options
+                job_cls=job_class(cluster_class.job_cls),
+                shared_temp_directory=keys,
+                security=settings["tls"] or None,
+                scheduler_options=_scheduler_options(settings),
+                **job_options(settings, logs, Path(keys)),
             )
         except (ValueError, RuntimeError) as error:
             raise InputError(f"cluster={kind} cannot be set up: {error}") from None
@@ -132,19 +96,21 @@ def queue_cluster(settings: dict[str, Any]) -> Iterator[Any]:
                     key_file.close()
 
 
+def _job_named(cluster: Any, name: str) -> Any:
+    address = cluster.scheduler.contact_address or cluster.scheduler.address
+    return cluster.job_cls(address, name=name, **cluster.new_spec["options"])
+
+
 @contextlib.contextmanager
-def queue_connection(settings: dict[str, Any]) -> Iterator[Connection]:
-    with queue_cluster(settings) as cluster:
-        logs = _logs(settings)
-        keeper = JobKeeper(
-            cluster, settings["kind"], math.ceil(settings["workers"] / settings["cores"]), logs
-        )
+def queue_connection(settings: dict[str, Any], workers: int) -> Iterator[Connection]:
+    logs, cores = _logs(settings), settings["cores"]
+    with queue_cluster(settings) as cluster, Client(cluster, set_as_default=False) as client:
+        queue = Queue(settings["kind"], partial(_job_named, cluster), logs)
+        keeper = JobKeeper(queue, math.ceil(workers / cores), cores, walltime_seconds(settings["walltime"]))
         try:
-            keeper.submit()
-        except (RuntimeError, OSError) as error:
-            answer = " ".join(str(error).rpartition("stderr:")[2].split())
-            raise SweepError(f"the queue refused the job: {answer}. Check the `cluster` settings.") from None
-        with Client(cluster, set_as_default=False) as client:
             yield Connection(
                 client, settings["timeout"], f"See the queue, and the job logs in {logs}.", True, keeper
             )
+        finally:
+            with uninterrupted():
+                keeper.close()

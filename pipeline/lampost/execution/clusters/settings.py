@@ -1,5 +1,6 @@
 """The `cluster` block of a config, checked before anything starts."""
 
+import os
 import re
 from typing import Any
 
@@ -9,6 +10,7 @@ from dask.utils import parse_bytes
 from lampost.contract.parameter import Parameter
 from lampost.engine.settings import check_block
 from lampost.errors import InputError, import_extra
+from lampost.execution.clusters.shares import VISIBLE, visible_gpus
 
 QUEUES = ("slurm", "pbs", "sge", "lsf")
 
@@ -32,6 +34,8 @@ _COMMON = (
 )
 _OURS = (
     Parameter("workers", kind="integer", low=1, high=100_000),
+    Parameter("threads", kind="integer", low=1, high=4096, default=1),
+    Parameter("gpus", kind="integer", low=0, high=1024),
     _text("memory", r"[1-9]\d*(\.\d+)? ?(?i:[MGT]i?B?)", "4GB"),
     _text("dashboard", r"([\w.-]+:)?\d{1,5}", "8787 or host:8787"),
 )
@@ -45,6 +49,7 @@ _QUEUE = (
     _text("queue", _WORD, "a name without spaces"),
     _text("account", _WORD, "a name without spaces"),
     _text("interface", _WORD, "ib0"),
+    _text("driver_interface", _WORD, "eth0"),
     _text("logs", r"[^\n\r\"'`$\\%]+", "a folder's path, without quotes, $ or %"),
     Parameter("tls", kind="boolean", default=True),
 )
@@ -65,7 +70,7 @@ def check_cluster(block: dict[str, Any]) -> dict[str, Any]:
         return settings
     if kind == "local":
         settings = check_block("cluster", block, *_COMMON, *_OURS)
-        settings["workers"] = settings["workers"] or CPU_COUNT
+        settings["workers"] = _local_workers(settings)
     else:
         lists = {
             field.name: field.check_array(block.get(field.name) or []).ravel().tolist()
@@ -78,11 +83,29 @@ def check_cluster(block: dict[str, Any]) -> dict[str, Any]:
         for name in ("workers", "memory", "walltime"):
             if settings[name] is None:
                 raise InputError(f"cluster={kind} needs cluster.{name}.")
+        if not walltime_seconds(settings["walltime"]):
+            raise InputError("cluster.walltime must be longer than 00:00:00.")
     if settings["memory"] is not None:
         settings["memory"] = parse_bytes(settings["memory"])
     if settings["dashboard"] is not None:
         import_extra("bokeh", "dashboard", "cluster.dashboard")
     return settings
+
+
+def _local_workers(settings: dict[str, Any]) -> int:
+    workers, each = settings["workers"], settings["gpus"]
+    by_cores = max(CPU_COUNT // settings["threads"], 1)
+    if not each:
+        return workers or by_cores
+    visible = len(visible_gpus())
+    if visible < (needed := each * (workers or 1)):
+        asked = f"cluster.gpus={each}" + (f" with cluster.workers={workers}" if workers else "")
+        source = VISIBLE if VISIBLE in os.environ else "nvidia-smi"
+        raise InputError(
+            f"{asked} needs {needed} GPU{'s' * (needed > 1)}, but {source} shows {visible or 'none'}. "
+            "Ask for fewer, or leave cluster.gpus out to let all workers see the same ones."
+        )
+    return workers or min(by_cores, visible // each)
 
 
 def walltime_seconds(text: str) -> int:

@@ -1,0 +1,81 @@
+"""Each worker's threads and GPUs. No GPU is needed: CUDA obeys the variable that these tests read."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from helpers import put_on_path, wait_for
+
+import lampost
+from lampost.execution.clusters.settings import check_cluster
+
+# Every call waits for the file `gate`, so that each worker shows itself.
+SHARING_MODEL = """
+import os, time
+
+def toy(a):
+    at_start = open("/proc/self/environ").read().split("\\0")
+    threads = dict(entry.split("=", 1) for entry in at_start if "=" in entry)["OPENBLAS_NUM_THREADS"]
+    with open(LOG, "a") as log:
+        log.write(f"{os.getpid()} {os.environ['CUDA_VISIBLE_DEVICES']} {threads}\\n")
+    while not os.path.exists("gate"):
+        time.sleep(0.05)
+    return a
+"""
+
+
+def shares_seen(project, workers):
+    """The GPUs and threads of each worker. One is killed, and must come back with its share."""
+    wait_for(lambda: project.has_calls(workers))
+    first = [line.split() for line in project.calls()]
+    os.kill(int(first[-1][0]), signal.SIGKILL)
+    wait_for(lambda: project.has_calls(1))
+    assert project.calls()[0].split()[1:] == first[-1][1:]
+    (project.folder / "gate").touch()
+    return {tuple(line[1:]) for line in first}
+
+
+@pytest.mark.slow
+def test_local_workers_have_their_own_threads_and_gpus(project, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,5,GPU-3a-b,1,0")
+    project.write(SHARING_MODEL, "toy", grid={"a": list(range(4))})
+    with project.started("cluster.workers=2", "cluster.gpus=2", "cluster.threads=3") as run:
+        assert shares_seen(project, 2) == {("7,5", "3"), ("GPU-3a-b,1", "3")}
+        assert run.wait(300) == 0
+
+
+@pytest.mark.parametrize(
+    ("block", "workers"),
+    [({}, 16), ({"threads": 5}, 3), ({"threads": 64}, 1), ({"gpus": 2}, 2), ({"gpus": 1, "threads": 8}, 2)],
+)
+def test_the_number_of_workers_follows_from_the_cores_and_gpus(monkeypatch, block, workers):
+    monkeypatch.setattr("lampost.execution.clusters.settings.CPU_COUNT", 16)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1, 2,3,4,-1,5")
+    assert check_cluster(block)["workers"] == workers
+
+
+@pytest.fixture
+def three_gpus(tmp_path, monkeypatch):
+    put_on_path(
+        monkeypatch, tmp_path, **{"nvidia-smi": 'for n in 0 1 2; do echo "GPU $n: A (UUID: GPU-$n)"; done'}
+    )
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+def test_too_few_gpus_are_refused(three_gpus, monkeypatch):
+    with pytest.raises(lampost.InputError, match=r"cluster\.workers=4 needs 4 GPUs, but nvidia-smi shows 3"):
+        check_cluster({"gpus": 1, "workers": 4})
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(lampost.InputError, match="needs 1 GPU, but CUDA_VISIBLE_DEVICES shows none"):
+        check_cluster({"gpus": 1})
+
+
+@pytest.mark.parametrize(
+    ("needed", "answer"), [(3, "0,1,2\n"), (4, "needs 4 GPUs and sees 3"), (2, "which 2")]
+)
+def test_a_job_takes_no_gpu_that_may_be_anothers(three_gpus, needed, answer):
+    command = [sys.executable, "-m", "lampost.execution.clusters.shares", str(needed)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert answer in result.stdout + result.stderr and result.returncode == (needed != 3)

@@ -1,0 +1,157 @@
+"""Sweeps on a real Slurm, through an `sbatch` that counts and limits them."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+from helpers import (
+    ROOT,
+    assert_right,
+    gated,
+    put_on_path,
+    wait_for,
+)
+from test_shares import SHARING_MODEL, shares_seen
+
+import lampost
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not os.environ.get("LAMPOST_TEST_SLURM"), reason="run under .ci/with-slurm"),
+]
+SLURM = ("cluster=slurm", "cluster.interface=lo")
+# A cell with a = 0 waits for the file `gate`.
+WAITING_MODEL = """
+import os, time
+
+def toy(a):
+    with open(LOG, "a") as log:
+        log.write(f"{a} {os.getpid()} {os.environ['SLURM_JOB_ID']} {os.environ['LAMPOST_JOB_ENDS']}\\n")
+    time.sleep(DELAY)
+    while a == 0 and not os.path.exists("gate"):
+        time.sleep(0.1)
+    return 2 * a
+"""
+
+
+@pytest.fixture(autouse=True)
+def submissions(project, monkeypatch):
+    """Gives the queue's answers so far. It allows this folder $MOST_JOBS jobs at a time."""
+    script = f"""
+        if [ "$(squeue -h -o %Z | grep -cxF "$PWD")" -ge "${{MOST_JOBS:-99}}" ]; then
+          echo refused >> submissions; echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1
+        fi
+        echo passed >> submissions; exec {shutil.which("sbatch")} "$@"
+    """
+    put_on_path(monkeypatch, project.folder / "bin", sbatch=script)
+    return lambda: (project.folder / "submissions").read_text().split()
+
+
+def jobs(*options):
+    """The jobs submitted from this test's folder: other tests share the queue."""
+    listing = subprocess.run(["squeue", "-h", "-o", "%i %Z", *options], capture_output=True, text=True).stdout
+    return [line.split()[0] for line in listing.splitlines() if line.endswith(os.getcwd())]
+
+
+def finish(run):
+    output = run.communicate(timeout=300)[0]
+    assert run.returncode == 0 and "Traceback" not in output, output
+    assert not jobs("-t", "PD,R")
+    return output
+
+
+def test_a_job_that_is_cancelled_twice_is_replaced_twice(project, submissions):
+    gate = gated(project)
+    with project.started(*SLURM, "cluster.workers=1") as run:
+        for _ in range(2):
+            wait_for(lambda: project.has_calls(2))
+            subprocess.run(["scancel", *jobs()], check=True)
+            project.calls()
+        wait_for(lambda: project.has_calls(2))
+        gate.touch()
+        finish(run)
+    assert submissions() == ["passed"] * 3
+    assert_right(lampost.open_cube(project.store).load())
+    assert "tls://" in "".join(path.read_text() for path in project.folder.glob("lampost-logs/*.err"))
+
+
+def test_a_run_uses_the_jobs_that_it_is_granted(project, submissions, monkeypatch):
+    monkeypatch.setenv("MOST_JOBS", "2")
+    gate = gated(project)
+    with project.started(*SLURM, "cluster.workers=4") as run:
+        wait_for(lambda: project.has_calls(4) and submissions().count("refused") >= 2)
+        gate.touch()
+        output = finish(run)
+    assert output.count("QOSMaxSubmitJobPerUserLimit") == 1 and submissions().count("passed") == 2
+    assert_right(lampost.open_cube(project.store).load())
+
+
+def test_a_bad_partition_stops_the_run_in_the_queues_words(project, submissions):
+    refused = project.write().run(*SLURM, "cluster.queue=absent")
+    assert refused.returncode == 1 and "invalid partition" in refused.stderr.lower()
+    assert "Traceback" not in refused.stderr and len(submissions()) == 1
+
+
+def test_idle_jobs_are_given_back_and_a_frozen_worker_holds_up_nothing(project, submissions):
+    project.write(WAITING_MODEL, "toy", grid={"a": [0, 1, 2, 3]})
+    with project.started(*SLURM, "cluster.workers=9") as run:
+        wait_for(lambda: project.has_calls(4))
+        assert len(submissions()) == 4
+        wait_for(lambda: len(jobs("-t", "PD,R")) <= 3)
+        held = next(line.split() for line in project.calls() if float(line.split()[0]) == 0)
+        os.kill(int(held[1]), signal.SIGSTOP)
+        (project.folder / "gate").touch()
+        finish(run)
+    assert lampost.open_cube(project.store).toy.values.tolist() == [0, 2, 4, 6]
+
+
+def test_a_job_is_replaced_before_the_walltime_that_slurm_gave_it(project, submissions):
+    project.write(WAITING_MODEL, "toy", delay=20, grid={"a": [1, 2, 3]})
+    with project.started(*SLURM, "cluster.workers=1", "cluster.directives=['--time=1']") as run:
+        finish(run)
+    calls = [line.split() for line in project.calls()]
+    assert (
+        len(calls) == 3 and len({call[2] for call in calls}) == len(submissions()) >= 2
+    )  # none was cut short
+    assert lampost.open_cube(project.store).toy.values.tolist() == [2, 4, 6]
+
+
+def test_the_workers_of_slurm_jobs_have_their_own_gpus(project):
+    project.write(SHARING_MODEL, "toy", grid={"a": list(range(8))})
+    sizes = ["cluster.workers=4", "cluster.cores=2", "cluster.gpus=1", "cluster.threads=2"]
+    with project.started(*SLURM, *sizes) as run:
+        assert shares_seen(project, 4) == {("0", "2"), ("1", "2"), ("2", "2"), ("3", "2")}
+        finish(run)
+
+
+def test_ctrl_c_leaves_no_job(project):
+    gated(project)
+    with project.started(*SLURM, "cluster.directives=['--begin=now+600']") as run:
+        wait_for(jobs)
+        os.killpg(run.pid, signal.SIGINT)
+        output = run.communicate(timeout=300)[0]
+    assert run.returncode == 130 and "Traceback" not in output and not jobs()
+
+
+def test_jobs_that_die_before_their_workers_connect_stop_the_run(project, monkeypatch):
+    monkeypatch.setenv("DASK_JOBQUEUE__SLURM__JOB_SCRIPT_PROLOGUE", "['echo no Python here', 'exit 3']")
+    result = project.write().run(*SLURM, "cluster.workers=1")
+    assert result.returncode == 1 and "3 jobs ended" in result.stderr and "no Python here" in result.stderr
+
+
+def test_the_driver_script_carries_on_after_its_walltime(project):
+    gate = gated(project)
+    submit = ["sbatch", "--parsable", ROOT / "workflows/slurm_driver.sh", project.study, "cluster.workers=1"]
+    job = subprocess.run(submit, capture_output=True, text=True, check=True).stdout.strip()
+    wait_for(lambda: project.has_calls(4))
+    subprocess.run(
+        ["scancel", "--batch", "--signal=USR1", job], check=True
+    )  # as Slurm does before the walltime
+    log = project.folder / f"slurm-{job}.out"
+    wait_for(lambda: "Interrupted" in log.read_text())
+    gate.touch()
+    wait_for(lambda: "300 done" in log.read_text())
+    assert_right(lampost.open_cube(project.store).load())
+    assert len(project.calls()) <= 302
