@@ -92,6 +92,32 @@ def gated(project):
     return gate
 
 
+# Every call waits for the file `gate`, so that each worker shows itself.
+SHARING_MODEL = """
+import os, time
+
+def toy(a):
+    at_start = open("/proc/self/environ").read().split("\\0")
+    threads = dict(entry.split("=", 1) for entry in at_start if "=" in entry)["OPENBLAS_NUM_THREADS"]
+    with open(LOG, "a") as log:
+        log.write(f"{os.getpid()} {os.environ['CUDA_VISIBLE_DEVICES']} {threads}\\n")
+    while not os.path.exists("gate"):
+        time.sleep(0.05)
+    return a
+"""
+
+
+def shares_seen(project, workers):
+    """The GPUs and threads of each worker. One is killed, and must come back with its share."""
+    wait_for(lambda: project.has_calls(workers))
+    first = [line.split() for line in project.calls()]
+    os.kill(int(first[-1][0]), signal.SIGKILL)
+    wait_for(lambda: project.has_calls(1))
+    assert project.calls()[0].split()[1:] == first[-1][1:]
+    (project.folder / "gate").touch()
+    return {tuple(line[1:]) for line in first}
+
+
 def put_on_path(monkeypatch, folder, **scripts):
     """Shell scripts that stand in for commands. `lampost` is on the path too."""
     folder.mkdir(exist_ok=True)

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import lampost
 from lampost.config.checking import load_study
-from lampost.cube.chunks import load_cube
+from lampost.cube.chunks import PRIVATE, load_cube
 from lampost.cube.storage import LocalStorage
 from lampost.cube.writer import writing
 from lampost.execution.calling import Runner
@@ -319,9 +319,10 @@ def test_a_kill_before_any_write_leaves_a_readable_cube_that_resumes(
 
         def mortal(operation, count=count, allowed=allowed):
             def call(*arguments):
-                if next(count) >= allowed:
+                if next(count) < allowed:
+                    operation(*arguments)
+                elif arguments[-1] != f"{PRIVATE}/lock":  # the dead run's lease stays behind
                     raise Killed
-                operation(*arguments)
 
             return call
 

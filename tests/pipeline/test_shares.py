@@ -1,40 +1,13 @@
 """Each worker's threads and GPUs. No GPU is needed: CUDA obeys the variable that these tests read."""
 
-import os
-import signal
 import subprocess
 import sys
 
 import pytest
-from helpers import put_on_path, wait_for
+from helpers import SHARING_MODEL, put_on_path, shares_seen
 
 import lampost
 from lampost.execution.clusters.settings import check_cluster
-
-# Every call waits for the file `gate`, so that each worker shows itself.
-SHARING_MODEL = """
-import os, time
-
-def toy(a):
-    at_start = open("/proc/self/environ").read().split("\\0")
-    threads = dict(entry.split("=", 1) for entry in at_start if "=" in entry)["OPENBLAS_NUM_THREADS"]
-    with open(LOG, "a") as log:
-        log.write(f"{os.getpid()} {os.environ['CUDA_VISIBLE_DEVICES']} {threads}\\n")
-    while not os.path.exists("gate"):
-        time.sleep(0.05)
-    return a
-"""
-
-
-def shares_seen(project, workers):
-    """The GPUs and threads of each worker. One is killed, and must come back with its share."""
-    wait_for(lambda: project.has_calls(workers))
-    first = [line.split() for line in project.calls()]
-    os.kill(int(first[-1][0]), signal.SIGKILL)
-    wait_for(lambda: project.has_calls(1))
-    assert project.calls()[0].split()[1:] == first[-1][1:]
-    (project.folder / "gate").touch()
-    return {tuple(line[1:]) for line in first}
 
 
 @pytest.mark.slow

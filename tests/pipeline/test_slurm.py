@@ -6,14 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from helpers import (
-    ROOT,
-    assert_right,
-    gated,
-    put_on_path,
-    wait_for,
-)
-from test_shares import SHARING_MODEL, shares_seen
+from helpers import ROOT, SHARING_MODEL, assert_right, gated, put_on_path, shares_seen, wait_for
 
 import lampost
 
@@ -132,7 +125,7 @@ def test_ctrl_c_leaves_no_job(project):
         wait_for(jobs)
         os.killpg(run.pid, signal.SIGINT)
         output = run.communicate(timeout=300)[0]
-    assert run.returncode == 130 and "Traceback" not in output and not jobs()
+    assert run.returncode == 130 and "Traceback" not in output and not jobs(), output
 
 
 def test_jobs_that_die_before_their_workers_connect_stop_the_run(project, monkeypatch):

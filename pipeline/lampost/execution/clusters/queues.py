@@ -25,9 +25,14 @@ from lampost.execution.compile_cache import lent_to_jobs
 _SUBMIT_COMMANDS = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "lsf": "bsub"}
 
 
+def _cluster_class(kind: str) -> Any:
+    with uninterrupted():  # which also restores Ctrl-C: this import would make it a silent exit with status 0
+        return getattr(import_extra("dask_jobqueue", "hpc", f"cluster={kind}"), f"{kind.upper()}Cluster")
+
+
 def check_queue(settings: dict[str, Any]) -> None:
     kind = settings["kind"]
-    import_extra("dask_jobqueue", "hpc", f"cluster={kind}")
+    _cluster_class(kind)
     if settings["tls"]:
         import_extra("cryptography", "hpc", "cluster.tls")
     if shutil.which(command := _SUBMIT_COMMANDS[kind]) is None:
@@ -73,7 +78,7 @@ def _keys_folder(logs: Path) -> "tempfile.TemporaryDirectory[str]":
 def queue_cluster(settings: dict[str, Any]) -> Iterator[Any]:
     """The cluster, which submits no job itself."""
     kind, logs = settings["kind"], _logs(settings)
-    cluster_class = getattr(import_extra("dask_jobqueue", "hpc", f"cluster={kind}"), f"{kind.upper()}Cluster")
+    cluster_class = _cluster_class(kind)
     with _keys_folder(logs) as keys, lent_to_jobs(Path(keys)):
         try:
             cluster = cluster_class(
