@@ -16,7 +16,7 @@ from lampost.errors import InputError
 def read_npy(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd.DataFrame:
     with path.open("rb") as file:
         check_size(math.prod(_shape(file)))
-    return _array_frame(np.load(path, allow_pickle=False))
+    return _array_frame(np.load(path, allow_pickle=False), options)
 
 
 def read_npz(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd.DataFrame:
@@ -43,9 +43,12 @@ def read_npz(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd.Data
         )
     with np.load(path, allow_pickle=False) as arrays:
         if len(shapes) == 1 and others:
-            frame = _array_frame(arrays[others[0]])
+            frame = _array_frame(arrays[others[0]], options)
         else:
-            parts = {name: _array_frame(arrays[name].reshape(shape[0], -1)) for name, shape in shapes.items()}
+            parts = {
+                name: _array_frame(arrays[name].reshape(shape[0], -1), options)
+                for name, shape in shapes.items()
+            }
             frame = pd.concat(parts, axis="columns")
             frame.columns = [
                 f"{name}[{n}]" if parts[name].shape[1] > 1 else name for name, n in frame.columns
@@ -68,8 +71,8 @@ def _shape(file: IO[bytes]) -> tuple[int, ...]:
     return (*shape, len(dtype.names)) if dtype.names else shape
 
 
-def _array_frame(array: np.ndarray) -> pd.DataFrame:
-    if array.ndim != (1 if array.dtype.names else 2):
+def _array_frame(array: np.ndarray, options: ReadOptions) -> pd.DataFrame:
+    if array.ndim != (1 if array.dtype.names else 2) and not (array.ndim == 1 and options.vector_is_column):
         raise InputError(
             f"it must hold a matrix with one row a sample, but its array has shape {array.shape}."
         )

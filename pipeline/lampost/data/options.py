@@ -19,6 +19,7 @@ class ReadOptions:
     sheet: str | None = None
     sheet_option: str = "sheet"  # its name, in messages
     decimal: str | None = None  # "point" or "comma"
+    vector_is_column: bool = False  # otherwise a 1-D array is refused, as it might be one row
     spelling: str = "--{} {}"  # of an option and its value, in messages
 
     def spell(self, option: str, value: str) -> str:

@@ -1,8 +1,6 @@
 """The deep linear posterior on a data file."""
 
-import functools
 import itertools
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,6 +13,7 @@ import numpy as np
 from lampost.contract.model import Cell, Cells, Method, Model, Output, Rule
 from lampost.contract.parameter import Parameter
 from lampost.errors import InputError, NotConverged, unknown
+from lampost.models.files import file_name, reading_options, say_once
 from lampost.models.sizes import ARCHITECTURE, N_DATA, SIGMA2, SIZES, architectures, layers_of, size_rules
 from lampost.models.subsets import Samples, Split
 from lampost.plugins.live_digest import with_symbol
@@ -30,17 +29,7 @@ _SPLIT = ("n_data", "n_holdout_realised", "split_seed", "centre", "scale")
 
 
 def _name(value: Any) -> str:
-    """A name that YAML may have read as a number, such as a column's position."""
-    if isinstance(value, bool) or not isinstance(value, str | int | Path):
-        raise InputError(
-            f"a file, column or sheet is named by text, not by {value!r:.80}. Put the name in quotes."
-        )
-    return str(value)
-
-
-@functools.lru_cache(maxsize=256)
-def _say_once(data: str, note: str) -> None:
-    logging.getLogger("lampost").warning("%s: %s.", data, note)
+    return file_name(value)  # users' subclasses are hashed with this name
 
 
 class DeepLinearData(Model):
@@ -163,20 +152,13 @@ class DeepLinearData(Model):
     def prepare(
         self, given: Mapping[str, np.ndarray | None], locate: Callable[[str], Path]
     ) -> dict[str, str]:
-        from lampost.data import PACKAGED, ReadOptions, digest, read_dataset
+        from lampost.data import PACKAGED, digest, read_dataset
 
         def values(name: str) -> list[Any]:
             found = given.get(name)
             return [] if found is None else np.unique(found).tolist()
 
-        settings = {name: values(name) for name in ("drop", "ignore", "sheet", "decimal") if name in given}
-        if several := [name for name, found in settings.items() if len(found) != 1]:
-            raise InputError(
-                f"{several[0]} says how the file is read, so it takes one value and cannot be swept."
-            )
-        chosen = {name: found[0] for name, found in settings.items()}
-        ignore = chosen.pop("ignore", "").split("|")
-        options = ReadOptions(**chosen, ignore=list(filter(None, ignore)), spelling="{}: {}")
+        options = reading_options(given)
         hashes = {}
         for data, target in itertools.product(values("data"), values("target")):
             if data.startswith("sklearn:") and data not in PACKAGED:
@@ -185,7 +167,7 @@ class DeepLinearData(Model):
             dataset = read_dataset(source, target, options)
             self._samples[data, target] = Samples(dataset.x, dataset.y)
             for note in dataset.notes:
-                _say_once(data, note)
+                say_once(data, note)
             hashes[f"data {data}"] = digest(source)
         most = max(len(samples.y) for samples in self._samples.values())
         if values("n_data") and values("n_data")[-1] > most:
