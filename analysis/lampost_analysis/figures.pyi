@@ -1,3 +1,4 @@
+from .plotting.plot import plot as plot
 from .sections.deep_linear.collapse import collapse as collapse
 from .sections.deep_linear.collapse import collapse_residuals as collapse_residuals
 from .sections.deep_linear.collapse import collapse_rival as collapse_rival

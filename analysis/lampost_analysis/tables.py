@@ -74,7 +74,7 @@ def write_pieces(
             raise InputError("Parquet is binary, so it needs a file. Add --out FILE.parquet.")
         _write_text(pieces, sys.stdout, format, digits)
         return
-    with _replacing(Path(out).expanduser()) as path:
+    with replacing(Path(out).expanduser()) as path:
         if format == "parquet":
             _write_parquet(pieces, path)
         else:
@@ -95,8 +95,8 @@ def _format(out: str | os.PathLike[str] | None, format: str | None) -> str:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, such that an error never leaves half a table under the final name."""
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, such that an error never leaves half a file under the final name."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not path.is_file():  # a pipe or a device

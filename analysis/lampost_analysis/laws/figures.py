@@ -20,7 +20,8 @@ from lampost_analysis.laws.fitting import FittedLaw
 from lampost_analysis.laws.held_out import keeps_its_sign
 from lampost_analysis.laws.points import evaluated
 from lampost_analysis.laws.typesetting import name_latex, to_latex
-from lampost_analysis.plotting.style import figure, scale, series
+from lampost_analysis.plotting.scales import scale
+from lampost_analysis.plotting.style import figure, series
 
 MOST_GROUPS = 6
 _MOST_LEVELS = 8

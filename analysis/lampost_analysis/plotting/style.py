@@ -1,18 +1,23 @@
 """The look of figures, and what every figure function shares."""
 
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import matplotlib.style
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib import colormaps, rcParams, ticker
+from matplotlib import colormaps, rcParams
 from matplotlib.axes import Axes
 
+from lampost.errors import InputError
 from lampost_analysis.cube_view import CubeLike, reading
-from lampost_analysis.labels import number
+from lampost_analysis.plotting.legend import place_legend
+from lampost_analysis.plotting.lettering import fit_text, label_short_log_axes
 
 STYLE = Path(__file__).with_name("lampost.mplstyle")
 _MARKERS = "osD^v<>P"
@@ -34,9 +39,8 @@ def figure(draw: Callable[..., pd.DataFrame]) -> Callable[..., pd.DataFrame]:
             return draw(dataset, axes, **options)
 
         data = reading(cube, afresh)
-        bars = [each.colorbar.ax for each in axes.collections if each.colorbar]
-        for each in (axes, *bars):
-            _label_short_log_axes(each)
+        if notes := finish(axes):
+            data.attrs["notes"] = [*data.attrs.get("notes", ()), *notes]
         return data
 
     return wrapper
@@ -48,16 +52,34 @@ def _current_axes() -> Axes:
     return pyplot.gca()
 
 
-def _label_short_log_axes(ax: Axes) -> None:
-    """Over a decade or two, matplotlib's labels either collide or are too few. Use round numbers."""
-    for axis, limits in ((ax.xaxis, ax.get_xlim()), (ax.yaxis, ax.get_ylim())):
-        low, high = sorted(limits)
-        is_default = isinstance(axis.get_major_formatter(), ticker.LogFormatter)
-        if axis.get_scale() == "log" and is_default and high < 100 * low:
-            even = ticker.MaxNLocator(6, steps=(1, 2, 5, 10))
-            axis.set_major_locator(even if high <= 6 * low else ticker.LogLocator(subs=(1, 2, 5)))
-            axis.set_major_formatter(lambda value, _: f"${number(value, 10 if abs(value) < 1e5 else 5)}$")
-            axis.set_minor_formatter(ticker.NullFormatter())
+def finish(ax: Axes) -> list[str]:
+    """Make the ticks, text and legend of drawn axes fit for print. Returns what a reader should be told."""
+    notes = []
+    for each in (ax, *(each.colorbar.ax for each in ax.collections if each.colorbar)):
+        label_short_log_axes(each)
+        notes += fit_text(each)
+    place_legend(ax)
+    return notes
+
+
+@contextmanager
+def styled(style: str | os.PathLike[str] | None, settings: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """Lampost's style, with a user's style and then some settings laid over it."""
+    with matplotlib.style.context(["default", str(STYLE)]):
+        try:
+            if style is not None:
+                if "://" in os.fspath(style):
+                    raise OSError("a style is never downloaded")
+                matplotlib.style.use(os.path.expanduser(style))
+        except (OSError, ValueError):
+            known = ", ".join(
+                name for name in matplotlib.style.available if not name.startswith(("_", "seaborn"))
+            )
+            raise InputError(
+                f"style: {style} is neither a style file nor one of matplotlib's: {known}."
+            ) from None
+        rcParams.update(settings or {})
+        yield
 
 
 def series(index: int) -> dict[str, Any]:
@@ -68,17 +90,3 @@ def series(index: int) -> dict[str, Any]:
 def shades(count: int) -> list[Any]:
     """Colours for an ordered family of curves, from the style's colour map."""
     return list(colormaps[rcParams["image.cmap"]](np.linspace(0.0, 0.85, count)))
-
-
-def drawable(values: Any) -> Any:
-    """A series or data frame with NaN for infinities, and for numbers that would overflow an axis."""
-    return values.where(values.abs() < 1e150)
-
-
-def scale(values: Any) -> str:
-    """The axis scale that suits these values: "log" if they are positive and span decades, else "linear"."""
-    finite = np.asarray(values, dtype=float)
-    finite = finite[np.isfinite(finite)]
-    if not finite.size or finite.min() <= 0 or finite.max() < 10 * finite.min():
-        return "linear"
-    return "log" if np.median(np.unique(finite)) < 0.4 * finite.max() else "linear"

@@ -3,18 +3,17 @@
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 
-import matplotlib.style
 import xarray as xr
 
 from lampost.errors import InputError
 from lampost_analysis.blocks import dimensions, load
 from lampost_analysis.cube_view import CubeLike, reading
 from lampost_analysis.memory import remembering
-from lampost_analysis.plotting.style import STYLE
+from lampost_analysis.plotting.style import styled
 from lampost_analysis.reporting.chapters import print_figures, run_section, sections_of
 from lampost_analysis.reporting.exhibits import Exhibits
 from lampost_analysis.reporting.folder import check_folder, publish
@@ -50,13 +49,13 @@ def report(
     def every_section(cube: xr.Dataset) -> list[Section]:
         return [*sections, *law_sections(cube, laws), *sections_of(cube, source)]
 
-    with _styled(style):
+    with styled(style):
         return reading(cube, lambda dataset: _write(dataset, source, folder, every_section))
 
 
 def report_alone(section: Section, out: str | os.PathLike[str], title: str, command: str) -> Report:
     """Write the report of one section that needs no cube. `command` writes it again."""
-    with _styled(None):
+    with styled(None):
         return _write(xr.Dataset(), title, _local(out), lambda _: [section], command)
 
 
@@ -109,21 +108,3 @@ def _write(
         (draft / "results.json").write_text(results, encoding="utf-8")
         publish(draft, folder)
     return written
-
-
-@contextmanager
-def _styled(style: str | os.PathLike[str] | None) -> Iterator[None]:
-    with matplotlib.style.context(["default", str(STYLE)]):
-        try:
-            if style is not None:
-                if "://" in os.fspath(style):
-                    raise OSError("a style is never downloaded")
-                matplotlib.style.use(os.path.expanduser(style))
-        except (OSError, ValueError):
-            known = ", ".join(
-                name for name in matplotlib.style.available if not name.startswith(("_", "seaborn"))
-            )
-            raise InputError(
-                f"style: {style} is neither a style file nor one of matplotlib's: {known}."
-            ) from None
-        yield

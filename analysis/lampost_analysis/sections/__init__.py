@@ -12,9 +12,9 @@ from lampost_analysis.labels import number as number
 from lampost_analysis.labels import symbol as symbol
 from lampost_analysis.memory import cached as cached
 from lampost_analysis.plotting.curves import curves as curves
-from lampost_analysis.plotting.style import drawable as drawable
+from lampost_analysis.plotting.scales import drawable as drawable
+from lampost_analysis.plotting.scales import scale as scale
 from lampost_analysis.plotting.style import figure as figure
-from lampost_analysis.plotting.style import scale as scale
 from lampost_analysis.plotting.style import series
 from lampost_analysis.plotting.style import shades as shades
 from lampost_analysis.sections.parts import Figure, Result, Section, Table, section

@@ -8,7 +8,20 @@ import click
 from lampost import __version__
 from lampost.errors import LampostError
 
-_COMMANDS = ("run", "plan", "list", "eval", "status", "verify", "debug", "query", "report", "law", "fit")
+_COMMANDS = (
+    "run",
+    "plan",
+    "list",
+    "eval",
+    "status",
+    "verify",
+    "debug",
+    "query",
+    "plot",
+    "report",
+    "law",
+    "fit",
+)
 
 
 class _Commands(click.Group):

@@ -1,6 +1,7 @@
 """Deterministic methods side by side. A limit or a conjecture may rightly differ, so there is no verdict."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,23 +14,21 @@ from lampost.status import Status
 from lampost_analysis.blocks import block_shape, blocks, read
 from lampost_analysis.cube_view import estimates, is_packaged, narrowed, status_of
 from lampost_analysis.cube_view import variable as meaning
+from lampost_analysis.plotting.drawing import draw
 from lampost_analysis.sections import (
     Figure,
     Needs,
     Part,
     Table,
     axes,
-    cells,
     describe,
     drawable,
     figure,
     plain,
     section,
-    series,
     symbol,
 )
-from lampost_analysis.sections.generic.planes import has_repeats
-from lampost_analysis.sections.generic.slices import family, finish, positions, with_gaps
+from lampost_analysis.sections.generic.slices import family, finished_rows
 
 
 def _references(cube: xr.Dataset) -> dict[str, str]:
@@ -66,31 +65,17 @@ def method_difference(
     if variable not in references:
         raise unknown("variable to compare", variable, references)
     reference = references[variable]
-    along, title, lines = family(cube, reference, along, by)
-    is_scattered = has_repeats(cube, along)
-    drawn = []
-    for index, (text, line) in enumerate(lines):
-        rows = cells(line, [reference, variable])
-        if not rows.empty:
-            drawn.append(rows.assign(difference=gap(rows[variable], rows[reference])))
-            rows = with_gaps(line, drawn[-1], along)
-            distance = drawable(rows["difference"].abs())
-            ax.plot(
-                positions(line, rows, along),
-                distance,
-                label=text,
-                linestyle="none" if is_scattered else "-",
-                markevery=1 if is_scattered else 1 + len(rows) // 30,
-                **series(index),
-            )
-    if not drawn:
+    shown = family(cube, f"abs({variable} - {reference})", reference, along, by)
+    table = finished_rows(shown).drop(
+        columns=["method", shown.cut.y.text, f"{shown.cut.y.text}_se"], errors="ignore"
+    )
+    if table.empty:
         raise Needs(f"cells in which both `{variable}` and `{reference}` are finished")
-    table = pd.concat(drawn, ignore_index=True)
-    if (drawable(table["difference"].abs()) > 0).mean() > 0.5:
-        ax.set_yscale("log", nonpositive="mask")
+    table["difference"] = gap(table[variable], table[reference])
+    is_log = (drawable(table["difference"].abs()) > 0).mean() > 0.5
     first, second = (plain(meaning(cube, name).method or name) for name in (variable, reference))
-    ax.set_ylabel(f"{symbol(cube, reference)}:  |{first} − {second}|")
-    finish(ax, cube, along, title)
+    text = f"{symbol(cube, reference)}:  |{first} − {second}|"
+    draw(replace(shown, value_scale="log" if is_log else "linear", value_label=text), ax)
     return table
 
 
