@@ -1,7 +1,8 @@
 """One stored array in Zarr format 3: its metadata, its chunk keys and its chunks' bytes.
 
 Chunks are encoded here and not through the zarr package, which neither syncs a write to disk nor tells a
-missing chunk from one full of NaN. Any Zarr reader opens the result.
+missing chunk from one full of NaN. Numbers use only Zarr's core types and codecs. Text uses its `string`
+extension, which zarr-python reads and tensorstore does not.
 """
 
 import math
