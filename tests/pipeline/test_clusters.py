@@ -95,6 +95,17 @@ def script_of(project, *overrides):
         return cluster.job_script()
 
 
+@pytest.mark.parametrize("name", ["plan", "run"])
+def test_a_call_that_no_job_could_finish_is_refused_at_the_start(project, cli, monkeypatch, name):
+    put_on_path(monkeypatch, project.folder / "bin", sbatch="touch submitted")
+    source = "import lampost\n@lampost.model(seconds=4000)\ndef toy(a):\n    return a"
+    project.write(source, "toy", grid={"a": [1, 2, 4]})
+    status, _, err = cli(name, project.study, "cluster=slurm")
+    assert status == 2 and "66.7 min" in err and "cluster.walltime=01:00:00" in err
+    assert not project.store.exists() and not (project.folder / "submitted").exists()
+    assert cli("plan", project.study, "cluster=slurm", "cluster.walltime=02:00:00")[0] == 0
+
+
 def test_the_nodes_and_this_machine_each_have_their_interface(project):
     script = script_of(project, "cluster=slurm", "cluster.interface=ib7")
     assert "--interface ib7" in script and "tcp://127.0.0.1:" in script

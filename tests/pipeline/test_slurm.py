@@ -21,7 +21,7 @@ import os, time
 
 def toy(a):
     with open(LOG, "a") as log:
-        log.write(f"{a} {os.getpid()} {os.environ['SLURM_JOB_ID']} {os.environ['LAMPOST_JOB_ENDS']}\\n")
+        log.write(f"{a} {os.getpid()} {os.environ['SLURM_JOB_ID']}\\n")
     time.sleep(DELAY)
     while a == 0 and not os.path.exists("gate"):
         time.sleep(0.1)
@@ -100,15 +100,50 @@ def test_idle_jobs_are_given_back_and_a_frozen_worker_holds_up_nothing(project, 
     assert lampost.open_cube(project.store).toy.values.tolist() == [0, 2, 4, 6]
 
 
-def test_a_job_is_replaced_before_the_walltime_that_slurm_gave_it(project, submissions):
-    project.write(WAITING_MODEL, "toy", delay=20, grid={"a": [1, 2, 3]})
-    with project.started(*SLURM, "cluster.workers=1", "cluster.directives=['--time=1']") as run:
+def end_jobs_after(seconds, project, monkeypatch):
+    """Slurm's limits are whole minutes, but an end can be moved. A job does so as it asks for its end."""
+    script = f"""
+        [ -z "$SLURM_JOB_ID" ] || scontrol update JobId=$SLURM_JOB_ID EndTime=now+{seconds}
+        exec {shutil.which("squeue")} "$@"
+    """
+    put_on_path(monkeypatch, project.folder / "bin", squeue=script)
+
+
+def test_a_job_is_replaced_before_the_end_that_slurm_gave_it(project, submissions, monkeypatch):
+    end_jobs_after(15, project, monkeypatch)
+    project.write(WAITING_MODEL, "toy", delay=4, grid={"a": [1, 2, 3]})
+    with project.started(*SLURM, "cluster.workers=1") as run:
         finish(run)
     calls = [line.split() for line in project.calls()]
-    assert (
-        len(calls) == 3 and len({call[2] for call in calls}) == len(submissions()) >= 2
-    )  # none was cut short
+    assert len(calls) == 3 and len({call[2] for call in calls}) == len(submissions()) >= 2
     assert lampost.open_cube(project.store).toy.values.tolist() == [2, 4, 6]
+
+
+def test_a_job_that_expires_under_a_call_does_not_count_against_it(project, submissions, monkeypatch):
+    """The worker of the second call dies. Its restart has the job's last seconds, and is no fresh job."""
+    end_jobs_after(15, project, monkeypatch)
+    fates = """
+    if (count := len(open(LOG).readlines())) in (2, 3):
+        os.system(f"kill -9 {os.getpid()}" if count == 2 else "scancel $SLURM_JOB_ID; sleep 60")
+    time.sleep(DELAY)"""
+    project.write(
+        WAITING_MODEL.replace("\n    time.sleep(DELAY)", fates), "toy", delay=1.2, grid={"a": [1, 2, 3]}
+    )
+    with project.started(*SLURM, "cluster.workers=1") as run:
+        assert "walltime" not in finish(run)
+    assert len(project.calls()) == 5 and len(submissions()) == 2
+    assert lampost.open_cube(project.store).toy.values.tolist() == [2, 4, 6]
+
+
+def test_a_run_stops_if_its_first_calls_all_outlast_their_jobs(project, submissions, monkeypatch):
+    end_jobs_after(10, project, monkeypatch)
+    project.write(WAITING_MODEL, "toy", delay=600, grid={"a": list(range(1, 100))})
+    with project.started(*SLURM, "cluster.workers=4", "cluster.cores=4") as run:
+        wait_for(lambda: project.has_calls(4))
+        subprocess.run(["scancel", *jobs()], check=True)  # as Slurm does, but it looks only twice a minute
+        output = run.communicate(timeout=300)[0]
+    assert run.returncode == 1 and "Raise cluster.walltime" in output and not jobs("-t", "PD,R")
+    assert len(submissions()) == 1 and not lampost.open_cube(project.store).status_exact.any()
 
 
 def test_the_workers_of_slurm_jobs_have_their_own_gpus(project):

@@ -13,7 +13,7 @@ from lampost.execution.backlog import MAX_STRIKES, Backlog, Copies, Share, Ticke
 from lampost.execution.clusters.connection import Demand
 from lampost.execution.crew import Crew, Flight, Lost, Member
 from lampost.execution.orders import Job, Receipt
-from lampost.execution.progress import Progress, Standing
+from lampost.execution.progress import Progress, Standing, announce, duration
 from lampost.execution.saver import MAX_RETRIES, Saver
 from lampost.plugins.tracebacks import describe_error
 
@@ -24,6 +24,7 @@ _SILENT_SECONDS = 10.0  # without a heartbeat: the worker is frozen, or its call
 _MOST_HOLDERS = 2  # of one call, not counting silent workers
 _WALLTIME_MARGIN = 3.0  # seconds, to hand over a result
 _EXPIRY_SECONDS = 15.0  # a worker that is lost this near to its walltime has expired
+_HOPELESS_OVERRUNS = 4  # calls that outlast a fresh job, while no call has ended
 
 
 class Dispatcher:
@@ -33,7 +34,8 @@ class Dispatcher:
         """`expected` workers are on their way."""
         self.crew, self.job, self.saver, self.expected = crew, job, saver, expected
         self.first_sent = math.inf
-        self.has_overrun = False  # a call did not end within the walltime of a fresh job
+        self.overruns = 0  # calls that did not end within the walltime of a fresh job
+        self._outlasted, self._lost_names = 0.0, set[str]()  # the first: seconds, until a job expired
         self._looked, self._changed, self._last_seen = -math.inf, time.monotonic(), time.monotonic()
         self._tended, self._faults = -math.inf, Counter[object]()
 
@@ -139,7 +141,8 @@ class Dispatcher:
             ):
                 slots = present if backlog.made else max(present, self.expected)
                 left = sum(each.waiting_seconds or 0 for each in self.backlogs) / slots
-                room = member.ends - now - _WALLTIME_MARGIN - 1.2 * backlog.next_call_seconds
+                needed = max(backlog.next_call_seconds, 0 if backlog.longest else self._outlasted)
+                room = member.ends - now - _WALLTIME_MARGIN - 1.2 * needed
                 if room < 0 and not self._is_fresh(member, now):
                     member.is_spent = True
                     break
@@ -151,24 +154,20 @@ class Dispatcher:
             self.crew.send(orders)
             self.first_sent = min(self.first_sent, now)
 
-    @staticmethod
-    def _is_fresh(member: Member, now: float) -> bool:
+    def _is_fresh(self, member: Member, now: float) -> bool:
         """No job has more time than this one, so it is tried even on a call that seems too long."""
-        return not member.orders and now - (member.ready or now) < max(2, (member.ends - now) / 20)
+        is_new = not member.orders and member.name not in self._lost_names  # and not restarted in an old job
+        return is_new and now - (member.ready or now) < max(2, (member.ends - now) / 20)
 
     def _on_arrival(self, flight: Flight, answer: Receipt | BaseException) -> None:
-        backlog, ticket, was_fresh = flight.purpose
+        backlog, ticket, _ = flight.purpose
         if isinstance(answer, Receipt):
             backlog.settle(ticket, answer)
         elif not backlog.needs(ticket):
             return
         elif isinstance(answer, Lost):
-            member = flight.member
-            has_expired = time.monotonic() > member.ends - _EXPIRY_SECONDS
-            self.has_overrun |= has_expired and was_fresh
-            strikes = MAX_STRIKES // 2 * was_fresh if has_expired else not member.is_leaving
             self._withdraw(flight, ticket)
-            backlog.give_back(ticket, int(strikes))
+            backlog.give_back(ticket, self._strikes(flight))
         elif isinstance(answer, OSError):
             what = ticket.order.method, *ticket.order.chunks[:1], *ticket.order.calls[:1].tolist()
             self._faults[what] += 1
@@ -186,6 +185,27 @@ class Dispatcher:
         if ticket.works:
             keys = [key for work in ticket.works for key in self.job.cube.keys_of(work.method, work.index)]
             self.job.writer.withdraw(flight.serial, keys)
+
+    def _strikes(self, flight: Flight) -> int:
+        """Against the calls of a lost worker. An expired job counts only if no job could have given them longer."""
+        member, now, (backlog, _, was_fresh) = flight.member, time.monotonic(), flight.purpose
+        self._lost_names.add(member.name)
+        if now < member.ends - _EXPIRY_SECONDS:
+            return int(not member.is_leaving)
+        self._outlasted = max(self._outlasted, now - flight.began)
+        if not was_fresh:
+            return 0
+        self.overruns += 1
+        if self.overruns == 1:
+            announce(
+                f"A call had not ended after {duration(now - flight.began)}, when its job's walltime did."
+            )
+        if self.overruns >= _HOPELESS_OVERRUNS and not backlog.longest and backlog.is_doubted:
+            raise SweepError(
+                f"{self.overruns} calls have outlasted the walltime of a fresh job, and none has ended. "
+                "Raise cluster.walltime, or add stop_early=false to try every cell."
+            )
+        return MAX_STRIKES // 2
 
     def _relieve_stragglers(self) -> None:
         if any(backlog.waiting for backlog in self.backlogs) or not self._free():

@@ -91,7 +91,7 @@ class Workforce(contextlib.ExitStack):
         ) as progress:
             dispatcher.run(backlogs, progress)
         saver.finish()
-        _raise_leftovers(backlogs, saver.unadded, dispatcher.has_overrun)
+        _raise_leftovers(backlogs, saver.unadded, dispatcher.overruns > 0)
         if dropped := sum(log.dropped for log in saver.logs.values()):
             announce(f"The log is full, and lacks what {dropped:,} calls printed.")
         printed = sum(log.count for log in saver.logs.values())
