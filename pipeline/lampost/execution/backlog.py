@@ -36,6 +36,7 @@ class Share:
     slots: int  # threads of all workers
     seconds: float  # for one order
     left: float  # seconds until the run ends
+    least: float  # seconds, below which calls are not worth sharing out
 
 
 @dataclass
@@ -131,7 +132,7 @@ class Backlog:
             return False
         if (typical := self.costs.typical) is None:
             return len(self.closed) + self.bundled >= share.slots and not self._opened
-        return work.calls * typical <= np.clip(share.left / 4, *_CHUNK_SECONDS)
+        return work.calls * typical <= min(max(share.left / 4, _CHUNK_SECONDS[0]), _CHUNK_SECONDS[1])
 
     def _is_ample(self, share: Share, coming: int) -> bool:
         calls = self.pool.queued + coming
@@ -170,7 +171,8 @@ class Backlog:
 
     def _single_calls(self, share: Share) -> Ticket:
         fair, scale, longest = math.ceil(self.waiting / share.slots), self.costs.scale, self.next_call_seconds
-        most = min(self._most_calls, fair if scale else min(fair // 4, _FIRST_CALLS))
+        worthwhile = int(share.least / (scale * self.pool.next_weight)) if scale else 0
+        most = min(self._most_calls, max(fair, worthwhile) if scale else min(fair // 4, _FIRST_CALLS))
         most = min(most, PROBES) if self.is_doubted and self.failed else most
         weight = share.seconds / scale if scale else math.inf
         calls, weight, is_suspect = self.pool.take(

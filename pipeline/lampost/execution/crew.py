@@ -1,4 +1,4 @@
-"""A run's Dask workers, and the tasks that are with them. Nothing here waits for any one worker."""
+"""A run's Dask workers, and the orders that are with them. Nothing here waits for any one worker."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,8 @@ import math
 import pickle
 import queue
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -19,16 +20,18 @@ from distributed import Future, KilledWorker
 from lampost.errors import LampostError, SweepError
 from lampost.execution.clusters.connection import Connection
 from lampost.execution.orders import Job, Order
-from lampost.execution.worker import Delivery, greet, run_order
+from lampost.execution.relay import Letter, open_relay
+from lampost.execution.worker import GREETING, Delivery, work_shift
 from lampost.plugins.tracebacks import describe_error
 
 _ANSWER_SECONDS = 60
 _FAREWELL_SECONDS = 2
 _LOST_WHILE_LOADING = 8  # workers in a row, before the run stops
+_CUT_OFF = "the connection to the Dask scheduler was lost."
 
 
 class Lost(Exception):
-    """A task's worker has gone."""
+    """An order's worker has gone."""
 
 
 @dataclass(eq=False)
@@ -42,164 +45,202 @@ class Member:
     beat: float = 0.0  # its last heartbeat, on the scheduler's
     ready: float | None = None  # since when it has had the model
     ends: float = math.inf  # at its walltime
+    process: str = ""  # tells a worker from one that was restarted at its address
     orders: int = 0
     is_leaving: bool = False
     is_spent: bool = False
     flights: set["Flight"] = field(default_factory=set)
+    shifts: dict[str, Future] = field(default_factory=dict)  # Dask drops a task whose future is dropped
 
 
 @dataclass(eq=False)
 class Flight:
-    """One task. `purpose` is the sender's, and None for a greeting."""
+    """One order on its way. `purpose` is the sender's."""
 
     member: Member
     serial: int
     purpose: Any
     began: float = field(default_factory=time.monotonic)
-    future: Future | None = None
     doubled: float | None = None  # when its calls were offered to others too
 
 
 class Crew:
-    """Each task names its worker, and a worker has no more tasks than threads, so none waits behind a slow one."""
+    """Each busy thread of a worker runs one Dask task, its shift, to which orders go through the relay.
+
+    A worker has no more orders than threads, so none waits behind a slow one.
+    """
 
     def __init__(self, connection: Connection, job: Job) -> None:
-        self.connection, self.client, self._token = connection, connection.client, job.writer.token
-        self._name = "lampost-" + hashlib.sha256(job.writer.storage.location.encode()).hexdigest()[:12]
+        self.connection, self.client = connection, connection.client
+        name = "lampost-" + hashlib.sha256(job.writer.storage.location.encode()).hexdigest()[:12]
+        self._run = {"name": name, "token": job.writer.token}
         self.members: dict[str, Member] = {}
+        self._flights: dict[int, Flight] = {}
         self._serial, self._lost_while_loading = itertools.count(), 0
-        self._landed: queue.SimpleQueue[tuple[Flight | None, Any]] = queue.SimpleQueue()
-        self._watchers: dict[Flight | None, asyncio.Task[None]] = {}
-        self._in_loop(
-            self._watch, None, partial(self._deliver, Delivery(self._name, job, connection.is_ours))
-        )
+        self._landed: list[tuple[Flight, Any]] = []
+        self._unstaffed: set[Member] = set()
+        self._news: queue.SimpleQueue[Callable[[], None]] = (
+            queue.SimpleQueue()
+        )  # from the client's event loop
+        self._watchers: dict[object, asyncio.Task[None]] = {}
+        try:
+            self.client.run_on_scheduler(open_relay, name, job.writer.token)
+        except Exception as error:
+            raise _not_accepted(error) from error
+        delivery = Delivery(name, job, connection.is_ours)
+        self._watch("delivery", partial(self.client.register_plugin, delivery), _on_delivery)
+        self._watch("receipts", self._collect, _on_relay)
 
     def close(self) -> None:
-        flights = list(self.flights())
-        self.connection.abandoned = frozenset(flight.member.address for flight in flights)
-        for flight in flights:
-            self._forget(flight)
+        self.connection.abandoned = frozenset(flight.member.address for flight in self.flights())
+        for member in self.members.values():
+            member.shifts.clear()
+        self._in_loop(self._cancel, self._watchers)
         if not self.connection.is_ours and self.client.status == "running":
             with contextlib.suppress(Exception):  # a frozen worker, or an error that matters more
-                farewell = self.client.scheduler.unregister_worker_plugin  # type: ignore[union-attr]
-                self.client.sync(farewell, name=self._name, callback_timeout=_FAREWELL_SECONDS)
+                farewell = self._scheduler.unregister_worker_plugin
+                self.client.sync(farewell, name=self._run["name"], callback_timeout=_FAREWELL_SECONDS)
+
+    @property
+    def _scheduler(self) -> Any:
+        if self.client.scheduler is None or self.client.status != "running":
+            raise SweepError(_CUT_OFF)
+        return self.client.scheduler
 
     def flights(self) -> Iterator[Flight]:
-        return (flight for member in self.members.values() for flight in member.flights)
+        return iter(self._flights.values())
 
     def look(self) -> bool:
-        """Greets new workers, and lands the tasks of those that have gone. Returns whether any has come or gone."""
+        """Takes on new workers, and lands the orders of those that have gone. Returns whether there were any."""
         try:
-            if self.client.scheduler is None or self.client.status != "running":
-                raise OSError
-            identity = self.client.scheduler.identity
+            identity = self._scheduler.identity
             listed = self.client.sync(identity, n_workers=-1, callback_timeout=_ANSWER_SECONDS)["workers"]
         except OSError:
-            raise SweepError("the connection to the Dask scheduler was lost.") from None
-        now, gone, new = (
-            time.monotonic(),
-            self.members.keys() - listed.keys(),
-            listed.keys() - self.members.keys(),
-        )
+            raise SweepError(_CUT_OFF) from None
+        now = time.monotonic()
+        gone, new = self.members.keys() - listed.keys(), listed.keys() - self.members.keys()
         for address in gone:
-            for flight in self.members.pop(address).flights:
-                self._landed.put((flight, Lost()))
+            self._dismiss(self.members[address])
         for address, found in listed.items():
             if address in new:
                 self.members[address] = Member(address, str(found["name"]), found["nthreads"], now)
+                self._unstaffed.add(self.members[address])
             if (member := self.members[address]).beat != found["last_seen"]:
                 member.beat, member.heard = found["last_seen"], now
-        greetings = [Flight(self.members[address], next(self._serial), None) for address in new]
-        self._submit(greet, greetings)
         return bool(gone or new)
 
+    def _dismiss(self, member: Member) -> None:
+        del self.members[member.address]
+        self._in_loop(self._cancel, list(member.shifts))
+        member.shifts.clear()
+        for flight in list(member.flights):
+            self._land(flight, Lost())
+        self._lost_while_loading += member.ready is None and not member.is_leaving
+        if self._lost_while_loading >= max(_LOST_WHILE_LOADING, 2 * len(self.members)):
+            raise SweepError(f"workers keep dying while they load the model. {self.connection.advice}")
+
     def send(self, orders: list[tuple[Member, Order, Any]]) -> None:
-        flights = [Flight(member, next(self._serial), purpose) for member, _, purpose in orders]
-        pickled = [pickle.dumps(order) for _, order, _ in orders]
-        self._submit(run_order, flights, [flight.serial for flight in flights], pickled)
+        letters = []
+        for member, order, purpose in orders:
+            serial = next(self._serial)
+            flight = self._flights[serial] = Flight(member, serial, purpose)
+            member.flights.add(flight)
+            self._unstaffed.add(member)
+            letters.append((member.address, serial, pickle.dumps(order)))
+        self._watch(serial, partial(self._scheduler.lampost_send, **self._run, letters=letters), _on_relay)
 
-    def _submit(self, function: Callable[..., bytes], flights: list[Flight], *arguments: list[Any]) -> None:
+    def _start_shifts(self) -> None:
         """In one graph: each costs the scheduler milliseconds."""
-        if not flights:
+        wanted = {
+            f"lampost-{self._run['token']}-{next(self._serial)}": member
+            for member in self._unstaffed
+            if self.members.get(member.address) is member
+            for _ in range(len(member.shifts), len(member.flights) if member.ready else 1)
+        }
+        self._unstaffed.clear()
+        if not wanted:
             return
-        places = {f"lampost-{self._token}-{flight.serial}": [flight.member.address] for flight in flights}
-        common = [self._name] * len(flights), [self._token] * len(flights)
-        with dask.annotate(workers=places.get):
-            futures = self.client.map(function, *common, *arguments, key=list(places))
-        for flight, future in zip(flights, futures, strict=True):
-            flight.future = future
-            flight.member.flights.add(flight)
-            self._in_loop(self._watch, flight, partial(self._fetch, future))
-
-    def arrivals(self, timeout: float) -> Iterator[tuple[Flight, Any]]:
-        """Each order that has ended, with its receipt or its exception. Waits for the first."""
-        with contextlib.suppress(queue.Empty):
-            landed = [self._landed.get(timeout=timeout)]
-            landed += [self._landed.get_nowait() for _ in range(self._landed.qsize())]
-            for flight, answer in landed:
-                if flight is None:
-                    if isinstance(answer, Exception) and not isinstance(answer, OSError):
-                        raise _not_accepted(answer)
-                elif flight in flight.member.flights:
-                    self._forget(flight)
-                    if not isinstance(answer, BaseException):
-                        flight.member.heard, answer = time.monotonic(), pickle.loads(answer)
-                    if flight.purpose is None:
-                        self._on_greeting(flight.member, answer)
-                    else:
-                        yield flight, answer
-
-    def _on_greeting(self, member: Member, answer: Any) -> None:
-        if isinstance(answer, Lost):
-            self.members.pop(member.address, None)  # if it is still there, it is greeted again
-            self._lost_while_loading += not member.is_leaving
-            if self._lost_while_loading >= max(_LOST_WHILE_LOADING, 2 * len(self.members)):
-                raise SweepError(f"workers keep dying while they load the model. {self.connection.advice}")
-        elif isinstance(answer, BaseException):
-            raise SweepError(str(answer)) if isinstance(answer, LampostError) else _not_accepted(answer)
-        else:
-            member.ready, member.ends, self._lost_while_loading = (
-                time.monotonic(),
-                time.monotonic() + answer,
-                0,
+        with dask.annotate(workers={key: [member.address] for key, member in wanted.items()}.get):
+            futures = self.client.map(
+                work_shift, *([each] * len(wanted) for each in self._run.values()), key=list(wanted)
             )
+        for (key, member), future in zip(wanted.items(), futures, strict=True):
+            member.shifts[key] = future
+            self._watch(key, future.exception, partial(self._on_shift_end, member, key))
 
-    def _forget(self, flight: Flight) -> None:
-        flight.member.flights.discard(flight)
-        self._in_loop(self._unwatch, flight)
-        flight.future = None  # Dask then drops the task
+    def arrivals(self, timeout: float) -> list[tuple[Flight, Any]]:
+        """Each order that has ended, with its receipt or its exception. Waits for the first news."""
+        self._start_shifts()
+        with contextlib.suppress(queue.Empty):
+            self._news.get(timeout=0 if self._landed else timeout)()
+        for _ in range(self._news.qsize()):
+            self._news.get_nowait()()
+        landed, self._landed = self._landed, []
+        return landed
 
-    # The rest runs in the client's event loop.
+    def _land(self, flight: Flight, answer: Any) -> None:
+        flight.member.flights.remove(self._flights.pop(flight.serial))
+        self._landed.append((flight, answer))
+
+    def _on_letters(self, letters: list[Letter]) -> None:
+        for address, serial, body in letters:
+            if member := self.members.get(address):
+                member.heard = time.monotonic()
+                if serial == GREETING:
+                    self._on_greeting(member, *pickle.loads(body))
+                elif flight := self._flights.get(serial):
+                    self._land(flight, pickle.loads(body))
+
+    def _on_greeting(self, member: Member, process: str, seconds_left: float) -> None:
+        if member.ready is None:
+            member.ready, member.ends, member.process = member.heard, member.heard + seconds_left, process
+            self._lost_while_loading = 0
+        elif process != member.process:
+            self._dismiss(member)  # and the next look finds it new
+
+    def _on_shift_end(self, member: Member, key: str, error: Any) -> None:
+        if member.shifts.pop(key, None) is None:
+            return
+        self._unstaffed.add(member)
+        if isinstance(error, KilledWorker | CancelledError):
+            self._dismiss(member)
+        elif error is not None:
+            self.look()  # raises if the scheduler is gone, which is the clearer message
+            raise SweepError(str(error)) if isinstance(error, LampostError) else _not_accepted(error)
 
     def _in_loop(self, function: Callable[..., None], *arguments: Any) -> None:
         self.client.loop.add_callback(function, *arguments)  # type: ignore[union-attr]
 
-    def _watch(self, flight: Flight | None, awaited: Callable[[], Coroutine[Any, Any, Any]]) -> None:
-        async def land() -> None:
+    def _watch(self, key: object, awaited: Callable[[], Awaitable[Any]], then: Callable[[Any], None]) -> None:
+        """Awaits in the client's event loop. `then` gets the result or the exception, in the driver's thread."""
+
+        async def watch() -> None:
             try:
-                self._landed.put((flight, await awaited()))
+                answer = await awaited()
             except Exception as error:
-                self._landed.put((flight, error))
+                answer = error
+            self._watchers.pop(key, None)
+            self._news.put(partial(then, answer))
 
-        self._watchers[flight] = asyncio.create_task(land())
+        self._in_loop(lambda: self._watchers.update({key: asyncio.create_task(watch())}))
 
-    def _unwatch(self, flight: Flight) -> None:
-        self._watchers.pop(flight).cancel()
+    def _cancel(self, keys: Iterable[object]) -> None:
+        for key in self._watchers.keys() & keys:
+            self._watchers.pop(key).cancel()
 
-    async def _deliver(self, delivery: Delivery) -> None:
-        await self.client.register_plugin(delivery)
+    async def _collect(self) -> None:
+        while True:
+            self._news.put(partial(self._on_letters, await self._scheduler.lampost_collect(**self._run)))
 
-    async def _fetch(self, future: Future) -> Any:
-        error = await future.exception()
-        if future.status == "error" and not isinstance(error, KilledWorker):
-            return error
-        if future.status == "finished":
-            # `Client.gather` pools requests, so that one frozen worker would hold up the results of others.
-            with contextlib.suppress(OSError):
-                answer = await self.client.scheduler.gather(keys=[future.key])  # type: ignore[union-attr]
-                if answer["status"] == "OK":
-                    return answer["data"][future.key]
-        return Lost()
+
+def _on_delivery(answer: Any) -> None:
+    if isinstance(answer, Exception) and not isinstance(answer, OSError):  # which is a worker that has gone
+        raise _not_accepted(answer)
+
+
+def _on_relay(answer: Any) -> None:
+    if isinstance(answer, Exception):
+        raise SweepError(_CUT_OFF) from answer
 
 
 def _not_accepted(error: BaseException) -> SweepError:

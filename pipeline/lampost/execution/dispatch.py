@@ -5,19 +5,16 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
-
 from lampost.cube.storage import is_disk_full
-from lampost.errors import LampostError, SweepError
+from lampost.errors import SweepError
 from lampost.execution.backlog import MAX_STRIKES, Backlog, Copies, Share, Ticket
 from lampost.execution.clusters.connection import Demand
 from lampost.execution.crew import Crew, Flight, Lost, Member
 from lampost.execution.orders import Job, Receipt
 from lampost.execution.progress import Progress, Standing, announce, duration
 from lampost.execution.saver import MAX_RETRIES, Saver
-from lampost.plugins.tracebacks import describe_error
 
-_TASK_SECONDS = 0.003  # of the driver's time, which bounds how short the orders of many workers may be
+_TASK_SECONDS = 0.001  # of the driver's time, which bounds how short the orders of many workers may be
 _ORDER_SECONDS = (0.05, 2.0, 10.0)  # the least; the most on a small cluster, and on any
 STRAGGLER_SECONDS = 5.0  # before which no order is given to a second worker
 _SILENT_SECONDS = 10.0  # without a heartbeat: the worker is frozen, or its call holds the GIL
@@ -89,11 +86,7 @@ class Dispatcher:
         )
 
     def _needed(self) -> list[Flight]:
-        return [
-            flight
-            for flight in self.crew.flights()
-            if flight.purpose and flight.purpose[0].needs(flight.purpose[1])
-        ]
+        return [flight for flight in self.crew.flights() if flight.purpose[0].needs(flight.purpose[1])]
 
     def _is_silent(self, member: Member) -> bool:
         """Dask's heartbeats come further apart on a larger cluster."""
@@ -132,7 +125,7 @@ class Dispatcher:
         least, usual, most = _ORDER_SECONDS
         bounds = (
             min(max(least, present * _TASK_SECONDS), most),
-            min(max(usual, 4 * present * _TASK_SECONDS), most),
+            min(max(usual, 16 * present * _TASK_SECONDS), most),
         )
         for member in self._free():
             ticket = None
@@ -146,8 +139,8 @@ class Dispatcher:
                 if room < 0 and not self._is_fresh(member, now):
                     member.is_spent = True
                     break
-                seconds = min(float(np.clip(left / 2, *bounds)), max(room / 4, least))
-                if ticket := backlog.take(Share(slots, seconds, min(left, max(room, 0)))):
+                seconds = min(max(left / 2, bounds[0]), bounds[1], max(room / 4, least))
+                if ticket := backlog.take(Share(slots, seconds, min(left, max(room, 0)), bounds[0])):
                     orders.append((member, ticket.order, (backlog, ticket, self._is_fresh(member, now))))
                     member.orders += 1
         if orders:
@@ -174,11 +167,8 @@ class Dispatcher:
             if is_disk_full(answer) or self._faults[what] > MAX_RETRIES:
                 raise answer
             backlog.give_back(ticket, 0)
-        elif isinstance(answer, LampostError):
-            raise SweepError(str(answer)) from answer
         else:
-            self.crew.look()  # raises if the scheduler is gone, which is the clearer message
-            raise SweepError(f"a task could not run: {describe_error(answer)}.") from answer
+            raise SweepError(str(answer)) from answer
 
     def _withdraw(self, flight: Flight, ticket: Ticket) -> None:
         """A chunk has one writer at a time, and a worker that seems gone may only be cut off."""

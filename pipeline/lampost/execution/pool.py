@@ -12,6 +12,7 @@ _CALL = np.dtype(
     [("weight", "f4"), ("holders", "u1"), ("strikes", "u1"), ("is_queued", "?"), ("is_settled", "?")]
 )
 _GOLDEN = (math.sqrt(5) - 1) / 2
+_RIDING = 0.04  # of an order's weight
 _SUSPECT = 3  # strikes, from which a call goes out alone
 
 
@@ -60,7 +61,8 @@ class Pool:
 
         A line is finished, if it ends within `line_most` calls.
         """
-        head = self._calls[self._queue[: max(most, 1)]]
+        most = max(most, 1)
+        head = self._calls[self._queue[:most]]
         strikes = head["strikes"]
         count = int(np.searchsorted(np.cumsum(head["weight"], dtype=float), weight, side="right"))
         unlike = np.flatnonzero(
@@ -71,11 +73,21 @@ class Pool:
             lines = self._lines(self._numbers[self._queue[count - 1 : line_most + 1]])
             count += int(np.argmax(np.append(lines[1:] != lines[0], len(self._queue) <= line_most)))
         rows, self._queue = self._queue[:count], self._queue[count:]
+        if not line_most and not strikes[0]:
+            rows = np.concatenate([self._riders(float(head["weight"][:count].sum()), most - count), rows])
         self._calls["is_queued"][rows] = False
         self._calls["holders"][rows] += 1
         taken = float(self._calls["weight"][rows].sum(dtype=float))
         self.queued_weight = max(self.queued_weight - taken, 0.0)
         return self._numbers[rows], taken, bool(strikes[0])
+
+    def _riders(self, weight: float, most: int) -> np.ndarray:
+        """The cheapest calls go along with dear ones, at little cost. Left to the end they would swamp the driver."""
+        share = math.ceil(self.queued * weight / max(self.queued_weight, weight))
+        tail = self._calls[self._queue[: -min(share, most) - 1 : -1]]
+        is_fitting = (np.cumsum(tail["weight"]) <= _RIDING * weight) & (np.cumsum(tail["strikes"]) == 0)
+        self._queue, rows = np.split(self._queue, [self.queued - np.count_nonzero(is_fitting)])
+        return rows
 
     def settle(self, numbers: np.ndarray) -> np.ndarray:
         """Returns which of these results are the first for their calls."""
@@ -108,7 +120,7 @@ class Pool:
         """Which of these calls are unsettled, and their rows."""
         if not len(self._numbers):
             return NO_CALLS, NO_CALLS
-        rows = np.searchsorted(self._numbers, numbers).clip(max=len(self._numbers) - 1)
+        rows = self._numbers[:-1].searchsorted(numbers)
         which = np.flatnonzero((self._numbers[rows] == numbers) & ~self._calls["is_settled"][rows])
         return which, rows[which]
 

@@ -1,40 +1,51 @@
-"""What runs inside a Dask worker: the job's delivery, and the tasks' entry points."""
+"""What runs inside a Dask worker: the job's delivery, and the task that carries out orders."""
 
 import contextlib
 import os
 import pickle
+import queue
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from distributed import WorkerPlugin, get_worker
+from distributed import Worker, WorkerPlugin, get_worker
 from threadpoolctl import threadpool_limits
 
 from lampost import __version__
-from lampost.errors import SweepError
+from lampost.errors import LampostError, SweepError
 from lampost.execution import capture
 from lampost.execution.calling import Runner
 from lampost.execution.clusters.connection import JOB_ENDS
 from lampost.execution.isolation import Child
-from lampost.execution.orders import Job, Order
+from lampost.execution.orders import Job, Receipt
 from lampost.execution.own_process import settle_in
+from lampost.execution.relay import ORDER, RECEIPT
 from lampost.execution.task import carry_out
 from lampost.plugins.loading import mpmath_precision, set_mpmath_precision
+from lampost.plugins.tracebacks import describe_error
 
+GREETING = -1  # in place of an order's serial number
 _OPENING = threading.Lock()
+_OPENED: dict[str, Job] = {}  # by token: workers that share a process load a job once
 _DELIVERY_SECONDS = 300
+_IDLE_SECONDS = 2.0
 
 
 class Delivery(WorkerPlugin):
-    """Dask hands a plugin to every worker, also to those that join later. It is opened by the first task."""
+    """Dask hands a plugin to every worker, also to those that join later. It is opened by the first shift."""
 
     def __init__(self, name: str, job: Job, is_ours: bool) -> None:
         self.name, self.token, self.version = name, job.writer.token, __version__
         self.is_ours = is_ours  # the workers were started for this run, so their processes are ours to tune
         self.pickled = pickle.dumps(job)
-        self._job: Job | None = None
         self._children: dict[int, Child] = {}  # by thread
-        self._undo: list[Any] = []
+        self._undo: list[Callable[[], Any]] = []
+
+    def setup(self, worker: Worker) -> None:
+        worker.stream_handlers[ORDER] = partial(_receive, worker)
+        self.mailbox: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
 
     def job(self) -> Job:
         with _OPENING:
@@ -42,54 +53,77 @@ class Delivery(WorkerPlugin):
                 raise SweepError(
                     f"a worker has lampost {__version__}, not {self.version}. Install the same everywhere."
                 )
-            if self._job is None:
+            if self.token not in _OPENED:
                 if self.is_ours:
                     settle_in()
                 precision = mpmath_precision()
                 with capture.of_thread():  # the driver has shown what the model prints on import
-                    self._job = job = pickle.loads(self.pickled)
+                    _OPENED[self.token] = job = pickle.loads(self.pickled)
                 # The last bits of a BLAS result depend on its thread count, which must not vary by machine.
-                limits = threadpool_limits(job.threads)
-                self._undo = [limits.restore_original_limits, lambda: set_mpmath_precision(precision)]
-            return self._job
+                self._undo = [
+                    threadpool_limits(job.threads).restore_original_limits,
+                    partial(set_mpmath_precision, precision),
+                    partial(_OPENED.pop, self.token),
+                ]
+            return _OPENED[self.token]
 
     def child(self) -> Child:
         if (thread := threading.get_ident()) not in self._children:
             self._children[thread] = Child(self.pickled, self.job().threads)
         return self._children[thread]
 
-    def teardown(self, worker: Any) -> None:
+    def teardown(self, worker: Worker) -> None:
+        for _ in range(worker.state.nthreads):
+            self.mailbox.put(None)
         for undo in (*self._undo, *(child.close for child in self._children.values())):
             undo()
 
 
-def _delivery(name: str, token: str) -> Delivery | None:
-    found = get_worker().plugins.get(name)
-    return found if isinstance(found, Delivery) and found.token == token else None
-
-
-def greet(name: str, token: str) -> bytes:
-    """A worker's first task: it loads the model, and answers with the seconds until its job ends."""
-    deadline = time.monotonic() + _DELIVERY_SECONDS
-    while (
-        delivery := _delivery(name, token)
-    ) is None:  # the driver does not wait for a frozen worker's delivery
-        if time.monotonic() > deadline:
-            raise SweepError("the job did not reach a worker.")
-        time.sleep(0.005)
-    delivery.job()
-    return pickle.dumps(
-        float(os.environ.get(JOB_ENDS, "inf")) - time.time() if delivery.is_ours else float("inf")
+def _delivery(worker: Worker, name: str, token: str) -> Delivery | None:
+    found = worker.plugins.get(name)
+    return (
+        found if isinstance(found, Delivery) and found.token == token and hasattr(found, "mailbox") else None
     )
 
 
-def run_order(name: str, token: str, serial: int, pickled: bytes) -> bytes:
-    """Orders and receipts travel as bytes, which Dask passes on without looking into them."""
-    if (delivery := _delivery(name, token)) is None:
-        raise SweepError("this task's run has ended.")
-    job: Job = delivery.job()
-    order: Order = pickle.loads(pickled)
+def _receive(worker: Worker, name: str, token: str, serial: int, body: bytes) -> None:
+    if delivery := _delivery(worker, name, token):
+        delivery.mailbox.put((serial, body))
+
+
+def work_shift(name: str, token: str) -> None:
+    """A Dask task: it loads the model, then carries out orders until none comes or another task wants its thread."""
+    worker, deadline = get_worker(), time.monotonic() + _DELIVERY_SECONDS
+
+    def post(serial: int, answer: object) -> None:
+        letter = {"name": name, "token": token, "serial": serial, "body": pickle.dumps(answer, protocol=5)}
+        worker.loop.add_callback(worker.batched_send, {"op": RECEIPT, **letter})
+
+    # The driver does not wait for the delivery, which a frozen worker would hold up.
+    while (delivery := _delivery(worker, name, token)) is None:
+        if time.monotonic() > deadline:
+            raise SweepError("the job did not reach a worker.")
+        time.sleep(0.01)
+    delivery.job()
+    post(
+        GREETING,
+        (worker.id, float(os.environ.get(JOB_ENDS, "inf") if delivery.is_ours else "inf") - time.time()),
+    )
+    with contextlib.suppress(queue.Empty):
+        while letter := delivery.mailbox.get(timeout=_IDLE_SECONDS):
+            post(letter[0], _answer(delivery, *letter))
+            if worker.state.ready or worker.state.constrained:
+                return
+
+
+def _answer(delivery: Delivery, serial: int, order: bytes) -> Receipt | Exception:
+    job = delivery.job()
     catching = capture.of_process if delivery.is_ours else capture.of_thread
     is_silent = job.design.request.problem.loaded.is_bundled
-    with contextlib.nullcontext(str) if is_silent else catching() as take_output:
-        return pickle.dumps(carry_out(Runner(job, order, take_output, delivery.child), serial), protocol=5)
+    try:
+        with contextlib.nullcontext(str) if is_silent else catching() as take_output:
+            return carry_out(Runner(job, pickle.loads(order), take_output, delivery.child), serial)
+    except (OSError, LampostError) as error:
+        return error
+    except Exception as error:
+        return SweepError(f"a task could not run: {describe_error(error)}.")
