@@ -16,6 +16,7 @@ _COMMANDS = (
     "status",
     "verify",
     "debug",
+    "import",
     "query",
     "plot",
     "report",

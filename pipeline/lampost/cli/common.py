@@ -15,6 +15,7 @@ from lampost.errors import InputError
 
 if TYPE_CHECKING:
     from lampost.cube.census import Tally
+    from lampost.cube.chunks import Cube
     from lampost.study.study import Study
 
 format_option = click.option(
@@ -103,6 +104,20 @@ def echo_rows(rows: Sequence[Sequence[str]], indent: str = "") -> None:
         click.echo(
             indent + "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
         )
+
+
+def echo_cube(cube: "Cube") -> None:
+    """What a cube that was just made holds."""
+    from lampost.cube.census import census
+
+    grid = cube.layout.grid
+    sizes = [
+        f"{len(each):,} {each.name}" + f" ({', '.join(each.columns)})" * (each.name not in each.columns)
+        for each in grid.dimensions
+    ]
+    variables = ", ".join(name for stored in cube.layout.methods.values() for name in stored.variables)
+    click.echo(f"{cube.storage.location}: {variables} over {' × '.join(sizes) or 'one point'}")
+    echo_tallies(census(cube, 3), 3)
 
 
 def echo_tallies(tallies: Mapping[str, "Tally"], failures: int) -> None:

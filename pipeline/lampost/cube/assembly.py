@@ -1,0 +1,147 @@
+"""Writing a whole cube at once, from cells that are known already: runs made elsewhere, or other cubes."""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lampost.cube.arrays import Array, data_type
+from lampost.cube.blocks import Index, block_shape
+from lampost.cube.chunks import LOGS, PRIVATE, Chunk, Cube, find_layout
+from lampost.cube.grid import Grid
+from lampost.cube.layout import Layout
+from lampost.cube.storage import Storage
+from lampost.cube.threads import in_threads
+from lampost.cube.writer import Writer, writing
+from lampost.errors import InputError
+from lampost.status import Status, status_attrs, status_variable
+
+_CHUNK_CELLS = 2**19
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a new cube holds. `chunk` gives None where every cell is skipped."""
+
+    layout: Layout
+    coordinate: Callable[[Array, Index], np.ndarray]
+    chunk: Callable[[str, Index], Chunk | None]
+    logs: Iterable[tuple[str, bytes | None]] = ()
+
+
+def label_arrays(grid: Grid, attrs: Mapping[str, dict[str, Any]]) -> list[Array]:
+    """The coordinates of the given parameters."""
+    homes = {name: (each.name,) for each in grid.dimensions for name in each.columns}
+    return [
+        Array(name, homes.get(name, ()), labels.shape, labels.shape, data_type(labels), attrs[name])
+        for name, labels in grid.labels.items()
+    ]
+
+
+def method_arrays(
+    grid: Grid,
+    whole: Sequence[str],
+    method: str,
+    variables: Mapping[str, tuple[Collection[str], dict[str, Any]]],
+) -> list[Array]:
+    """A method's variables, each from the whole axes that it spans and its attributes, and then its status."""
+    outer = len(grid.dims) - len(whole)
+    inner = grid.shape[outer:]
+    chunks = (*block_shape(grid.shape[:outer], _CHUNK_CELLS / np.prod(inner, dtype=float)), *inner)
+
+    def array(name: str, kind: str, span: Collection[str], attrs: dict[str, Any]) -> Array:
+        axes = [axis for axis, dim in enumerate(grid.dims) if dim in span or dim not in whole]
+        shape, lengths = (tuple(each[axis] for axis in axes) for each in (grid.shape, chunks))
+        return Array(name, tuple(grid.dims[axis] for axis in axes), shape, lengths, kind, attrs)
+
+    status = array(status_variable(method), "uint8", whole, status_attrs(method))
+    return [*(array(name, "float64", *described) for name, described in variables.items()), status]
+
+
+def check_free(storage: Storage, overwrite: bool) -> Layout | None:
+    previous = find_layout(storage)
+    if previous is not None and not overwrite:
+        raise InputError(
+            f"there is a cube at {storage.location} already. It was left untouched: name another place, "
+            "or replace it with --overwrite."
+        )
+    return previous
+
+
+def assemble(storage: Storage, contents: Contents, overwrite: bool) -> Cube:
+    """The new chunks are laid beside any old ones, so an error or a kill leaves what was there before."""
+    check_free(storage, overwrite)
+    try:
+        with writing(storage) as writer:
+            previous = check_free(storage, overwrite)
+            layout = _in_place_of(previous, contents.layout)
+            writer.begin(layout)
+            writer.tidy(previous)
+            try:
+                layout = _write_chunks(writer, layout, contents)
+            except BaseException:
+                writer.tidy(previous)
+                raise
+            outdated = {key for key, _ in storage.sizes(LOGS)}
+            for key, data in contents.logs:
+                writer.save([(key, data)])
+                outdated.discard(key)
+            writer.commit(layout)
+            writer.save([(key, None) for key in outdated])
+            writer.tidy(layout)
+            layout = replace(layout, retired=[])
+            writer.commit(layout)
+            return Cube(storage, layout)
+    except BaseException:
+        _remove_if_empty(storage)
+        raise
+
+
+def _in_place_of(previous: Layout | None, layout: Layout) -> Layout:
+    old = previous.arrays if previous else {}
+    return replace(
+        layout,
+        cube_id=previous.cube_id if previous else uuid.uuid4().hex,
+        generation=previous.generation + 1 if previous else 0,
+        arrays={
+            name: replace(array, flipped=name in old and not old[name].flipped)
+            for name, array in layout.arrays.items()
+        },
+        retired=[name for name in old if name not in layout.arrays],
+    )
+
+
+def _write_chunks(writer: Writer, layout: Layout, contents: Contents) -> Layout:
+    cube = Cube(writer.storage, layout)
+
+    def write_coordinate(array: Array, index: Index) -> None:
+        writer.save([(array.key(index), array.encode(contents.coordinate(array, index)))])
+
+    def write_cells(method: str, index: Index) -> bool:
+        if (chunk := contents.chunk(method, index)) is not None:
+            writer.save(cube.writes_for(method, index, chunk))
+        return chunk is not None
+
+    coordinates = (layout.arrays[name] for name in layout.coordinates)
+    in_threads(
+        lambda each: write_coordinate(*each), ((array, at) for array in coordinates for at in array.indices())
+    )
+    unwritten = {}
+    for method in layout.methods:
+        status = layout.status_array(method)
+        if not all(in_threads(lambda each: write_cells(*each), ((method, at) for at in status.indices()))):
+            unwritten[status.name] = int(Status.SKIPPED)
+    return layout.with_unwritten(unwritten)
+
+
+def _remove_if_empty(storage: Storage) -> None:
+    """A refusal leaves no half-made cube behind."""
+    with contextlib.suppress(OSError, InputError), contextlib.ExitStack() as stack:
+        stack.callback(storage.lock(f"{PRIVATE}/lock"))  # or it may be another writer's beginning
+        keys = [key for key, _ in storage.sizes()]
+        if all(key.startswith(f"{PRIVATE}/") for key in keys):
+            for key in keys:
+                storage.delete(key)

@@ -1,0 +1,113 @@
+"""A table's columns as the labels of an axis, or as measured numbers."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lampost.contract.parameter import LARGEST_INTEGER, canonical
+from lampost.cube.grid import Dimension
+from lampost.data.numbers import parse
+from lampost.data.options import counted
+from lampost.errors import InputError
+
+NULL = "null"
+_ROUNDING = 4 * np.finfo(float).eps
+_BLANKS = {"", "-", "--", "–", "—", "nan", "na", "n/a", "#n/a", "null", "none"}
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A column's distinct labels, sorted, and each row's position among them."""
+
+    labels: np.ndarray
+    codes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A column's numbers, and by position the words that stand in place of some."""
+
+    numbers: np.ndarray
+    words: dict[int, str] = field(default_factory=dict)
+
+
+def where(column: pd.Series, position: int) -> str:
+    """A row, as its source names it."""
+    return f"{column.index.name or 'row'} {column.index[position]}"
+
+
+def axis_of(column: pd.Series, notes: list[str]) -> Axis:
+    if column.dtype == object:  # a list or a mapping is labelled by its JSON text, as in a sweep
+        column = column.map(_hashable, na_action="ignore")
+    codes, distinct = pd.factorize(column)
+    values, is_blank = np.asarray(distinct), codes < 0
+    if values.dtype == object:
+        values = pd.Series(values).infer_objects().to_numpy()
+    if values.dtype.kind == "f":
+        values = _as_written(values)
+    if values.dtype.kind in "iuf" and (np.abs(values) < LARGEST_INTEGER).all() and not (values % 1).any():
+        values = values.astype(np.int64)
+    if is_blank.any():
+        first = where(column, int(is_blank.argmax()))
+        notes.append(
+            f"{column.name} has no value in {counted(int(is_blank.sum()), 'row')}, such as {first}: "
+            f"the label there is {NULL}, and its other labels become text"
+        )
+    elif values.dtype.kind in "bif":
+        order = np.argsort(values)
+        ordered, is_new = values[order], np.ones(len(values), dtype=bool)
+        if values.dtype.kind == "f":  # 0.1 * 3 and 0.3 are one label
+            with np.errstate(invalid="ignore"):
+                is_new[1:] = ~(np.diff(ordered) < _ROUNDING * np.abs(ordered[1:]))
+        positions = np.empty(len(values), dtype=np.int64)
+        positions[order] = np.cumsum(is_new) - 1
+        return Axis(ordered[is_new], positions[codes])
+    texts = [_text(each) for each in (values if values.dtype.kind in "mM" else values.tolist())]
+    texts += [NULL] * bool(is_blank.any())  # the code of a blank is -1
+    labels = Dimension.of("", [""], ((text,) for text in texts)).columns[""]
+    return Axis(labels, pd.Index(labels).get_indexer(texts)[codes])
+
+
+def _as_written(values: np.ndarray) -> np.ndarray:
+    """A label of 0.1 in single precision is 0.1, and not 0.10000000149."""
+    return values.astype(float) if values.dtype.itemsize >= 8 else values.astype(str).astype(float)
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, list | tuple | dict | np.ndarray):
+        return json.dumps(value, sort_keys=True, ensure_ascii=False, default=lambda array: array.tolist())
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _text(label: Any) -> str:
+    return json.dumps(label) if isinstance(label, bool) else str(canonical(label))
+
+
+def measured(column: pd.Series) -> Measured | None:
+    """None for a column of text. Among numbers, a word such as "diverged" is kept as the reason for a gap."""
+    if pd.api.types.is_complex_dtype(column):
+        return None
+    if pd.api.types.is_numeric_dtype(column):
+        return Measured(column.to_numpy(dtype=float, na_value=np.nan))
+    codes, cells = pd.factorize(column.astype(str))
+    texts, decimal = [str(cell).strip() for cell in cells], column.attrs.get("decimal") or "point"
+    numbers = np.array([*(_number(text, decimal) for text in texts), np.nan])
+    is_word = np.isnan(numbers) & np.array([*(text.lower() not in _BLANKS for text in texts), False])
+    if np.count_nonzero(~np.isnan(numbers)) < np.count_nonzero(is_word):
+        return None
+    words = {int(position): texts[codes[position]] for position in np.flatnonzero(is_word[codes])}
+    for position, word in words.items():
+        if any(map(str.isdigit, word)) and not word.startswith("#"):  # #DIV/0! is Excel's word for a failure
+            raise InputError(
+                f"{where(column, position)} holds {word!r:.60} under {column.name}, which is not a plain number. "
+                "Correct it, or leave the column out by naming the others in --values."
+            )
+    return Measured(numbers[codes], words)
+
+
+def _number(text: str, decimal: str) -> float:
+    spelt = {"infinity": "inf", "-infinity": "-inf"}.get(text.lower(), text)
+    return parse(spelt, decimal)[0]

@@ -1,0 +1,1 @@
+"""Joining cubes by label."""
