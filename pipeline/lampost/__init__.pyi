@@ -13,6 +13,7 @@ from .errors import NotConverged as NotConverged
 from .errors import SweepError as SweepError
 from .execution.sweep import sweep as sweep
 from .importing.importer import import_runs as import_runs
+from .merging.merger import merge_cubes as merge_cubes
 from .plugins.registry import bundled_model as bundled_model
 from .theory.posterior import posterior as posterior
 

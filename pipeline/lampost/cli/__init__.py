@@ -17,6 +17,7 @@ _COMMANDS = (
     "verify",
     "debug",
     "import",
+    "merge",
     "query",
     "plot",
     "report",

@@ -21,7 +21,8 @@ def command(cube: str, cells: int, seed: int | None) -> int:
     count, faults = find_damage(opened)
     for key, fault in faults.items():
         click.echo(f"{key}: {fault}")
-    verdict = f"{len(faults):,} damaged. Run the study again to mend them." if faults else "all intact."
+    remedy = "Import the runs again" if "imported" in opened.layout.attrs else "Run the study again"
+    verdict = f"{len(faults):,} damaged. {remedy} to mend them." if faults else "all intact."
     click.echo(f"Checksums of {count:,} chunks: {verdict}")
     if not cells:
         return int(bool(faults))

@@ -13,13 +13,14 @@ from lampost.cube.blocks import Index, block_shape
 from lampost.cube.chunks import LOGS, PRIVATE, Chunk, Cube, find_layout
 from lampost.cube.grid import Grid
 from lampost.cube.layout import Layout
-from lampost.cube.storage import Storage
+from lampost.cube.storage import LocalStorage, Storage
 from lampost.cube.threads import in_threads
 from lampost.cube.writer import Writer, writing
 from lampost.errors import InputError
 from lampost.status import Status, status_attrs, status_variable
 
-_CHUNK_CELLS = 2**19
+CHUNK_CELLS = 2**19  # 4 MB a variable: larger chunks write no faster, and make slices slower
+KINDS = {"float64": "real", "int64": "integer", "bool": "boolean", "string": "text"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def method_arrays(
     """A method's variables, each from the whole axes that it spans and its attributes, and then its status."""
     outer = len(grid.dims) - len(whole)
     inner = grid.shape[outer:]
-    chunks = (*block_shape(grid.shape[:outer], _CHUNK_CELLS / np.prod(inner, dtype=float)), *inner)
+    chunks = (*block_shape(grid.shape[:outer], CHUNK_CELLS / np.prod(inner, dtype=float)), *inner)
 
     def array(name: str, kind: str, span: Collection[str], attrs: dict[str, Any]) -> Array:
         axes = [axis for axis, dim in enumerate(grid.dims) if dim in span or dim not in whole]
@@ -74,30 +75,27 @@ def check_free(storage: Storage, overwrite: bool) -> Layout | None:
 def assemble(storage: Storage, contents: Contents, overwrite: bool) -> Cube:
     """The new chunks are laid beside any old ones, so an error or a kill leaves what was there before."""
     check_free(storage, overwrite)
-    try:
-        with writing(storage) as writer:
-            previous = check_free(storage, overwrite)
-            layout = _in_place_of(previous, contents.layout)
-            writer.begin(layout)
+    with contextlib.ExitStack() as on_error, writing(storage) as writer:
+        previous = check_free(storage, overwrite)
+        layout = _in_place_of(previous, contents.layout)
+        writer.begin(layout)
+        writer.tidy(previous)
+        try:
+            layout = _write_chunks(writer, layout, contents)
+        except BaseException:
             writer.tidy(previous)
-            try:
-                layout = _write_chunks(writer, layout, contents)
-            except BaseException:
-                writer.tidy(previous)
-                raise
-            outdated = {key for key, _ in storage.sizes(LOGS)}
-            for key, data in contents.logs:
-                writer.save([(key, data)])
-                outdated.discard(key)
-            writer.commit(layout)
-            writer.save([(key, None) for key in outdated])
-            writer.tidy(layout)
-            layout = replace(layout, retired=[])
-            writer.commit(layout)
-            return Cube(storage, layout)
-    except BaseException:
-        _remove_if_empty(storage)
-        raise
+            if previous is None:
+                on_error.callback(_clear, storage)  # once the lock is released
+            raise
+        outdated = {key for key, _ in storage.sizes(LOGS)}
+        for key, data in contents.logs:
+            writer.save([(key, data)])
+            outdated.discard(key)
+        writer.commit(layout)
+        writer.save([(key, None) for key in outdated])
+        writer.tidy(layout)
+        writer.commit(layout := replace(layout, retired=[]))
+        return Cube(storage, layout)
 
 
 def _in_place_of(previous: Layout | None, layout: Layout) -> Layout:
@@ -137,11 +135,9 @@ def _write_chunks(writer: Writer, layout: Layout, contents: Contents) -> Layout:
     return layout.with_unwritten(unwritten)
 
 
-def _remove_if_empty(storage: Storage) -> None:
-    """A refusal leaves no half-made cube behind."""
-    with contextlib.suppress(OSError, InputError), contextlib.ExitStack() as stack:
-        stack.callback(storage.lock(f"{PRIVATE}/lock"))  # or it may be another writer's beginning
-        keys = [key for key, _ in storage.sizes()]
-        if all(key.startswith(f"{PRIVATE}/") for key in keys):
-            for key in keys:
-                storage.delete(key)
+def _clear(storage: Storage) -> None:
+    with contextlib.suppress(OSError):
+        for key, _ in list(storage.sizes(PRIVATE)):
+            storage.delete(key)
+        if isinstance(storage, LocalStorage):
+            storage.root.rmdir()

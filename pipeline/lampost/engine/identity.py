@@ -27,9 +27,19 @@ def stored_sampling(identity: Mapping[str, str]) -> Sampling | None:
 
 
 def differences(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    further = {key: new[key] for key in new.keys() - old.keys() if key.startswith(_FILE)}  # only extends
+    return _unlike(old | further, new, "in the cube", "now")
+
+
+def disagreements(first: dict[str, str], second: dict[str, str], names: tuple[str, str]) -> list[str]:
+    """Between two cubes, each of which may have read files that the other did not."""
+    files = {key: digest for key, digest in (first | second).items() if key.startswith(_FILE)}
+    return _unlike(files | first, files | second, *(f"in {name}" for name in names))
+
+
+def _unlike(first: dict[str, str], second: dict[str, str], here: str, there: str) -> list[str]:
     return [
-        f"{_WORDS.get(key, key)}: {old.get(key, 'none')} in the cube, {new.get(key, 'none')} now"
-        for key in old | new
-        if old.get(key) != new.get(key)
-        and (key in old or not key.startswith(_FILE))  # a further file only extends
+        f"{_WORDS.get(key, key)}: {first.get(key, 'none')} {here}, {second.get(key, 'none')} {there}"
+        for key in first | second
+        if first.get(key) != second.get(key)
     ]

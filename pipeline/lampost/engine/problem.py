@@ -13,6 +13,7 @@ from lampost.contract.experiment import experiment_of
 from lampost.contract.function import argument_of
 from lampost.contract.model import Method, Rule
 from lampost.contract.parameter import Parameter
+from lampost.cube.grid import Grid
 from lampost.engine.parameters import expression_for, parameters_of
 from lampost.engine.points import OneCell, Points
 from lampost.errors import InputError, unknown
@@ -163,6 +164,13 @@ class Problem:
         if name in self.integers and values.dtype.kind == "f":
             return np.where(np.abs(values) < 2**63, values, -1).astype(np.int64)
         return values
+
+    def coordinate_over(self, grid: Grid, name: str, block: Mapping[str, slice]) -> np.ndarray:
+        """Its stored values over a block of some dimensions, at the first label of the others."""
+        points = self.points(*grid.block([block.get(dim, slice(0, 1)) for dim in grid.dims]))
+        return points.flat(self.coordinate(points, name)).reshape(
+            [part.stop - part.start for part in block.values()]
+        )
 
     def points(self, given: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> Points:
         return Points(given, self.rules, shape)

@@ -114,7 +114,7 @@ def replays(
         reference = origin(attrs, identity)
         try:
             if reference not in problems:
-                _check_trusted(reference, identity, labels, location)
+                check_trusted(reference, identity, labels, location)
                 problems[reference] = stored_problem(reference, identity, labels, location)
             computation = stored_computation(problems[reference], name, identity, variables)
             if identity and (changed := differences(identity, identity_of(computation))):
@@ -151,7 +151,7 @@ def stored_computation(
     return Computation(problem, method, chosen, sampling, int(identity.get("seed", 0)))
 
 
-def _check_trusted(
+def check_trusted(
     reference: str, identity: Mapping[str, str], labels: Mapping[str, np.ndarray], location: str | None
 ) -> None:
     if not reference:

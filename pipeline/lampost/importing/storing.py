@@ -12,7 +12,7 @@ import numpy as np
 from lampost import __version__
 from lampost.contract.experiment import REPEAT
 from lampost.cube.arrays import Array, data_type
-from lampost.cube.assembly import Contents, label_arrays, method_arrays
+from lampost.cube.assembly import KINDS, Contents, label_arrays, method_arrays
 from lampost.cube.blocks import Index, block_counts
 from lampost.cube.chunks import Chunk
 from lampost.cube.grid import Grid
@@ -22,7 +22,6 @@ from lampost.importing.naming import MEASURED
 from lampost.status import Status
 from lampost.study.study import check_size
 
-_KINDS = {"float64": "real", "int64": "integer", "bool": "boolean", "string": "text"}
 ChunkReader = Callable[[Index], Chunk | None]
 
 
@@ -47,7 +46,7 @@ def contents_of(runs: Runs, sources: list[str]) -> Contents:
 
     given = {
         name: described(name)
-        | {"role": "given", "kind": _KINDS[data_type(column)]}
+        | {"role": "given", "kind": KINDS[data_type(column)]}
         | ({"whole": 1} if name in runs.whole else {})
         for name, column in labels.items()
     }

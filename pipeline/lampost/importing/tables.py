@@ -179,7 +179,7 @@ def _note_differences(
 def _failures(
     table: pd.DataFrame, numbers: Mapping[str, Measured], is_blank: np.ndarray, notes: list[str]
 ) -> dict[int, str]:
-    failures = {}
+    failures: dict[int, str] = {}
     for name, each in numbers.items():
         if each.words:
             position, word = next(iter(each.words.items()))

@@ -7,6 +7,7 @@ from typing import Any
 
 from lampost.contract.variables import variables_of
 from lampost.cube.arrays import Array, data_type
+from lampost.cube.assembly import CHUNK_CELLS
 from lampost.cube.blocks import block_shape
 from lampost.cube.grid import Grid
 from lampost.cube.layout import Layout, StoredMethod
@@ -23,7 +24,6 @@ from lampost.study.request import Request
 from lampost.study.staleness import compatible_grid, refusal
 from lampost.study.study import Study, check_size
 
-CHUNK_CELLS = 2**19  # 4 MB a variable: larger chunks write no faster, and make slices slower
 _LAID_OUT_AT_ONCE = 16  # status chunks of a method; more than these are first stored with their results
 
 

@@ -105,10 +105,8 @@ class Grower:
 
     def write_coordinate(self, array: Array, index: Index) -> None:
         if not self._is_sound(array, index):
-            grid, problem = self.layout.grid, self.request.problem
             block = dict(zip(array.dims, array.block(index), strict=True))
-            points = problem.points(*grid.block([block.get(dim, slice(0, 1)) for dim in grid.dims]))
-            values = points.flat(problem.coordinate(points, array.name)).reshape(array.extent(index))
+            values = self.request.problem.coordinate_over(self.layout.grid, array.name, block)
             self.writer.save([(array.key(index), array.encode(values))])
 
     def prepare(self, method: str, index: Index, writer: Writer | None = None) -> Work:

@@ -23,7 +23,7 @@ def describe(
     versions = {"lampost": __version__, "python": platform.python_version()}
     earlier = [
         each | {"model": reference, "methods": kept}
-        for each in (_studies(previous) if previous else ())
+        for each in (studies_of(previous) if previous else ())
         if (kept := [name for name in each["methods"] if name in carried])
     ]
     return (previous.attrs if previous else {"timings": "{}"}) | {
@@ -50,7 +50,7 @@ def with_last_study_listed(layout: Layout) -> Layout:
     return replace(layout, attrs=layout.attrs | {"studies": json.dumps([*others, last])})
 
 
-def _studies(layout: Layout) -> list[dict[str, Any]]:
+def studies_of(layout: Layout) -> list[dict[str, Any]]:
     if "studies" in layout.attrs:
         return json.loads(layout.attrs["studies"])
     # The first release kept only its last study. Over the cube's whole grid, that covers the earlier ones.

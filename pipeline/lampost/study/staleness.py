@@ -1,6 +1,9 @@
 """What would make stored cells stale, and how to say so."""
 
+from collections.abc import Collection
+
 from lampost.contract.function import argument_of
+from lampost.contract.model import Model
 from lampost.cube.grid import Grid
 from lampost.cube.layout import Layout
 from lampost.engine.parameters import defaults_for, find_parameter
@@ -20,15 +23,7 @@ def compatible_grid(study: Study, previous: Layout) -> Grid:
         raise InputError("the cube holds imported runs")
     if all(old != new for old, new in names):
         raise InputError("model: {} in the cube, {} now".format(*names[0]))
-    # A parameter that the model has gained since was at its default in every stored cell.
-    gained = defaults_for(problem.model, {*grid.labels, *previous.derive, *problem.derive})
-    for name in study.grid.labels.keys() - grid.labels.keys() - previous.derive.keys():
-        if (argument := argument_of(problem.model, name)) and argument.default_label is not None:
-            gained[name] = argument.value(argument.default_label)
-    defaults = {
-        name: expand(find_parameter(problem.model, name, [value]), [value]) for name, value in gained.items()
-    }
-    grid = Grid(grid.dimensions, grid.scalars | {name: column[0, ...] for name, column in defaults.items()})
+    grid = with_defaults(problem.model, grid, study.grid.labels, {*previous.derive, *problem.derive})
     labels = study.grid.labels
     if grid.labels.keys() != labels.keys():
         old_names, new_names = (", ".join(sorted(names)) for names in (grid.labels, labels))
@@ -44,6 +39,16 @@ def compatible_grid(study: Study, previous: Layout) -> Grid:
     if previous.whole != list(problem.whole):
         raise InputError(f"the whole axes: {previous.whole} in the cube, {list(problem.whole)} now")
     return grid
+
+
+def with_defaults(model: Model, grid: Grid, wanted: Collection[str], derived: Collection[str]) -> Grid:
+    """A parameter that the model has gained since, or that was left out, was at its default in every stored cell."""
+    gained = defaults_for(model, {*grid.labels, *derived})
+    for name in {*wanted} - {*grid.labels, *derived}:
+        if (argument := argument_of(model, name)) and argument.default_label is not None:
+            gained[name] = argument.value(argument.default_label)
+    defaults = {name: expand(find_parameter(model, name, [value]), [value]) for name, value in gained.items()}
+    return Grid(grid.dimensions, grid.scalars | {name: column[0, ...] for name, column in defaults.items()})
 
 
 def refusal(store: str, found: list[str], effect: str) -> InputError:

@@ -1,0 +1,241 @@
+"""Runs made elsewhere: tables, Hydra's folders and datasets."""
+
+import itertools
+import json
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from helpers import array_files
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lampost
+import lampost_analysis
+
+GRID = pd.DataFrame(
+    [
+        (n, lr, act, 1 / n + lr + len(act))
+        for n in (64, 8, 16)
+        for lr in (0.3, 0.1)
+        for act in ("tanh", "erf")
+    ],
+    columns=["width", "lr", "act", "train/loss"],
+)
+WRITERS = {
+    "csv": lambda table, path: table.to_csv(path, index=False),
+    "tsv": lambda table, path: table.to_csv(path, index=False, sep=";", decimal=","),
+    "parquet": lambda table, path: table.to_parquet(path),
+    "xlsx": lambda table, path: table.to_excel(path, index=False),
+    "jsonl": lambda table, path: table.to_json(path, orient="records", lines=True, double_precision=15),
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def imported(source, *arguments, **options):
+    return lampost.import_runs(source, *arguments, store="c.zarr", overwrite=True, **options).load()
+
+
+def from_text(text, *arguments, **options):
+    with open("t.csv", "w") as file:
+        file.write(text.replace(" ", "\n"))
+    return imported("t.csv", *arguments, **options)
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_grid_becomes_axes_and_a_missing_cell_is_skipped(kind, cli):
+    WRITERS[kind](GRID[1:], f"runs.{kind}")
+    status, out, err = cli("import", f"runs.{kind}", "--axes", "width,LR", "--axes", "act", "--out", "c.zarr")
+    assert status == 0 and "11 done, 1 skipped" in out and "'train/loss' as train_loss" in err
+    cube = lampost.open_cube("c.zarr").load()
+    expected = GRID[1:].set_index(["width", "lr", "act"]).to_xarray()["train/loss"]
+    np.testing.assert_allclose(cube.train_loss, expected.sortby(list(expected.dims)), rtol=1e-14)
+    assert cube.width.values.tolist() == [8, 16, 64] and cube.lampost_format == 1
+    np.testing.assert_array_equal(xr.open_zarr("c.zarr").train_loss, cube.train_loss)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.integers(0, 7), st.sampled_from([0.1, 0.5, 2]), st.integers(0, 9)), min_size=1))
+def test_every_row_comes_back_once_with_its_labels(tmp_path_factory, rows):
+    table = pd.DataFrame(rows, columns=["a", "b", "step"]).assign(y=np.arange(len(rows)) + 0.5)
+    cube = lampost.import_runs(table, "a,b,step", store=tmp_path_factory.mktemp("cube"))
+    found = lampost_analysis.query(cube).sort_values("y")
+    assert found[list(table)].values.tolist() == table.values.tolist()
+
+
+def test_a_grid_of_many_chunks_in_any_order(monkeypatch):
+    monkeypatch.setattr("lampost.cube.assembly.CHUNK_CELLS", 7)
+    table = pd.DataFrame(itertools.product(range(7), range(6), range(2)), columns=[*"abc"])
+    table = table.assign(y=np.arange(84.0)).query("a < 4 or b < 3").sample(frac=1, random_state=0)
+    cube = imported(table, "a,b,c")
+    np.testing.assert_array_equal(cube.y, table.set_index([*"abc"]).sort_index().to_xarray().y)
+    assert ((cube.status_measured == 2) == cube.y.isnull()).all()
+
+
+def test_scattered_runs_share_one_dimension_in_memory_that_follows_the_rows():
+    table = pd.DataFrame(np.random.default_rng(0).random((2000, 5)), columns=[*"abcdy"])
+    imported(table[:5], "a,b,c,d")
+    tracemalloc.start()
+    cube = imported(table, "a,b,c,d")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert cube.sizes == {"run": 2000} and peak < 2e7
+    pd.testing.assert_frame_equal(
+        cube.to_dataframe()[[*"abcdy"]].reset_index(drop=True), table.sort_values("a", ignore_index=True)
+    )
+
+
+def test_duplicates_become_repeats():
+    cube = from_text("n,opt,y 1,adam,10 2,adam,20 1,sgd,11", "n")
+    np.testing.assert_array_equal(cube.y, [[10, 11], [20, np.nan]])
+    assert any("repeats differ in opt" in note for note in cube.notes)
+    cube = from_text("n,seed,y 1,7,10 1,3,11 2,7,20", "n")
+    assert cube.repeat.values.tolist() == [3, 7] and list(cube.data_vars) == ["y", "status_measured"]
+    np.testing.assert_array_equal(cube.y, [[11, 10], [np.nan, 20]])
+    assert from_text("n,seed,y 1,7,10 1,3,11 2,8,20 2,9,21", "n").y.values.tolist() == [[11, 10], [20, 21]]
+    assert from_text("n,y 0.30000000000000004,1 0.3,2", "n").n.values.tolist() == [0.3]
+
+
+def test_a_curve_that_ends_early_is_not_spliced_to_the_next():
+    expected = [[[1, np.nan, np.nan], [2, 3, 4]]]
+    cube = from_text("n,step,y 5,1,1 5,1,2 5,2,3 5,3,4", "n,step")
+    np.testing.assert_array_equal(cube.y, expected)
+    assert cube.y.dims == ("n", "repeat", "step") and cube.step.whole
+    cube = from_text("n,step,run_id,y 5,3,b,4 5,1,b,2 5,2,b,3 5,1,a,1", "n,step")
+    np.testing.assert_array_equal(cube.y, expected)
+
+
+def test_rows_that_each_hold_part_of_a_step_are_one_cell():
+    cube = from_text("step,train,val 1,1.5, 1,,2.5 2,0.5,", "step")
+    np.testing.assert_array_equal([cube.train, cube.val], [[1.5, 0.5], [2.5, np.nan]])
+
+
+def test_a_word_for_a_number_is_a_failure_with_that_reason(cli):
+    cube = from_text("n,clip,y 1,,2.5 2,,OOM 1,0.5, 2,0.5,inf", "n,clip")
+    assert cube["clip"].values.tolist() == ["0.5", "null"]
+    assert cube.status_measured.values.tolist() == [[2, 1], [1, 4]] and np.isinf(cube.y[1, 0])
+    assert "n=2, clip=null: y is given as 'OOM'" in cli("status", "c.zarr")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "message"),
+    [
+        ("n,loss 1,2", ["m"], "t.csv: unknown column 'm'. Known: loss, n"),
+        ("n,loss 1,2", ["n", "los"], "'los'. Did you mean 'loss'"),
+        ("n,loss 1,2", [], "with --axes. It has 'n', 'loss'"),
+        ("n,loss 1,2", ["n", "n"], "in both"),
+        ("n,loss 1,2", ["n,loss"], "no column of numbers"),
+        ("n,loss 1,a 2,b", ["n", "loss"], "row 2 has 'a'"),
+        ("n,loss 1,2 2,3 3,4%", ["n"], "row 4 holds '4%' under loss"),
+        ("n,loss 1,2 2,3 Total,5", ["n"], "row 4, the last, has 'Total'"),
+        ("n,a/b,a.b 1,2,3", ["n"], "both 'a/b' and 'a.b'"),
+        ("n,loss 1, 2,", ["n", "loss"], "no number under 'loss'"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing(text, arguments, message, folder):
+    with pytest.raises(lampost.InputError, match=message):
+        from_text(text, *arguments)
+    assert not (folder / "c.zarr").exists()
+
+
+def test_neither_a_run_nor_another_import_overwrites_it(cli, folder):
+    imported(GRID, "width,lr,act")
+    before = array_files("c.zarr")
+    status, _, err = cli("run", "prior", "store=c.zarr")
+    assert status == 2 and "holds imported runs" in err
+    with pytest.raises(lampost.InputError, match="--overwrite"):
+        lampost.import_runs(GRID, "width", store="c.zarr")
+    assert array_files("c.zarr") == before
+    assert list(from_text("n,y 1,2", "n").variables) == ["y", "status_measured", "n"]
+    assert {path.name for path in (folder / "c.zarr").iterdir()} == {
+        "_lampost",
+        "zarr.json",
+        "n",
+        "y",
+        "status_measured",
+    }
+    assert cli("verify", "c.zarr")[0] == 0
+
+
+@pytest.mark.parametrize("name", ["d.nc", "classic.nc", "d.zarr", None])
+def test_a_dataset_keeps_its_axes_and_a_number_for_each_run(name, monkeypatch):
+    monkeypatch.setattr("lampost.cube.assembly.CHUNK_CELLS", 8)
+    loss = np.arange(24.0).reshape(4, 3, 2)
+    loss[:, 1, 0] = np.nan
+    coords = {"t": [1, 2, 3, 4], "lr": np.float32([0.3, 0.1, 0.2]), "act": ["relu", "erf"], "depth": 3}
+    variables = {"loss": (("t", "lr", "act"), loss, {"long_name": "risk"}), "last": (("lr", "act"), loss[-1])}
+    source = xr.Dataset(variables, coords)
+    if name == "d.zarr":
+        source.to_zarr(name, zarr_format=2)
+    elif name:
+        source.to_netcdf(name, engine="scipy" if name == "classic.nc" else "h5netcdf")
+    cube, ordered = imported(name or source), source.sortby(["lr", "act"])
+    assert cube.lr.values.tolist() == [0.1, 0.2, 0.3] and cube.depth == 3 and cube.loss.long_name == "risk"
+    np.testing.assert_array_equal(cube.loss, ordered.loss.transpose("lr", "act", "t"))
+    np.testing.assert_array_equal(cube["last"], ordered["last"])
+    assert (cube.status_measured == 2).sum() == 4
+
+
+def test_a_dataset_that_is_a_list_of_runs():
+    source = GRID.rename(columns={"train/loss": "y"}).to_xarray()
+    expected = imported(GRID.rename(columns={"train/loss": "y"}), "width,lr,act")
+    xr.testing.assert_equal(imported(source, "width,lr,act"), expected)
+    xr.testing.assert_equal(imported(source.drop_vars("index").set_coords(["width", "lr", "act"])), expected)
+
+
+JOB = """
+import json, pathlib, sys
+from hydra import main
+from hydra.core.hydra_config import HydraConfig
+
+@main(config_path=".", config_name="config", version_base="1.3")
+def train(cfg):
+    folder = pathlib.Path(HydraConfig.get().runtime.output_dir)
+    if (cfg.model.width, cfg.lr, cfg.seed) != (4, 1e-3, 5):
+        losses = [cfg.model.width + cfg.lr + cfg.seed / step for step in (1, 10)]
+        (folder / "metrics.csv").write_text(f"step,loss\\n1,{losses[0]}\\n10,{losses[1]}\\n")
+        (folder / "result.json").write_text(json.dumps({"test": {"error": losses[1]}, "host": "a"}))
+
+train()
+"""
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="hydra.main does not start there")
+def test_a_folder_that_hydra_wrote(folder):
+    (folder / "job.py").write_text(JOB)
+    (folder / "config.yaml").write_text("model: {width: 1}\nlr: 1\nseed: 0\nhome: ${oc.env:HOME}\n")
+    sweep = ["-m", "model.width=16,4", "lr=1e-3,0.5", "seed=1,5"]
+    subprocess.run([sys.executable, "job.py", *sweep], check=True, capture_output=True)
+    cube = imported("multirun")
+    assert cube.loss.dims == ("model_width", "lr", "repeat", "step") and cube.test_error.ndim == 3
+    expected = (cube.model_width + cube.lr + cube.repeat / cube.step).where(cube.status_measured == 1)
+    np.testing.assert_array_equal(cube.loss, expected)
+    np.testing.assert_array_equal(cube.test_error, expected.sel(step=10))
+    assert (cube.status_measured == 2).sum() == 2 and "1 job saved no result" in cube.notes[0]
+    assert imported("multirun", "width,lr,seed", "error").test_error.dims == ("model_width", "lr", "seed")
+    cube = imported("multirun", "width", "error")
+    assert cube.sizes == {"model_width": 2, "repeat": 4} and any(
+        "differ in lr" in note for note in cube.notes
+    )
+
+
+def test_jobs_with_lists_for_curves_and_for_settings(folder):
+    for number, hidden in enumerate(["[8, 8]", "null"]):
+        (job := folder / "jobs" / str(number) / ".hydra").mkdir(parents=True)
+        (job / "config.yaml").write_text(f"hidden: {hidden}")
+        (job.parent / "history.json").write_text(json.dumps({"epochs": [1, 2], "loss": [number, 0.5]}))
+    cube = imported("jobs")
+    assert cube.hidden.values.tolist() == ["[8, 8]", "null"] and cube.epoch.values.tolist() == [1, 2]
+    assert cube.loss.values.tolist() == [[0, 0.5], [1, 0.5]]
+    (job.parent / "history.json").write_text("{")
+    with pytest.raises(lampost.InputError, match=r"jobs: 1/history\.json: it cannot be read"):
+        imported("jobs")
