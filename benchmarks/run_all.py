@@ -17,7 +17,18 @@ import psutil
 from harness import Result, show
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
-NAMES = ("kernel", "commands", "pipeline", "cluster", "billion", "analysis", "data", "ridge", "laws")
+NAMES = (
+    "kernel",
+    "commands",
+    "pipeline",
+    "cluster",
+    "billion",
+    "analysis",
+    "data",
+    "ridge",
+    "laws",
+    "experiments",
+)
 
 
 def _measure(name: str) -> list[Result]:

@@ -119,6 +119,16 @@ def test_rows_that_each_hold_part_of_a_step_are_one_cell():
     np.testing.assert_array_equal([cube.train, cube.val], [[1.5, 0.5], [2.5, np.nan]])
 
 
+def test_labels_as_people_write_them():
+    table = pd.DataFrame(
+        {"n": ["64", 8, " 8"], "act": ["relu ", "relu", "ReLU"], "v": ["1.1", "1.10", "1.1"]}
+    )
+    cube = imported(table.assign(y=[1, 2, 3]), "n,act,v")
+    assert cube.n.values.tolist() == [8, 64] and cube.v.values.tolist() == ["1.1", "1.10"]
+    assert cube.notes == ["act has both 'ReLU' and 'relu', which stay apart"]
+    assert from_text("n,y 1,2 2,−2.5", "n").y.values.tolist() == [2, -2.5]
+
+
 def test_a_word_for_a_number_is_a_failure_with_that_reason(cli):
     cube = from_text("n,clip,y 1,,2.5 2,,OOM 1,0.5, 2,0.5,inf", "n,clip")
     assert cube["clip"].values.tolist() == ["0.5", "null"]
@@ -136,7 +146,9 @@ def test_a_word_for_a_number_is_a_failure_with_that_reason(cli):
         ("n,loss 1,2", ["n,loss"], "no column of numbers"),
         ("n,loss 1,a 2,b", ["n", "loss"], "row 2 has 'a'"),
         ("n,loss 1,2 2,3 3,4%", ["n"], "row 4 holds '4%' under loss"),
-        ("n,loss 1,2 2,3 Total,5", ["n"], "row 4, the last, has 'Total'"),
+        ("n,loss 1,2 2,3 Total,5", ["n"], "row 4 has 'Total' under n"),
+        ("n,loss (m),(nats) 1,2 2,3 3,4", ["n"], r"row 2 has '\(m\)' under n"),
+        ("n,loss 1,2 ~2,3 3,4", ["n"], "row 3 has '~2' under n"),
         ("n,a/b,a.b 1,2,3", ["n"], "both 'a/b' and 'a.b'"),
         ("n,loss 1, 2,", ["n", "loss"], "no number under 'loss'"),
     ],

@@ -125,7 +125,9 @@ def test_what_differs_is_named_and_nothing_is_written(project, client, monkeypat
     refused("drift.zarr", "drift.zarr is damaged")
 
 
-@pytest.mark.parametrize("name", [pytest.param("monte_carlo", marks=pytest.mark.slow), "zipped", "users_file", "unfinished"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("monte_carlo", marks=pytest.mark.slow), "zipped", "users_file", "unfinished"]
+)
 def test_a_cube_of_the_release_joins_a_new_one(name, project, client, cli):
     zipfile.ZipFile(ROOT / "tests/release/format_1.zip").extractall(project.folder)
     shutil.copy(INPUTS / "conjecture.py", project.folder)

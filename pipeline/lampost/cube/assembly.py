@@ -94,7 +94,8 @@ def assemble(storage: Storage, contents: Contents, overwrite: bool) -> Cube:
         writer.commit(layout)
         writer.save([(key, None) for key in outdated])
         writer.tidy(layout)
-        writer.commit(layout := replace(layout, retired=[]))
+        if layout.retired:
+            writer.commit(layout := replace(layout, retired=[]))
         return Cube(storage, layout)
 
 

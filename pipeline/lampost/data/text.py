@@ -82,7 +82,10 @@ def _read_head(path: Path) -> tuple[str, str, Head]:
         sample = file.read(_SAMPLE_BYTES)
     if len(sample) == _SAMPLE_BYTES and b"\0" not in sample:
         sample = sample.rstrip(bytes(range(128, 256)))  # the cut may have split a character
-    match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    # Bytes are almost never valid UTF-8 by chance, but its − can look more like text as Windows-1252's âˆ’.
+    in_utf_8 = (each for each in matches if each.encoding == "utf_8" and "\0" not in str(each))
+    match = next(in_utf_8, matches.best())
     if match is None or "\0" in str(match):
         raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
     first = islice(filter(str.strip, str(match).splitlines()), HEAD_ROWS)

@@ -51,7 +51,10 @@ def arrange(
     runs = combined(outer.values(), rows)
     if whole:
         cells = len(runs.labels) * math.prod(len(axes[name].labels) for name in whole)
-        if len(combined([runs, *(axes[name] for name in whole)], rows).labels) < _LEAST_FILL * cells:
+        filled = (
+            rows if repeat is None else len(combined([runs, *(axes[name] for name in whole)], rows).labels)
+        )
+        if filled < _LEAST_FILL * cells:
             return arrange(axes, [], repeat, scattered=True)
     parts: list[tuple[Dimension, np.ndarray]] = []
     if outer and (scattered or not _is_grid(len(runs.labels), [len(each.labels) for each in outer.values()])):

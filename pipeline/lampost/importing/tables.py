@@ -46,7 +46,6 @@ def runs_of_table(
     is_blank = np.logical_and.reduce([np.isnan(each.numbers) for each in numbers.values()])
     if is_blank.all():
         raise InputError(f"it holds no number under {listing(list(numbers))}. Name other --values.")
-    _refuse_footer(table, axes)
 
     names = stored_names([*axes, *numbers], notes)
     labelled = {names[name]: axis_of(table[name], notes) for name in axes}
@@ -95,27 +94,6 @@ def _numbers(
     return numbers
 
 
-def _refuse_footer(table: pd.DataFrame, axes: list[str]) -> None:
-    """A total, or a row cut short, would pass for a run whose labels are words."""
-    if len(table) < 3 or table.index.name is not None:
-        return
-    for name in axes:
-        column, last = table[name], table[name].iloc[-1]
-        if isinstance(last, str) and not pd.api.types.is_numeric_dtype(column):
-            found = measured(
-                column.iloc[:-1].astype(str).str.replace(r".*[^\d\s.,eE+-].*", "word", regex=True)
-            )
-            is_odd = found is not None and not found.words and not any(map(str.isdigit, last))
-        else:
-            is_odd = pd.isna(last) is True and column.count() == len(column) - 1
-        if is_odd:
-            held = repr(last) if isinstance(last, str) else "nothing"
-            raise InputError(
-                f"{where(column, -1)}, the last, has {held} under {name}, unlike every other row. If it is a total "
-                "or a remark, remove it. If it is a run, move it up."
-            )
-
-
 def _repeats(
     table: pd.DataFrame,
     axes: Mapping[str, Axis],
@@ -137,7 +115,7 @@ def _repeats(
         return len(places.labels) < rows and any(np.bincount(each).max(initial=0) > 1 for each in known)
 
     if marks:
-        mark = axis_of(table[marks[0]], [])
+        mark = axis_of(table[marks[0]])
         repeat = repeats_by(mark, runs)
         if not clashes(combined([cells, repeat], rows)):
             if len(repeat.labels) == 1 and (repeat is not mark or plain(marks[0]) == RUN):
@@ -172,7 +150,7 @@ def _note_differences(
     if few:
         cells = combined(axes.values(), len(table))
         for name in few:
-            if len(combined([cells, axis_of(table[name], [])], len(table)).labels) > len(cells.labels):
+            if len(combined([cells, axis_of(table[name])], len(table)).labels) > len(cells.labels):
                 notes.append(f"repeats differ in {name}. If that is a parameter, add it to --axes")
 
 
