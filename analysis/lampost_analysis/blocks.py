@@ -56,11 +56,12 @@ def read(cube: xr.Dataset, block: Block, names: Iterable[str]) -> dict[str, np.n
     parts = {name: cube[name].variable.isel(block, missing_dims="ignore") for name in names}
     loaded = load(xr.Dataset({f"_{name}": part.to_base_variable() for name, part in parts.items()}))
     arrays = {name: np.asarray(loaded.variables[f"_{name}"].set_dims(list(block)).values) for name in parts}
-    return {name: array if array.dtype.kind in "biuf" else _as_text(array) for name, array in arrays.items()}
+    return {name: as_text(array) for name, array in arrays.items()}
 
 
-def _as_text(array: np.ndarray) -> np.ndarray:
-    return np.array(array.tolist(), dtype=str)
+def as_text(array: np.ndarray) -> np.ndarray:
+    """Whatever is not numbers, as NumPy's plain kind of string."""
+    return array if array.dtype.kind in "biuf" else np.array(array.tolist(), dtype=str)
 
 
 def pick(arrays: Mapping[str, np.ndarray], mask: np.ndarray) -> dict[str, np.ndarray]:

@@ -66,7 +66,7 @@ def test_selects_by_value_list_and_range(cube, wanted, found):
         ({"where": "status_exact == 1"}, "status_exact is text"),
         ({"where": "width == 'wide'"}, "not a number"),
         ({"where": "__import__('os')"}, "not allowed"),
-        ({"reduce": "median:x"}, "unknown reduction"),
+        ({"reduce": "mode:x"}, "unknown reduction"),
         ({"reduce": "max:product"}, "not an axis"),
         ({"reduce": "max:x", "variables": "width"}, "--vars"),
     ],

@@ -1,4 +1,4 @@
-"""A `--where` condition, made to mean what it says on coordinates that hold words."""
+"""An expression of `--where` or `--compute`, made to mean what it says on coordinates that hold words."""
 
 import ast
 from collections.abc import Iterator
@@ -14,14 +14,15 @@ from lampost_analysis.cube_view import is_status
 from lampost_analysis.querying.selection import label_for, text_labels, words_in
 
 STATES = np.array([status.name.lower() for status in Status])
-_KEY = "--where"
 
 
-def condition(text: str, cube: xr.Dataset, selected: xr.Dataset, notes: list[str]) -> Expression:
+def condition(
+    text: str, cube: xr.Dataset, selected: xr.Dataset, notes: list[str], key: str = "--where"
+) -> Expression:
     """Quoted words are checked against the whole cube, and the notes are about its `selected` part."""
-    written = Expression(text, _KEY)
+    written = Expression(text, key)
     if missing := sorted(written.names - set(cube.variables)):
-        raise unknown(f"name in {_KEY}", missing[0], map(str, cube.variables))
+        raise unknown(f"name in {key}", missing[0], map(str, cube.variables))
     labels = {name: _labels(cube, name) for name in written.names}
     tree = ast.parse(written.canonical, mode="eval")
     texts = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and labels.get(node.id)]
@@ -34,14 +35,14 @@ def condition(text: str, cube: xr.Dataset, selected: xr.Dataset, notes: list[str
         as_text |= {left, right}
     for node in [node for node in ast.walk(tree) if node not in as_text]:
         if isinstance(node, ast.Name) and node in texts:
-            node.id = _as_number(selected, node.id, labels[node.id], notes)
+            node.id = _as_number(selected, node.id, labels[node.id], notes, key)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             raise InputError(
-                f"{_KEY}: {node.value!r} is text, and not a number. "
+                f"{key}: {node.value!r} is text, and not a number. "
                 "Compare it only with == or != to a parameter that holds words."
             )
     adapted = ast.unparse(tree)
-    return Expression(text if adapted == written.canonical else adapted, _KEY, words_as_nan=True)
+    return Expression(text if adapted == written.canonical else adapted, key, words_as_nan=True)
 
 
 def _equalities(tree: ast.AST) -> Iterator[tuple[ast.Name, ast.expr]]:
@@ -68,20 +69,20 @@ def _known_label(cube: xr.Dataset, name: str, word: str, labels: set[str]) -> st
     return label
 
 
-def _as_number(selected: xr.Dataset, name: str, labels: set[str], notes: list[str]) -> str:
+def _as_number(selected: xr.Dataset, name: str, labels: set[str], notes: list[str], key: str) -> str:
     """The coordinate to use where a text one stands in arithmetic or beside a number."""
     realised = f"{name}_realised"
     has_numbers = realised in selected.coords
     if not has_numbers and np.isnan(as_numbers(np.array(list(labels)))).all():
         raise InputError(
-            f"{_KEY}: {name} is text, and not a number. Compare it with == or != to a quoted word, "
+            f"{key}: {name} is text, and not a number. Compare it with == or != to a quoted word, "
             f"as in {name} == {min(labels)!r}."
         )
     if words := words_in(selected, name):
         note = (
-            f"where {name} is {words}, {_KEY} takes its value from {realised}."
+            f"where {name} is {words}, {key} takes its value from {realised}."
             if has_numbers
-            else f"where {name} is {words} it has no number, so in {_KEY} it fails every comparison but !=."
+            else f"where {name} is {words} it has no number, so in {key} it fails every comparison but !=."
         )
         notes += [note] * (note not in notes)
     return realised if has_numbers else name

@@ -1,7 +1,7 @@
 """A query, from its arguments to the pieces of its table."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from lampost.status import Status
 from lampost_analysis.blocks import Block, block_shape, blocks, dimensions, pick, read
 from lampost_analysis.cube_view import (
     CubeLike,
+    as_cube,
     is_status,
     narrowed,
     parameters,
@@ -23,13 +24,18 @@ from lampost_analysis.cube_view import (
     status_of,
     variable,
 )
+from lampost_analysis.querying.comparing import DIFFERENCE, OTHER, compared
+from lampost_analysis.querying.computing import Formulas, formulas_of, with_computed
 from lampost_analysis.querying.condition import STATES, condition
 from lampost_analysis.querying.filtering import UNFINISHED, Filter
 from lampost_analysis.querying.following import same_cells
+from lampost_analysis.querying.grouping import grouped_blocks
 from lampost_analysis.querying.headers import headers
-from lampost_analysis.querying.reduction import Accumulator, Reduction
+from lampost_analysis.querying.reduction import Extreme, Reduction
 from lampost_analysis.querying.selection import select
+from lampost_analysis.querying.statistics import MOST_HELD, Statistics, column_of, level
 
+Accumulator = Extreme | Statistics
 Step = Callable[[], pd.DataFrame | None]  # reads some blocks, and gives their rows
 
 _MOST_NUMBERS = 200_000_000  # in a table held whole
@@ -44,15 +50,19 @@ def query(
     variables: str | Sequence[str] | None = None,
     reduce: str | None = None,
     nearest: bool = False,
+    compute: Formulas = None,
+    against: CubeLike | None = None,
 ) -> pd.DataFrame:
     """Cells of a cube as a table, one row a cell, in the order of the grid.
 
     `sel` maps coordinates to a value, a list or a `slice` with both ends included; `nearest` accepts the
-    closest value. `where` is a condition on coordinates and variables. `reduce` is "min", "max", "mean",
-    "argmin" or "argmax", then a colon and the axes, as in "argmax:sigma2". A value is NaN unless its
-    `status_<method>` column says "done". `attrs["notes"]` holds the notes that the command prints.
+    closest value. `where` is a condition on coordinates and variables. `reduce` is min, max, argmin, argmax,
+    mean, std, se, median, count or a quantile such as q05, then a colon and the axes, as in "argmax:sigma2" or
+    "mean,se:repeat". `compute` adds variables, as in "gap = loss - 1.7". `against` is another cube, whose
+    variables join as `<name>_other` and `<name>_diff`. A value is NaN unless its `status_<method>` column says
+    "done". `attrs["notes"]` holds the notes that the command prints.
     """
-    plan = Query(cube, sel or {}, where, variables, reduce, nearest)
+    plan = Query(cube, sel or {}, where, variables, reduce, nearest, compute, against)
     pieces, size = [], 0
     for piece in plan.pieces():
         pieces.append(piece)
@@ -77,8 +87,10 @@ class Query:
         variables: str | Sequence[str] | None,
         reduce: str | None,
         nearest: bool,
+        compute: Formulas = None,
+        against: CubeLike | None = None,
     ) -> None:
-        self._source = cube
+        self._source, self._formulas, self._against = cube, formulas_of(compute), against
         self._counts: Counter[str] = Counter()
         reading(cube, lambda whole: self._plan(whole, sel, where, variables, reduce, nearest))
 
@@ -92,6 +104,7 @@ class Query:
         nearest: bool,
     ) -> None:
         self._notes: list[str] = []
+        whole = self._enriched(whole, self._notes)
         self._cube, selections = select(whole, sel, nearest, self._notes)
         expression = None if where is None else condition(where, whole, self._cube, self._notes)
         self._filter = Filter(self._cube, selections, expression)
@@ -117,13 +130,22 @@ class Query:
                 "--reduce needs --vars to name results, or numeric coordinates along the reduced axes."
             )
         self._riders = []
-        if (
-            self._reduction
-            and self._reduction.operation != "mean"
-            and set(self._variables) - set(coordinates)
-        ):
+        if self._reduction and self._reduction.is_extreme and set(self._variables) - set(coordinates):
             self._riders = [name for name in self._variables if name in coordinates]
             self._variables = [name for name in self._variables if name not in coordinates]
+
+    def _enriched(self, whole: xr.Dataset, notes: list[str]) -> xr.Dataset:
+        self._compared: list[str] = []
+        if self._against is not None:
+            other = as_cube(self._against)
+            theirs = ", ".join(results(other))
+            whole, self._compared = compared(whole, other, notes)
+            if not self._compared and not self._formulas:
+                raise InputError(
+                    f"--against: the cubes share no variable. The other has {theirs}. Compare them with "
+                    f"--compute, as in 'gap = {results(whole)[0]} - {results(other)[0]}{OTHER}'."
+                )
+        return with_computed(whole, self._formulas, notes)
 
     def _rank(self, name: str) -> tuple[bool, int]:
         """Given parameters first, in the order of the grid."""
@@ -139,11 +161,21 @@ class Query:
         for name in names:
             if name not in self._cube.variables:
                 raise unknown("variable", name, map(str, self._cube.variables))
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys(each for name in names for each in self._with_comparison(name)))
+
+    def _with_comparison(self, name: str) -> list[str]:
+        return [name, name + OTHER, name + DIFFERENCE] if name in self._compared else [name]
 
     def _default_variables(self) -> list[str]:
         """All results; but the mean of standard errors is not the error of a mean, nor so for extremes."""
         names = results(self._cube)
+        if self._against is not None:
+            shown = [each for name in self._compared for each in self._with_comparison(name)]
+            names = shown + [name for name in self._formulas if name in names]
+        elif (
+            self._reduction and self._reduction.sizes
+        ):  # a number for each run has no mean or optimum over its steps
+            names = [name for name in names if {*self._cube[name].dims} & {*self._reduction.sizes}] or names
         errors = {variable(self._cube, name).standard_error for name in names} if self._reduction else set()
         return [name for name in names if name not in errors]
 
@@ -174,7 +206,7 @@ class Query:
                 raise
 
         def again(whole: xr.Dataset) -> pd.DataFrame | None:
-            self._counts, self._cube = counts.copy(), same_cells(self._cube, whole)
+            self._counts, self._cube = counts.copy(), same_cells(self._cube, self._enriched(whole, []))
             return step()
 
         return reading(self._source, again)
@@ -183,11 +215,19 @@ class Query:
         names = [*self._parameters, *self._variables, *self._statuses.values()]
         return pd.DataFrame(columns=list(dict.fromkeys(names)))
 
+    def _columns(self, name: str) -> list[str]:
+        operations = self._reduction.operations if self._reduction else ("",)
+        return [
+            column_of(name, each, operations) for each in operations if each != "count" or not operations[1:]
+        ]
+
     def _join(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
         table = pd.concat(frames).sort_index()
         table.attrs = {
             "parameters": self._parameters,
-            "statuses": self._statuses,
+            "statuses": {
+                column: status for name, status in self._statuses.items() for column in self._columns(name)
+            },
             "headers": headers(self._cube, list(table), self._reduction, self._variables),
         }
         return table
@@ -228,26 +268,37 @@ class Query:
         return np.asarray(mask & ~skipped)
 
     def _reductions(self, reduction: Reduction) -> Iterator[Step]:
-        groups = defaultdict(list)
+        size, count = math.prod(reduction.sizes.values()), len(self._variables)
         # A group's accumulators take about eight numbers for each variable.
-        cells = _PIECE_NUMBERS * math.prod(reduction.sizes.values()) // (8 * len(self._variables))
-        for block in blocks(self._cube, self._variables, cells):
-            groups[tuple(block[name].start for name in self._kept)].append(block)
-        # With the longest axis outermost, the fewest lines are left half read at a time.
-        order = sorted(reduction.sizes, key=lambda name: -reduction.sizes[name])
-        for members in groups.values():
-            members.sort(key=lambda block: [block[name].start for name in order])
+        cells = _PIECE_NUMBERS * size // (8 * count)
+        has_quantiles = any(level(each) is not None for each in reduction.operations)
+        most = MOST_HELD // (size * count) if has_quantiles else math.inf
+        uncut = {dim for name in self._variables for dim in self._lacked(name, reduction)}
+        for members in grouped_blocks(self._cube, self._variables, reduction.sizes, uncut, cells, most):
             yield partial(self._reduced, reduction, members)
+
+    def _lacked(self, name: str, reduction: Reduction) -> list[str]:
+        is_counted = name in self._cube.data_vars and not reduction.is_extreme
+        return [dim for dim in reduction.sizes if is_counted and dim not in self._cube[name].dims]
+
+    def _accumulator(self, name: str, reduction: Reduction, groups: int) -> Accumulator:
+        if reduction.is_extreme:
+            return Extreme(reduction, groups, self._riders)
+        lacking = [1 + list(reduction.sizes).index(dim) for dim in self._lacked(name, reduction)]
+        size, room = math.prod(reduction.sizes.values()), MOST_HELD // len(self._variables)
+        return Statistics(reduction.operations, groups, size, room, lacking)
 
     def _reduced(self, reduction: Reduction, members: Sequence[Block]) -> pd.DataFrame:
         kept = {name: members[0][name] for name in self._kept}
         shape = block_shape(kept)
         accumulators = {
-            name: Accumulator(reduction, math.prod(shape), self._riders) for name in self._variables
+            name: self._accumulator(name, reduction, math.prod(shape)) for name in self._variables
         }
-        selected = np.zeros(shape, dtype=bool)
-        for block in members:
-            selected |= self._accumulate(block, accumulators).reshape(shape)
+        selected, unfinished = np.zeros(shape, dtype=bool), accumulators
+        while unfinished:
+            for block in members:
+                selected |= self._accumulate(block, unfinished).reshape(shape)
+            unfinished = {name: each for name, each in unfinished.items() if each.end_pass()}
         states = {
             status: accumulators[name].states().reshape(shape) for name, status in self._statuses.items()
         }

@@ -1,4 +1,4 @@
-"""Minimum, maximum and mean over axes, accumulated block by block."""
+"""What `--reduce` asks for, and its minima and maxima, accumulated block by block."""
 
 import math
 import re
@@ -15,26 +15,42 @@ from lampost.status import Status
 from lampost_analysis.blocks import Block, as_numbers, dimensions
 from lampost_analysis.cube_view import domain, parameters
 from lampost_analysis.querying.edges import Prospects, Ruler
-from lampost_analysis.querying.filtering import UNFINISHED
+from lampost_analysis.querying.statistics import STATISTICS, Groups, column_of, level
 
-_OPERATIONS = ("min", "max", "mean", "argmin", "argmax")
+_EXTREMES = ("min", "max", "argmin", "argmax")
+_WORDS = {"mean": "mean", "median": "median", "std": "s.d. of", "se": "s.e. of", "count": "cells of"}
 
 
 @dataclass(frozen=True)
 class Reduction:
     """What `--reduce` asks for: an operation over some dimensions."""
 
-    operation: str
+    operations: tuple[str, ...]  # one extreme, or any statistics
     sizes: Mapping[str, int]  # of the dimensions reduced
     members: Mapping[str, tuple[str, np.ndarray]]  # the parameters along them: dimension and labels
     domains: Mapping[str, tuple[float, float]]  # of the members
 
     @classmethod
     def parse(cls, cube: xr.Dataset, text: str) -> "Reduction":
-        """`max:width`, `max:width,depth`, or `max` for all axes."""
-        operation, *names = re.split(r"[\s:=,]+", text.strip().rstrip(":=,"))
-        if operation not in _OPERATIONS:
-            raise unknown("reduction (write it as max:AXIS)", operation, _OPERATIONS)
+        """`max:width`, `max:width,depth`, `mean,se:repeat`, or `max` for all axes."""
+        words = re.split(r"[\s:=,]+", text.strip().rstrip(":=,"))
+        count = len(re.findall(r"\w+", text.partition(":")[0])) if ":" in text else 1
+        while (
+            ":" not in text
+            and count < len(words)
+            and words[count] in STATISTICS
+            and words[count] not in cube.coords
+        ):
+            count += 1
+        operations, names = tuple(dict.fromkeys(words[: max(count, 1)])), words[max(count, 1) :]
+        for operation in operations:
+            if operation not in (*_EXTREMES, *STATISTICS) and level(operation) is None:
+                known = (*_EXTREMES, *STATISTICS, "q05", "q25", "q75", "q95")
+                raise unknown("reduction (write it as max:AXIS)", operation, known)
+            if operation in _EXTREMES and len(operations) > 1:
+                raise InputError(
+                    f"--reduce takes {operation} alone. Only statistics go together, as in mean,se:AXIS."
+                )
         sizes = dimensions(cube)
         homes = {name: name for name in sizes}
         homes |= {str(name): str(values.dims[0]) for name, values in cube.coords.items() if values.ndim == 1}
@@ -51,7 +67,15 @@ class Reduction:
             for name, home in homes.items()
             if home in reduced and name in cube.coords and (name in names or parameters(cube)[name].is_given)
         }
-        return cls(operation, reduced, members, {name: domain(cube, name) for name in members})
+        return cls(operations, reduced, members, {name: domain(cube, name) for name in members})
+
+    @property
+    def operation(self) -> str:
+        return self.operations[0]
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.operation in _EXTREMES
 
     @property
     def extreme(self) -> str:
@@ -65,13 +89,11 @@ class Reduction:
     ) -> dict[str, str]:
         """Prose for a variable's columns, from its own header and those of the coordinates at its optimum."""
         which = "" if is_alone else f" ({header})"
-        if self.operation == "mean":
-            mean = (
-                rf"$\langle {header[1:-1]}\rangle$"
-                if re.fullmatch(r"\$[^$]+\$", header)
-                else f"mean {header}"
-            )
-            return {variable: mean, f"{variable}_count": f"cells{which}"}
+        if not self.is_extreme:
+            found = {
+                column_of(variable, each, self.operations): _header(each, header) for each in self.operations
+            }
+            return found | {f"{variable}_count": f"cells{which}"}
         best = rf"$\{self.extreme}$ {header}".replace("$ $", r"\,")
         at = {
             column: f"{each} at {best}".replace("$ at $", r"\ \mathrm{at}\ ")
@@ -82,7 +104,7 @@ class Reduction:
     def rulers(self) -> dict[str, Ruler]:
         """For a joint optimum, the dimensions along which a parameter rises or falls steadily."""
         rulers: dict[str, Ruler] = {}
-        is_joint = self.operation != "mean" and sum(size > 1 for size in self.sizes.values()) > 1
+        is_joint = self.is_extreme and sum(size > 1 for size in self.sizes.values()) > 1
         for name, (home, labels) in self.members.items() if is_joint else ():
             steps = np.diff(positions := as_numbers(labels))
             if len(steps) > 1 and ((steps > 0).all() or (steps < 0).all()):
@@ -90,15 +112,20 @@ class Reduction:
         return rulers
 
 
-class Accumulator:
-    """One variable's reduction, from blocks that arrive in order along each axis, shaped (groups, *reduced axes)."""
+def _header(operation: str, header: str) -> str:
+    if operation == "mean" and re.fullmatch(r"\$[^$]+\$", header):
+        return rf"$\langle {header[1:-1]}\rangle$"
+    return f"{_WORDS.get(operation) or operation[1:].lstrip('0').zfill(1) + '% quantile of'} {header}"
+
+
+class Extreme(Groups):
+    """One variable's minimum or maximum, from blocks that arrive in order along each axis."""
 
     def __init__(self, reduction: Reduction, groups: int, riders: Iterable[str]) -> None:
         self._reduction = reduction
         self._riders = {name: np.full(groups, np.nan) for name in riders}
-        self._count = np.zeros(groups, dtype=np.int64)
-        self._seen = {state: np.zeros(groups, dtype=bool) for state in Status}
-        self._value = np.full(groups, 0.0 if reduction.operation == "mean" else -np.inf)
+        super().__init__(groups)
+        self._value = np.full(groups, -np.inf)
         self._position = np.full(groups, math.prod(reduction.sizes.values()) - 1, dtype=np.int64)
         self._numbers = {
             name: as_numbers(labels)
@@ -109,9 +136,6 @@ class Accumulator:
         self._high = {name: np.full(groups, -np.inf) for name in self._numbers}
         self._prospects = Prospects(reduction.sizes, reduction.rulers(), groups)
 
-    def mark(self, state: Status, mask: np.ndarray) -> None:
-        self._seen[state] |= mask.reshape(len(mask), -1).any(axis=1)
-
     def add(
         self,
         block: Block,
@@ -121,29 +145,23 @@ class Accumulator:
         riders: Mapping[str, np.ndarray],
     ) -> None:
         """`riders` are coordinates whose values at the optimum are wanted."""
-        for state in Status:
-            self.mark(state, mask & (states == np.uint8(state)))
-        valid = mask & (states == np.uint8(Status.DONE)) & ~np.isnan(values)
+        valid = self._taking_part(values, states, mask)
         values, flat = values.reshape(len(values), -1), valid.reshape(len(values), -1)
         count = flat.sum(axis=1)
-        if self._reduction.operation == "mean":
-            with np.errstate(invalid="ignore"):  # both infinities
-                self._value += np.where(flat, values, 0.0).sum(axis=1)
-        else:
-            signed = np.where(flat, values if self._reduction.extreme == "max" else -values, -np.inf)
-            best = signed.max(axis=1)
-            offsets = ((signed == best[:, None]) & flat).argmax(axis=1)
-            position = self._locate(block, offsets, valid.shape[1:])
-            # Ties go to the first cell of the grid, however it is chunked.
-            is_better = (count > 0) & (
-                (best > self._value) | ((best == self._value) & (position <= self._position))
-            )
-            self._value[is_better], self._position[is_better] = best[is_better], position[is_better]
-            for name, rider in riders.items():
-                found = rider.reshape(len(rider), -1)[np.arange(len(rider)), offsets]
-                self._riders[name][is_better] = found[is_better]
-            self._widen(block, valid)
-            self._prospects.add(block, signed.reshape(valid.shape))
+        signed = np.where(flat, values if self._reduction.extreme == "max" else -values, -np.inf)
+        best = signed.max(axis=1)
+        offsets = ((signed == best[:, None]) & flat).argmax(axis=1)
+        position = self._locate(block, offsets, valid.shape[1:])
+        # Ties go to the first cell of the grid, however it is chunked.
+        is_better = (count > 0) & (
+            (best > self._value) | ((best == self._value) & (position <= self._position))
+        )
+        self._value[is_better], self._position[is_better] = best[is_better], position[is_better]
+        for name, rider in riders.items():
+            found = rider.reshape(len(rider), -1)[np.arange(len(rider)), offsets]
+            self._riders[name][is_better] = found[is_better]
+        self._widen(block, valid)
+        self._prospects.add(block, signed.reshape(valid.shape))
         self._count += count
 
     def skip(self, block: Block, shape: tuple[int, ...]) -> None:
@@ -171,19 +189,9 @@ class Accumulator:
             self._low[name] = np.fmin(self._low[name], np.fmin.reduce(present, axis=1))
             self._high[name] = np.fmax(self._high[name], np.fmax.reduce(present, axis=1))
 
-    def states(self) -> np.ndarray:
-        """Each group's state. One pending or failed cell is enough to withhold the group's result."""
-        states = np.full(len(self._count), Status.SKIPPED, dtype=np.uint8)
-        for state in (Status.INVALID, Status.DONE, *UNFINISHED):
-            states[self._seen[state]] = state
-        return states
-
     def columns(self, variable: str) -> dict[str, Any]:
         reduction = self._reduction
         known = (self.states() == Status.DONE) & (self._count > 0)
-        if reduction.operation == "mean":
-            mean = np.where(known, self._value / np.maximum(self._count, 1), np.nan)
-            return {variable: mean, f"{variable}_count": self._count}
         shape = tuple(reduction.sizes.values())
         indices = dict(
             zip(reduction.sizes, np.unravel_index(self._position, shape) if shape else (), strict=True)

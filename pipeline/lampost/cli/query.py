@@ -30,7 +30,17 @@ from lampost.errors import InputError
     "reductions",
     multiple=True,
     metavar="OP[:AXES]",
-    help="min, max, mean, argmin or argmax over axes (argmax:sigma2, mean:width,depth), or over all (max).",
+    help="min, max, argmin, argmax, mean, std, se, median, count or a quantile (q05 ... q95), over axes "
+    "(argmax:sigma2, mean,se:repeat, mean:width,depth) or over all (max).",
+)
+@click.option(
+    "--compute",
+    multiple=True,
+    metavar="NAME=EXPR",
+    help="Add a variable, such as 'gap = loss - 1.7'. Repeatable.",
+)
+@click.option(
+    "--against", metavar="CUBE", help="Set another cube's results beside these, as V_other and V_diff."
 )
 @click.option(
     "--format",
@@ -51,6 +61,8 @@ def command(
     where: tuple[str, ...],
     variables: tuple[str, ...],
     reductions: tuple[str, ...],
+    compute: tuple[str, ...],
+    against: str | None,
     format: str | None,
     digits: int,
     renamings: tuple[str, ...],
@@ -61,6 +73,7 @@ def command(
     \b
     lampost query CUBE --sel depth=100 --sel nu=1:4 --vars log_evidence
     lampost query CUBE --vars log_evidence --reduce argmax:sigma2 --out best.tex
+    lampost query CUBE --vars loss --reduce mean,se:repeat
     """
     exit_quickly()
     sel = selections_from(selections)
@@ -72,7 +85,14 @@ def command(
     from lampost_analysis.tables import renamed, write_pieces
 
     query = Query(
-        cube, sel, all_of(where), ",".join(variables), reductions[0] if reductions else None, nearest
+        cube,
+        sel,
+        all_of(where),
+        ",".join(variables),
+        reductions[0] if reductions else None,
+        nearest,
+        compute,
+        against,
     )
     write_pieces((renamed(piece, names) for piece in query.pieces()), out, format, digits)
     for note in query.notes():
