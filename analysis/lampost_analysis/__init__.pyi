@@ -8,3 +8,4 @@ from .reporting.one_law import fit_law as fit_law
 from .reporting.outcome import Report as Report
 from .tables import write_table as write_table
 from .verdicts import Check as Check
+from .viewer.server import explore as explore

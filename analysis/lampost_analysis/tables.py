@@ -121,6 +121,11 @@ def _write_parquet(pieces: Iterable[pd.DataFrame], path: Path) -> None:
             writer.write_table(table.cast(first.schema))
 
 
+def csv_text(table: pd.DataFrame) -> str:
+    """The table as `write_table` writes it to a CSV file."""
+    return str(_defused(table).to_csv(index=False, lineterminator="\n"))
+
+
 def _write_text(pieces: Iterable[pd.DataFrame], stream: TextIO, format: str, digits: int) -> None:
     if format == "csv":
         for position, piece in enumerate(pieces):

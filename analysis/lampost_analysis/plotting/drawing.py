@@ -22,9 +22,11 @@ _SAMPLED_MARKERS = "os^"
 _MOST_MARKED = 30  # points of a line
 
 
-def colours(picture: Picture, taken: Collection[str] = (), is_shared: bool = False) -> list[str]:
+def colours(
+    picture: Picture, taken: Collection[str] = (), is_shared: bool = False, cycle: Any = None
+) -> list[str]:
     """A colour for each line, and none that is `taken`. Many lines of one family get shades."""
-    cycle = rcParams["axes.prop_cycle"].by_key().get("color", [])
+    cycle = (cycle or rcParams["axes.prop_cycle"]).by_key().get("color", [])
     count = len(picture.lines)
     if count > len(cycle) and picture.is_ordered and not (taken or is_shared):
         return [to_hex(each) for each in shades(count)]

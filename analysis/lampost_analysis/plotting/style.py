@@ -20,6 +20,7 @@ from lampost_analysis.plotting.legend import place_legend
 from lampost_analysis.plotting.lettering import fit_text, label_short_log_axes
 
 STYLE = Path(__file__).with_name("lampost.mplstyle")
+CYCLE = matplotlib.rc_params_from_file(STYLE, use_default_template=False)["axes.prop_cycle"]
 _MARKERS = "osD^v<>P"
 
 

@@ -19,6 +19,7 @@ _COMMANDS = (
     "import",
     "merge",
     "query",
+    "view",
     "plot",
     "report",
     "law",

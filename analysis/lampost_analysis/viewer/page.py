@@ -1,0 +1,198 @@
+"""One open page: its view, and what it does when a control moves or the cube grows."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import xarray as xr
+from bokeh import events, models
+from bokeh.document import Document
+from markupsafe import Markup, escape
+
+from lampost.errors import LampostError
+from lampost.status import Status
+from lampost_analysis.cube_view import REPEAT, CubeLike, reading, study_of
+from lampost_analysis.plotting.choosing import check_variable, ranked_axes
+from lampost_analysis.plotting.cut import cut
+from lampost_analysis.plotting.drawing import colours
+from lampost_analysis.plotting.picture import Picture
+from lampost_analysis.plotting.style import CYCLE
+from lampost_analysis.plotting.view import Limits, View
+from lampost_analysis.viewer.canvas import Canvas
+from lampost_analysis.viewer.controls import Change, Controls
+from lampost_analysis.viewer.source import Source
+from lampost_analysis.viewer.widgets import text_block
+
+_POLL_SECONDS = 1.0
+_IDLE = 5  # times as long as a look at a running sweep took, before the next
+_GATHER_MILLISECONDS = 10  # so that the moves of a dragged slider that came meanwhile are drawn as one
+_KEEP_ADDRESS = "history.replaceState(null, '', '?' + page.tags[0])"
+_DOWNLOAD = (
+    "Object.assign(document.createElement('a'), {href: `${file}?${page.tags[0]}`, download: ''}).click()"
+)
+_COPY = "command.visible = true; navigator.clipboard?.writeText(command.text).catch(() => {})"
+
+
+class Page:
+    """Fills a browser's document, starting from the view in its address."""
+
+    def __init__(self, document: Document, cube: CubeLike, name: str, address: dict[str, list[str]]) -> None:
+        self._document, self._source = document, Source(cube)
+        self._shown: Picture | None = None
+        self._waiting: list[tuple[Change, bool]] = []
+        self._next_look = 0.0
+        self._controls, self._canvas = Controls(self._changed), Canvas(self._zoomed)
+        self._problem = text_block("problem", render_as_text=True, visible=False)
+        self._command = text_block("command", render_as_text=True, visible=False)
+        self._notes = text_block("notes")
+        self._buttons = [
+            models.Button(label=label, sizing_mode="stretch_width") for label in ("PDF", "CSV", "Command")
+        ]
+        description = study_of(self._source.cube).get("description") or ""
+        heading = text_block("heading", text=Markup("<h1>{}</h1><p>{}</p>").format(name, description))
+        side = [
+            heading,
+            self._controls.root,
+            models.Row(children=[*self._buttons], sizing_mode="stretch_width"),
+        ]
+        main = [self._problem, self._canvas.root, self._notes, self._command]
+        self._root = models.Row(
+            children=[
+                models.Column(children=side, width=300, sizing_mode="stretch_height", styles=_SIDE),
+                models.Column(
+                    children=main, sizing_mode="stretch_both", styles={"padding": "10px", "min-width": "0"}
+                ),
+            ],
+            sizing_mode="stretch_both",
+            tags=[""],
+            name="page",
+        )
+        for button, file in zip(self._buttons, ("figure.pdf", "slice.csv"), strict=False):
+            button.js_on_click(models.CustomJS(args={"page": self._root, "file": file}, code=_DOWNLOAD))
+        self._buttons[-1].js_on_click(models.CustomJS(args={"command": self._command}, code=_COPY))
+        keep_address = models.CustomJS(args={"page": self._root}, code=_KEEP_ADDRESS)
+        self._root.js_on_change("tags", keep_address)
+        self._open(address)
+        document.title = f"{name} · lampost"
+        document.js_on_event(events.DocumentReady, keep_address)
+        lost = "problem.setv({text: 'The viewer has stopped. Start it again, and reload this page.', visible: true})"
+        document.js_on_event(
+            events.ConnectionLost, models.CustomJS(args={"problem": self._problem}, code=lost)
+        )
+        document.add_root(self._root)
+        document.add_periodic_callback(self._follow, int(1000 * _POLL_SECONDS))
+
+    def _open(self, address: dict[str, list[str]]) -> None:
+        problem = ""
+        try:
+            if address:
+                return self._show(self._source.picture(View.parse(address)))
+        except (LampostError, OSError) as error:
+            problem = f"The address could not be followed: {error}"
+        try:
+            self._show(self._source.picture(first_view(self._source.cube)))
+        except (LampostError, OSError) as error:
+            problem = str(error)
+        self._complain(problem)
+
+    def _complain(self, problem: str) -> None:
+        self._problem.update(text=problem, visible=bool(problem))
+
+    def _changed(self, change: Change, is_reshaping: bool) -> None:
+        if not self._waiting:
+            self._document.add_timeout_callback(self._apply, _GATHER_MILLISECONDS)
+        self._waiting.append((change, is_reshaping))
+
+    def _apply(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if self._shown is None:
+            return
+        try:
+            view, held = self._shown.cut.view, self._shown.cut.pinned
+            for change, _ in waiting:
+                view = change(view)
+            self._show(
+                self._reshaped(view, held) if any(each for _, each in waiting) else self._source.picture(view)
+            )
+            self._complain("")
+        except (LampostError, OSError) as error:
+            self._complain(str(error))
+
+    def _reshaped(self, view: View, held: dict[str, int]) -> Picture:
+        """With other axes drawn, the sliders that are left stay where they were, unless nothing is there."""
+        cube = self._source.cube
+        homes = {name: cube[name].dims[0] for name in view.sel if cube[name].ndim == 1}
+        others = {name: value for name, value in view.sel.items() if homes.get(name) not in held}
+        pinned = reading(self._source.location or cube, lambda now: cut(now, replace(view, sel=others))).pinned
+        kept = {name: value for name, value in view.sel.items() if homes.get(name) in pinned}
+        picture = self._source.picture(replace(view, sel=others | kept))
+        return self._source.picture(replace(view, sel=others)) if picture.is_empty else picture
+
+    def _zoomed(self, xlim: Limits, ylim: Limits) -> None:
+        self._changed(lambda view: replace(view, xlim=xlim, ylim=ylim), False)
+
+    def _follow(self) -> None:
+        """Look again at a slice that is unfinished, or at a cube on which a run has started."""
+        if (start := time.monotonic()) < self._next_look or self._waiting:
+            return
+        try:
+            if self._source.may_have_changed(before := self._shown):
+                sizes = dict(self._source.cube.sizes), list(self._source.cube)
+                self._source.reopen()
+                cube = self._source.cube
+                picture = self._source.picture(before.cut.view if before else first_view(cube))
+                if (
+                    not before
+                    or sizes != (dict(cube.sizes), list(cube))
+                    or not picture.table().equals(before.table())
+                ):
+                    self._show(picture)
+                self._shown = picture
+                if self._problem.tags:
+                    self._problem.update(visible=False, tags=[])
+        except (LampostError, OSError) as error:
+            self._problem.update(
+                text=f"The cube could not be read again: {error}", visible=True, tags=["following"]
+            )
+        self._next_look = start + _IDLE * (time.monotonic() - start)
+
+    def _show(self, picture: Picture) -> None:
+        view, location = picture.cut.view, self._source.location
+        self._document.hold("combine")
+        try:
+            self._canvas.show(picture, colours(picture, cycle=CYCLE), self._source.reasons)
+            self._controls.show(self._source.cube, picture)
+            self._notes.text = escape(" ".join(_remarks(picture)))
+            self._command.text = view.command(location) if location else view.call()
+            self._buttons[0].disabled = picture.is_empty
+            self._root.tags = [view.query()]
+            self._shown = picture
+        finally:
+            self._document.unhold()
+
+
+_SIDE: dict[str, Any] = {
+    "padding": "10px",
+    "background": "#f5f7f9",
+    "overflow": "hidden auto",
+    "flex": "none",
+}
+
+
+def first_view(cube: xr.Dataset) -> View:
+    """The first output along the best axis, with lines for the next."""
+    y = check_variable(cube, None)
+    x, *others = ranked_axes(cube, y) or [""]
+    return View(y, x, by=tuple(name for name in others[:1] if name != REPEAT))
+
+
+def _remarks(picture: Picture) -> list[str]:
+    """The picture's notes, but for those that the key makes."""
+    notes = [
+        note.partition(" --sel")[0]
+        for note in picture.notes
+        if not note.startswith("Not drawn") or " where " in note
+    ]
+    if all((layer.states == Status.SKIPPED.value).all() for layer in picture.cells.layers):
+        notes.insert(0, "The study, or the condition, leaves out every cell of this slice. Move a slider.")
+    return notes

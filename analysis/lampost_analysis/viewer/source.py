@@ -1,0 +1,129 @@
+"""The cube behind a page, which a run may be filling or extending."""
+
+import itertools
+import os
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from lampost.cube.chunks import STATE, load_cube
+from lampost.cube.layout import METADATA
+from lampost.cube.storage import open_storage
+from lampost.errors import CubeChanged
+from lampost.status import Status
+from lampost_analysis.cube_view import CubeLike, as_cube, reading
+from lampost_analysis.plotting.cells import Layer
+from lampost_analysis.plotting.picture import Picture, picture
+from lampost_analysis.plotting.reader import Reader
+from lampost_analysis.plotting.view import View
+
+_SPARE = 2**25  # numbers held beside the slice shown: 270 MB at most
+
+
+def location_of(cube: CubeLike) -> str:
+    """Where a cube is stored. Empty for a dataset that is not a whole stored cube, just as it was opened."""
+    if not isinstance(cube, xr.Dataset):
+        return os.fspath(cube)
+    # Any selection or arithmetic gives a lazy array another name.
+    is_untouched = all(each.chunks and each.data.name.startswith(f"{name}-") for name, each in cube.items())
+    source = str(cube.encoding.get("source", "")) if is_untouched else ""
+    if not source:
+        return ""
+    stored = as_cube(source)
+    small = [name for name, each in stored.coords.items() if not each.chunks]
+    is_same = {*stored.variables} == {*cube.variables}
+    return (
+        source
+        if is_same and all(stored.variables[name].equals(cube.variables[name]) for name in small)
+        else ""
+    )
+
+
+class Source:
+    """Reads pictures from a stored cube, or from a dataset, which never changes."""
+
+    def __init__(self, cube: CubeLike) -> None:
+        self._given = cube
+        self.location = "" if isinstance(cube, xr.Dataset) else os.fspath(cube)
+        self.reopen()
+
+    @property
+    def cube(self) -> xr.Dataset:
+        return self._reader.cube
+
+    def reopen(self) -> None:
+        self._opened = self._stamp()
+        self._reader = Reader(as_cube(self._given), _SPARE)
+
+    def _stamp(self) -> list[bytes | None]:
+        """What every run rewrites when it starts."""
+        return list(map(open_storage(self.location).get, (METADATA, STATE))) if self.location else []
+
+    def may_have_changed(self, shown: Picture | None) -> bool:
+        return bool(self.location) and (
+            not shown or not shown.cells.is_final or self._stamp() != self._opened
+        )
+
+    def picture(self, view: View) -> Picture:
+        try:
+            return picture(self._reader, view, with_derived=False)
+        except CubeChanged:
+
+            def afresh(cube: xr.Dataset) -> Picture:
+                self._reader = Reader(cube, _SPARE)
+                return picture(self._reader, view, with_derived=False)
+
+            return reading(self._given, afresh)
+
+    def reasons(self, shown: Picture, layer: Layer, rows: np.ndarray) -> list[str]:
+        """Why these points failed or are invalid, as far as the cube recorded it."""
+        texts = np.full(len(rows), "", dtype=object)
+        if not (self.location and len(rows)):
+            return texts.tolist()
+        stored = load_cube(self.location)
+        names = [layer.name] if layer.method else shown.cut.y.stored
+        methods = {self.cube[name].attrs.get("method") for name in names} & stored.layout.methods.keys()
+        places = shown.cells.places
+        points = list(zip(*(each[rows].tolist() for each in places.values()), strict=True)) or [()] * len(
+            rows
+        )
+        for method in methods:
+            array = stored.layout.status_array(method)
+            if array.shape != self.cube[array.name].shape:  # extended just now
+                continue
+            positions = [
+                shown.cut.positions.get(name, np.arange(size))
+                for name, size in zip(array.dims, array.shape, strict=True)
+            ]
+            found: dict[tuple[int, ...], str] = {}
+            examples = []
+            chunks = [
+                np.unique(each // length).tolist()
+                for each, length in zip(positions, array.chunks, strict=True)
+            ]
+            for index in itertools.product(*chunks):
+                if not (recorded := stored.read_reasons(method, index)):
+                    continue
+                flat, reasons = np.array(list(recorded)), np.array(list(recorded.values()), dtype=object)
+                offsets = np.unravel_index(flat, array.extent(index)) if index else ()
+                cells = {
+                    name: offset + part.start
+                    for name, offset, part in zip(array.dims, offsets, array.block(index), strict=True)
+                }
+                inside = _inside(cells, dict(zip(array.dims, positions, strict=True)), len(flat))
+                keys = (
+                    zip(*(cells[name][inside].tolist() for name in places), strict=True) if places else [()]
+                )
+                found |= zip(keys, reasons[inside], strict=False)
+                if (states := stored.read(array, index)) is not None:
+                    examples += reasons[states.ravel()[flat] == Status.INVALID.value][:1].tolist()
+            # Of invalid cells, which may be most of a cube, only a few in each chunk keep their reason.
+            example = f"as at another cell, {examples[0]}" if examples else ""
+            for at, (point, state) in enumerate(zip(points, layer.states[rows].tolist(), strict=True)):
+                texts[at] = texts[at] or found.get(point, example * (state == Status.INVALID))
+        return texts.tolist()
+
+
+def _inside(cells: Mapping[str, np.ndarray], positions: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+    return np.all([np.full(count, True), *(np.isin(cells[name], positions[name]) for name in cells)], axis=0)
