@@ -24,6 +24,7 @@ NAMES = (
     "cluster",
     "billion",
     "analysis",
+    "viewer",
     "data",
     "ridge",
     "laws",

@@ -177,7 +177,7 @@ def _averaged(cells: Cells, repeats: int, cube: xr.Dataset, cut: Cut) -> Cells:
     }
     x = mean(cells.x)[0] if any(map(varies, cut.x.names)) else cells.x[::repeats]
     places = {name: values[::repeats] for name, values in cells.places.items() if name != REPEAT}
-    on_edge = cells.on_edge.reshape(-1, repeats).any(axis=1)
+    on_edge = np.asarray(cells.on_edge.reshape(-1, repeats).any(axis=1))
     return Cells(columns, places, x, layers, on_edge, cells.is_final, repeats, notes)
 
 

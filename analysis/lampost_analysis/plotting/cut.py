@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from lampost.errors import InputError, unknown
+from lampost.status import Status
 from lampost_analysis.blocks import dimensions, spread
 from lampost_analysis.cube_view import REPEAT, Variable, axes, estimates, narrowed, parameters, status_of
 from lampost_analysis.plotting.choosing import (
@@ -21,6 +22,7 @@ from lampost_analysis.plotting.choosing import (
     with_peers,
 )
 from lampost_analysis.plotting.quantity import Quantity
+from lampost_analysis.plotting.reader import Reader
 from lampost_analysis.plotting.view import View
 from lampost_analysis.querying.condition import condition
 from lampost_analysis.querying.filtering import Filter
@@ -32,7 +34,6 @@ MOST_SELECTED_LINES = 40
 _MOST_POINTS = 2000  # of a line
 _MOST_SCATTERED = 20_000  # rows of a zip, or runs
 _MOST_PIXELS = 200  # along a side of a heat map
-_ALWAYS_COUNTED = 2**20  # cells, to find the lines that hold results
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def cut(cube: xr.Dataset, view: View, most_lines: int = MOST_LINES) -> Cut:
         chosen = narrowed(chosen, used)
         chosen = chosen.isel({name: [at] for name, at in fullest(chosen, judged, free, filter).items()})
     most_lines = MOST_SELECTED_LINES if selected & {*second.values()} else most_lines
-    rows = {name: np.arange(size) for name, size in chosen.sizes.items()}
+    rows: dict[str, np.ndarray] = {str(name): np.arange(size) for name, size in chosen.sizes.items()}
     if view.map and across:
         rows |= {name: _evenly(rows[name], _MOST_PIXELS) for name in (along, *across)}
     elif along:
@@ -227,10 +228,11 @@ def _some_lines(
         return {name: _evenly(rows[name], counts[name]) for name in rows}
 
     even = thinned({name: np.arange(cube.sizes[name]) for name in across})
-    if (
-        math.prod(cube.sizes.values()) > _ALWAYS_COUNTED
-        and fullness(cube.isel(even), variables, across, filter).all()
-    ):
-        return even
+    statuses = [status for name in variables if (status := status_of(cube, name))]
+    if not filter.names and statuses:
+        states = Reader(cube).read(statuses, even)
+        others = [name for name in states.dims if name not in across]
+        if (states.to_dataarray() == Status.DONE.value).any([*others, "variable"]).all():
+            return even
     filled = np.nonzero(fullness(cube, variables, across, filter))
     return thinned(dict(zip(across, map(np.unique, filled), strict=True))) if filled[0].size else even

@@ -12,7 +12,7 @@ from matplotlib.path import Path
 from matplotlib.transforms import Bbox
 
 # Anchors, in the order of preference.
-_PLACES = {
+_PLACES: dict[Any, Any] = {
     "upper right": "NE",
     "upper left": "NW",
     "lower left": "SW",
@@ -36,13 +36,13 @@ def place_legend(ax: Axes) -> None:
     legend.set_loc("upper right")
     points = ax.figure.dpi / 72
     pad = legend.borderaxespad * legend.prop.get_size_in_points() * points
-    size = legend.get_window_extent().size
+    size = np.asarray(legend.get_window_extent().size)
     has_bar = any(each.colorbar for each in ax.collections)
     width, height = (size + pad) * _ALLOWANCE * (1.25 if has_bar else 1, 1)
     if width < ax.bbox.width and height < ax.bbox.height:
         shapes = list(_shapes(ax))
         for place, anchor in _PLACES.items():
-            box = Bbox.from_bounds(0, 0, width, height).anchored(anchor, ax.bbox)  # type: ignore[arg-type]
+            box = Bbox.from_bounds(0, 0, width, height).anchored(anchor, ax.bbox)
             if not _covers(box.padded(rcParams["lines.markersize"] * points / 2), shapes):
                 legend.set_loc(place)
                 return

@@ -34,7 +34,7 @@ def label_short_log_axes(ax: Axes) -> None:
             axis.set_minor_formatter(ticker.NullFormatter())
 
 
-def _round_number(value: float, _: int | None) -> str:
+def _round_number(value: float, _: float) -> str:
     if abs(value) < 1e5:
         return f"${number(value, 10)}$"
     mantissa, exponent = f"{value:.9e}".split("e")  # a locator's 2e9 may be off in its last bit

@@ -78,7 +78,8 @@ def _widened(
 
 def _take(values: np.ndarray, positions: Sequence[np.ndarray]) -> np.ndarray:
     """The product of these positions. Runs are sliced first, since that copies nothing."""
-    values = np.asarray(values)[(*(slice(rows[0], rows[-1] + 1) for rows in positions), ...)]
+    spans: Any = (*(slice(rows[0], rows[-1] + 1) for rows in positions), ...)
+    values = np.asarray(values)[spans]
     for axis, rows in enumerate(positions):
         if len(rows) < values.shape[axis]:
             values = values[(*[slice(None)] * axis, rows - rows[0])]
@@ -88,7 +89,8 @@ def _take(values: np.ndarray, positions: Sequence[np.ndarray]) -> np.ndarray:
 def _gather(requests: Sequence[tuple[Any, Sequence[np.ndarray]]]) -> list[np.ndarray]:
     """Positions of lazy arrays, with a task for each chunk touched. Dask's own indexing would copy whole chunks."""
     graph: dict[Any, Any] = {}
-    results, keys = [], []
+    keys: list[Any] = []
+    results = []
     for number, (array, positions) in enumerate(requests):
         graph |= dict(array.dask)
         result = np.empty([len(rows) for rows in positions], dtype=array.dtype)

@@ -64,7 +64,7 @@ def finish(ax: Axes) -> list[str]:
 
 
 @contextmanager
-def styled(style: str | os.PathLike[str] | None, settings: Mapping[str, Any] | None = None) -> Iterator[None]:
+def styled(style: str | os.PathLike[str] | None, settings: Mapping[Any, Any] | None = None) -> Iterator[None]:
     """Lampost's style, with a user's style and then some settings laid over it."""
     with matplotlib.style.context(["default", str(STYLE)]):
         try:

@@ -16,6 +16,7 @@ from lampost_analysis.plotting.drawing import look
 from lampost_analysis.plotting.picture import MOST_TICKS, Axis, Picture
 from lampost_analysis.plotting.view import Limits
 from lampost_analysis.viewer.glyphs import ABSENCES, COLUMNS, Glyphs, Reasons
+from lampost_analysis.viewer.raster import colour_range
 from lampost_analysis.viewer.widgets import text_block
 
 _STROKES = {"-": "", "--": "6 4", ":": "2 3", "-.": "6 3 2 3"}
@@ -67,10 +68,7 @@ class Canvas:
             for kind, source in self._sources.items():
                 _update(source, glyphs.data[kind])
         if picture.up is not None:
-            heights = picture.heights(picture.cells.layers[0])
-            low, high = (1, 10) if np.isnan(heights).all() else (np.nanmin(heights), np.nanmax(heights))
-            margin = (abs(low) / 10 or 1) * (low == high)
-            self._colours.update(low=float(low - margin), high=float(high + margin))
+            self._colours.low, self._colours.high = colour_range(picture)
         if is_new:
             self._middle.children = [self._left, self._plot(picture, up), self._right]
         self._title.text = to_html(picture.title.replace("\n", ", ")) or "&nbsp;"
@@ -144,11 +142,8 @@ class Canvas:
             told = drawn[-1], plot.scatter("x", "y", source=data["marks"], y_range_name="foot", **marks)
         elif picture.cut.across:
             sides = ("left", "right", "top", "bottom")
-            hatch = {"hatch_pattern": "hatch", "hatch_color": "colour", "hatch_alpha": 0.6, "hatch_scale": 8}
-            told = (
-                plot.quad(*sides, source=data["tiles"], color=shade, line_width=0.7),
-                plot.quad(*sides, source=data["holes"], fill_color="fill", line_color=None, **hatch),
-            )
+            plot.image_rgba("image", "x", "y", "dw", "dh", source=data["image"])
+            told = tuple(plot.quad(*sides, source=data[kind], color=None) for kind in ("tiles", "holes"))
         else:
             told = (
                 plot.scatter("x", "y", source=data["points"], size=9, color=shade),
@@ -164,7 +159,11 @@ class Canvas:
             tooltips = [("", f"@at{{{row}}}") for row in rows]
             plot.add_tools(
                 models.HoverTool(
-                    renderers=[renderer], tooltips=tooltips, formatters={"@at": tell}, limit=4, visible=False
+                    renderers=[renderer],
+                    tooltips=tooltips,
+                    formatters={"@at": tell},
+                    limit=1 if picture.up else 4,
+                    visible=False,
                 )
             )
         return drawn

@@ -41,7 +41,9 @@ class Controls:
             models.RadioButtonGroup(labels=["Lines", "Heat map"], **_WIDE), "kind", self._set_kind
         )
         self._values = self._wired(
-            models.TextInput(placeholder="its values, as in 1,2,4 or 10:100", **_WIDE), "values", self._set_values
+            models.TextInput(placeholder="its values, as in 1,2,4 or 10:100", **_WIDE),
+            "values",
+            self._set_values,
         )
         self._xscale, self._yscale = (
             self._wired(
@@ -186,8 +188,8 @@ class Controls:
             view.x if view.x in given else next(iter(members(cube, cut.along)), "")
         )
         varied = {dimension for name in cut.x.stored for dimension in cube[name].dims} - {*cut.reduced}
-        options = [name for name in given if given[name] in varied]
-        self._along.update(options=options, value=view.along, visible=bool(view.along))
+        followable = [name for name in given if given[name] in varied]
+        self._along.update(options=followable, value=view.along, visible=bool(view.along))
 
         names = [name for name in given if name != self._followed and given[name] not in cut.reduced]
         self._seconds = sorted(

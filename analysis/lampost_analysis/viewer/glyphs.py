@@ -12,6 +12,7 @@ from lampost_analysis.markup import to_text
 from lampost_analysis.plotting.cells import Layer
 from lampost_analysis.plotting.drawing import is_marked, joined_rows, look
 from lampost_analysis.plotting.picture import Axis, Picture, tiles
+from lampost_analysis.viewer.raster import raster
 
 Reasons = Callable[[Picture, Layer, np.ndarray], list[str]]
 
@@ -30,12 +31,12 @@ class Absence:
 
 OFF_SCALE = "off the scale"
 ABSENCES = {
-    "pending": Absence("not computed yet", "circle", "○", "#7d8793", "#dfe3e8", " "),
+    "pending": Absence("not computed yet", "circle", "○", "#7d8793", "#dfe3e8", ""),
     "failed": Absence("", "x", "✕", "#c62828", "#f0a9a2", "x"),
     "invalid": Absence("outside the model's domain", "square", "□", "#5a6470", "#ffffff", "/"),
     OFF_SCALE: Absence("", "triangle", "△", "#b8860b", "#f6dfa4", "."),
 }
-_SKIPPED = Absence("left out by the study or by the condition", "", "", "#ffffff", "#ffffff", " ")
+_SKIPPED = Absence("left out by the study or by the condition", "", "", "#ffffff", "#ffffff", "")
 _DASHES = {"-": "solid", "--": "8 5", ":": "2 4", "-.": "8 4 2 4"}
 _MARKERS = {"o": "circle", "s": "square", "^": "triangle"}
 # Under the pointer: the point's x, its line or row, its value, error and repeats, and its variable or its reason.
@@ -48,7 +49,8 @@ COLUMNS = {
     "points": ("x", "y", *_TOLD),
     "marks": ("x", "y", "colour", "marker", *_TOLD),
     "tiles": ("left", "right", "bottom", "top", *_TOLD),
-    "holes": ("left", "right", "bottom", "top", "colour", "fill", "hatch", *_TOLD),
+    "holes": ("left", "right", "bottom", "top", *_TOLD),
+    "image": ("image", "x", "y", "dw", "dh"),
 }
 
 
@@ -73,7 +75,7 @@ class Glyphs:
 
     def _column(self, kind: str, name: str) -> Any:
         parts = self._parts[kind][name]
-        if kind in ("bands", "curves") or not parts:
+        if kind in ("bands", "curves", "image") or not parts:
             return parts
         values = np.concatenate(parts)
         return values.tolist() if values.dtype.kind in "UO" else values
@@ -256,18 +258,14 @@ class Glyphs:
         is_drawn = ~np.isnan(picture.heights(layer)[rows])
         kind = "tiles" if picture.cut.across else "points"
         self._add(kind, is_drawn.sum(), **at(is_drawn), **self._told(layer, rows[is_drawn]))
+        patches = []
         for absence, mask, told in self._absences(layer, rows):
+            patches.append((rows[mask], absence.fill, absence.hatch, absence.colour))
             if picture.cut.across:
-                self._add(
-                    "holes",
-                    mask.sum(),
-                    **at(mask),
-                    colour=absence.colour,
-                    fill=absence.fill,
-                    hatch=absence.hatch,
-                    **told,
-                )
+                self._add("holes", mask.sum(), **at(mask), **told)
             elif absence.marker:
                 self._add(
                     "marks", mask.sum(), **at(mask), colour=absence.colour, marker=absence.marker, **told
                 )
+        if picture.cut.across and len(rows):
+            self._parts["image"] |= raster(picture, patches)

@@ -45,15 +45,13 @@ class Page:
         self._problem = text_block("problem", render_as_text=True, visible=False)
         self._command = text_block("command", render_as_text=True, visible=False)
         self._notes = text_block("notes")
-        self._buttons = [
-            models.Button(label=label, sizing_mode="stretch_width") for label in ("PDF", "CSV", "Command")
-        ]
+        self._buttons = [models.Button(label=label, width=83) for label in ("PDF", "CSV", "Command")]
         description = study_of(self._source.cube).get("description") or ""
         heading = text_block("heading", text=Markup("<h1>{}</h1><p>{}</p>").format(name, description))
         side = [
             heading,
-            self._controls.root,
             models.Row(children=[*self._buttons], sizing_mode="stretch_width"),
+            self._controls.root,
         ]
         main = [self._problem, self._canvas.root, self._notes, self._command]
         self._root = models.Row(
@@ -123,7 +121,9 @@ class Page:
         cube = self._source.cube
         homes = {name: cube[name].dims[0] for name in view.sel if cube[name].ndim == 1}
         others = {name: value for name, value in view.sel.items() if homes.get(name) not in held}
-        pinned = reading(self._source.location or cube, lambda now: cut(now, replace(view, sel=others))).pinned
+        pinned = reading(
+            self._source.location or cube, lambda now: cut(now, replace(view, sel=others))
+        ).pinned
         kept = {name: value for name, value in view.sel.items() if homes.get(name) in pinned}
         picture = self._source.picture(replace(view, sel=others | kept))
         return self._source.picture(replace(view, sel=others)) if picture.is_empty else picture

@@ -83,7 +83,7 @@ class Source:
             return texts.tolist()
         stored = load_cube(self.location)
         names = [layer.name] if layer.method else shown.cut.y.stored
-        methods = {self.cube[name].attrs.get("method") for name in names} & stored.layout.methods.keys()
+        methods = {self.cube[name].attrs.get("method", "") for name in names} & stored.layout.methods.keys()
         places = shown.cells.places
         points = list(zip(*(each[rows].tolist() for each in places.values()), strict=True)) or [()] * len(
             rows
