@@ -183,7 +183,7 @@ def test_each_state_looks_different_and_tells_its_reason(tab, viewer):
     tab.page.get_by_role("button", name="Heat map").click()
     tab.hover(0, 0, "y = 15")
     tab.hover(1, 1, "y is failed: ValueError: <b>diverged</b>")
-    tab.hover(3, 0, "a=4.0 is too large for n=10")
+    tab.hover(3, 0, "a=4 is too large for n=10")
     tab.hover(2, 2, "y is off the scale: inf")
     tab.page.mouse.move(0, 0)
     screen = np.asarray(Image.open(io.BytesIO(tab.page.screenshot())).convert("RGB"))
