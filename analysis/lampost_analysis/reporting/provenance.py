@@ -36,7 +36,7 @@ class Provenance:
         recipes = studies(cube)
         recipes[-1:] = [last | {"laws": study.get("laws")} for last in recipes[-1:]]  # they fill no cell
         return cls(
-            title=str(study.get("name") or name.removesuffix(".zarr") or model or "cube"),
+            title=str(study.get("name") or _stem(name) or model or "cube"),
             description=str(study.get("description") or ""),
             model=model,
             cube=name or "cube.zarr",
@@ -61,9 +61,13 @@ def _last_part(source: str) -> str:
     return Path(source).resolve().name if source else ""
 
 
+def _stem(name: str) -> str:
+    return name.removesuffix(".zip").removesuffix(".zarr")
+
+
 def default_folder(source: str) -> Path:
     """NAME-report: beside a local NAME.zarr, and in `results` for a remote one."""
-    name = f"{_last_part(source).removesuffix('.zarr')}-report"
+    name = f"{_stem(_last_part(source))}-report"
     if "://" in source:
         return Path("results", name)
     path = Path(source).expanduser()

@@ -15,6 +15,7 @@ _COMMANDS = (
     "eval",
     "status",
     "verify",
+    "pack",
     "debug",
     "import",
     "merge",

@@ -53,7 +53,7 @@ class _Reader:
 
 
 def open_cube(store: str | os.PathLike[str]) -> xr.Dataset:
-    """Open a cube in a folder or at `s3://bucket/prefix`, lazily and with sorted axes, even while it fills.
+    """Open a cube (a folder, a packed file or `s3://bucket/prefix`) lazily, with sorted axes, even while it fills.
 
     A cell is NaN unless its `status_<method>` is done. Reading a damaged chunk raises `DamagedCube`.
     """

@@ -1,4 +1,4 @@
-"""Where a cube's bytes live: a folder or an S3 prefix. Every write is atomic, and durable when it returns."""
+"""Where a cube's bytes live: a folder, S3 or a zip file. Every write is atomic, and durable when it returns."""
 
 import contextlib
 import errno
@@ -59,6 +59,10 @@ def open_storage(location: str | os.PathLike[str]) -> Storage:
         raise InputError(f"store: {scheme[0]} is not supported. Use a folder or s3://bucket/prefix.")
     if not text or "\0" in text:
         raise InputError("store must be the path of a folder, or s3://bucket/prefix.")
+    if text.lower().endswith(".zip") and os.path.isfile(path := os.path.expanduser(text)):
+        from lampost.cube.archive import ZipStorage
+
+        return ZipStorage(path)
     return LocalStorage(text)
 
 
@@ -120,7 +124,7 @@ class LocalStorage:
 
     def _publish(self, key: str, partial: Path) -> None:
         os.replace(partial, self.root / key)
-        _sync_folder(partial.parent)
+        sync_folder(partial.parent)
 
     def delete(self, key: str) -> None:
         path = self.root / key
@@ -207,10 +211,10 @@ def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync_folder(folder.parent)
+        sync_folder(folder.parent)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -13,6 +13,7 @@ from lampost.cube.storage import PARTIAL, Storage, Writes
 from lampost.cube.threads import in_threads
 from lampost.errors import SweepError
 
+LOCK = f"{PRIVATE}/lock"
 _GROUP = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {}}).encode()
 
 
@@ -86,14 +87,14 @@ class Writer:
     def tidy(self, layout: Layout | None) -> dict[str, int]:
         """Delete what earlier layouts and killed runs left behind. Returns the sizes of the keys that remain."""
         sizes = dict(self.storage.sizes())
-        litter = [key for key in sizes if _is_litter(key, layout, sizes)]
+        litter = [key for key in sizes if is_litter(key, layout, sizes)]
         in_threads(self.storage.delete, litter)
         for key in litter:
             del sizes[key]
         return sizes
 
 
-def _is_litter(key: str, layout: Layout | None, keys: dict[str, int]) -> bool:
+def is_litter(key: str, layout: Layout | None, keys: dict[str, int]) -> bool:
     arrays = layout.arrays if layout else {}
     if key.endswith(PARTIAL):
         return True
@@ -113,7 +114,7 @@ def _is_litter(key: str, layout: Layout | None, keys: dict[str, int]) -> bool:
 @contextlib.contextmanager
 def writing(storage: Storage) -> Iterator[Writer]:
     with contextlib.ExitStack() as stack:
-        stack.callback(storage.lock(f"{PRIVATE}/lock"))
+        stack.callback(storage.lock(LOCK))
         writer = Writer(storage, uuid.uuid4().hex)
         stack.callback(writer.end)
         yield writer

@@ -1,0 +1,90 @@
+"""Writing a cube into one zip file, even while a sweep fills or extends it."""
+
+import json
+import os
+import uuid
+import zipfile
+from pathlib import Path
+
+from lampost.cube.archive import ZipStorage
+from lampost.cube.chunks import BACKUP, STATE, Cube, load_cube
+from lampost.cube.integrity import DAMAGE_NOTE, find_damage
+from lampost.cube.layout import METADATA
+from lampost.cube.storage import PARTIAL, is_disk_full, sync_folder
+from lampost.cube.writer import LOCK, is_litter
+from lampost.errors import CubeChanged, DamagedCube, InputError
+
+_TRIES = 5
+
+
+def pack(store: str, out: str) -> int:
+    """Returns the file's size. It appears whole and checked, or not at all."""
+    target = Path(out).expanduser().absolute()
+    _check_target(load_cube(store), target)
+    partial = target.with_name(f"{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for _ in range(_TRIES):
+            if _write(cube := load_cube(store), partial):
+                break
+        else:
+            raise CubeChanged(f"{cube.storage.location} keeps being extended. Pack it when that has ended.")
+        if faults := find_damage(Cube(ZipStorage(str(partial)), cube.layout))[1]:
+            raise DamagedCube(
+                f"{cube.storage.location} was not packed: {next(iter(faults))} is {next(iter(faults.values()))}. "
+                "`lampost verify` lists all damage, and running the study again mends it."
+            )
+        partial.replace(target)
+        sync_folder(target.parent)
+    except OSError as error:
+        if is_disk_full(error):
+            raise InputError(
+                f"the disk that holds {target} is full. Free some space, or change --out."
+            ) from None
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+    return target.stat().st_size
+
+
+def _check_target(cube: Cube, target: Path) -> None:
+    if target.suffix.lower() != ".zip" or target.is_dir():
+        raise InputError(f"--out must name a file that ends in .zip, but is {target}.")
+    if target.resolve().is_relative_to(Path(cube.storage.location).resolve()):
+        raise InputError(f"--out lies in the cube itself. Name a place outside {cube.storage.location}.")
+    if target.exists() and not (zipfile.is_zipfile(target) and ZipStorage(str(target)).get(BACKUP)):
+        raise InputError(
+            f"{target} exists and is not a packed cube. It was left untouched: name another file."
+        )
+
+
+def _write(cube: Cube, path: Path) -> bool:
+    """False if the cube got another layout meanwhile."""
+    storage, layout = cube.storage, cube.layout
+    state = {"cube_id": layout.cube_id, "generation": layout.generation, "writer": ""}
+    root = layout.root_metadata()
+    fixed = {METADATA: root, BACKUP: root, STATE: json.dumps(state).encode()}
+    fixed |= {
+        f"{name}/{METADATA}": json.dumps(each).encode() for name, each in layout.array_metadata().items()
+    }
+    statuses = [
+        array.key(index) for array in map(layout.status_array, layout.methods) for index in array.indices()
+    ]
+    with open(path, "wb") as file:
+        with zipfile.ZipFile(file, "w") as archive:  # the chunks are compressed already
+
+            def copy(key: str) -> None:
+                if (data := fixed.get(key) or storage.get(key)) is not None:
+                    archive.writestr(zipfile.ZipInfo(key), data)
+
+            # A status goes first, since values that are read later hold all that it promises.
+            for key in (*fixed, *statuses):
+                copy(key)
+            sizes = dict(storage.sizes())
+            for key in sorted(sizes.keys() - {*fixed, *statuses, DAMAGE_NOTE, LOCK}):
+                if not is_litter(key, layout, sizes):
+                    copy(key)
+        file.flush()
+        os.fsync(file.fileno())
+    now = load_cube(storage.location).layout
+    return (now.cube_id, now.generation) == (layout.cube_id, layout.generation)
