@@ -22,6 +22,7 @@ NAMES = (
     "commands",
     "pipeline",
     "cluster",
+    "faults",
     "billion",
     "analysis",
     "viewer",

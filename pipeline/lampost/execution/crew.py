@@ -27,6 +27,7 @@ from lampost.plugins.tracebacks import describe_error
 _ANSWER_SECONDS = 60
 _FAREWELL_SECONDS = 2
 _LOST_WHILE_LOADING = 8  # workers in a row, before the run stops
+_MOST_MISSES = 150
 _CUT_OFF = "the connection to the Dask scheduler was lost."
 
 
@@ -45,7 +46,8 @@ class Member:
     beat: float = 0.0  # its last heartbeat, on the scheduler's
     ready: float | None = None  # since when it has had the model
     ends: float = math.inf  # at its walltime
-    process: str = ""  # tells a worker from one that was restarted at its address
+    copy: str = ""  # of the delivery. Another copy, as after a restart at this address, has lost its orders
+    misses: int = 0  # shifts that found no delivery
     orders: int = 0
     is_leaving: bool = False
     is_spent: bool = False
@@ -92,7 +94,7 @@ class Crew:
         self._watch("receipts", self._collect, _on_relay)
 
     def close(self) -> None:
-        self.connection.abandoned = frozenset(flight.member.address for flight in self.flights())
+        self.connection.abandoned |= frozenset(flight.member.address for flight in self.flights())
         for member in self.members.values():
             member.shifts.clear()
         self._in_loop(self._cancel, self._watchers)
@@ -191,17 +193,20 @@ class Crew:
                 elif flight := self._flights.get(serial):
                     self._land(flight, pickle.loads(body))
 
-    def _on_greeting(self, member: Member, process: str, seconds_left: float) -> None:
+    def _on_greeting(self, member: Member, copy: str, seconds_left: float) -> None:
         if member.ready is None:
-            member.ready, member.ends, member.process = member.heard, member.heard + seconds_left, process
+            member.ready, member.ends, member.copy = member.heard, member.heard + seconds_left, copy
             self._lost_while_loading = 0
-        elif process != member.process:
+        elif copy != member.copy:
             self._dismiss(member)  # and the next look finds it new
 
     def _on_shift_end(self, member: Member, key: str, error: Any) -> None:
         if member.shifts.pop(key, None) is None:
             return
         self._unstaffed.add(member)
+        member.misses += member.ready is None
+        if member.misses > _MOST_MISSES:
+            raise SweepError("the job did not reach a worker.")
         if isinstance(error, KilledWorker | CancelledError):
             self._dismiss(member)
         elif error is not None:

@@ -6,6 +6,7 @@ import pickle
 import queue
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -29,7 +30,6 @@ from lampost.plugins.tracebacks import describe_error
 GREETING = -1  # in place of an order's serial number
 _OPENING = threading.Lock()
 _OPENED: dict[str, Job] = {}  # by token: workers that share a process load a job once
-_DELIVERY_SECONDS = 300
 _IDLE_SECONDS = 2.0
 
 
@@ -45,6 +45,7 @@ class Delivery(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         worker.stream_handlers[ORDER] = partial(_receive, worker)
+        self.copy = uuid.uuid4().hex
         self.mailbox: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
 
     def job(self) -> Job:
@@ -93,7 +94,7 @@ def _receive(worker: Worker, name: str, token: str, serial: int, body: bytes) ->
 
 def work_shift(name: str, token: str) -> None:
     """A Dask task: it loads the model, then carries out orders until none comes or another task wants its thread."""
-    worker, deadline = get_worker(), time.monotonic() + _DELIVERY_SECONDS
+    worker, deadline = get_worker(), time.monotonic() + _IDLE_SECONDS
 
     def post(serial: int, answer: object) -> None:
         letter = {"name": name, "token": token, "serial": serial, "body": pickle.dumps(answer, protocol=5)}
@@ -102,12 +103,12 @@ def work_shift(name: str, token: str) -> None:
     # The driver does not wait for the delivery, which a frozen worker would hold up.
     while (delivery := _delivery(worker, name, token)) is None:
         if time.monotonic() > deadline:
-            raise SweepError("the job did not reach a worker.")
+            return  # its run may be over; if not, the driver sends another shift
         time.sleep(0.01)
     delivery.job()
     post(
         GREETING,
-        (worker.id, float(os.environ.get(JOB_ENDS, "inf") if delivery.is_ours else "inf") - time.time()),
+        (delivery.copy, float(os.environ.get(JOB_ENDS, "inf") if delivery.is_ours else "inf") - time.time()),
     )
     with contextlib.suppress(queue.Empty):
         while letter := delivery.mailbox.get(timeout=_IDLE_SECONDS):
