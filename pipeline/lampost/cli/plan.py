@@ -53,4 +53,11 @@ def command(arguments: tuple[str, ...], output_format: str) -> None:
         ["time", f"{about} {duration(plan.seconds)} on {pool}, report and queueing aside"],
         ["store", storage.location],
     ]
+    if refine := study.refine:
+        rows.append(
+            [
+                "note",
+                f"refine then raises {refine.axis} to at most {refine.points} values, which is not counted",
+            ]
+        )
     echo_rows(rows + [["note", note] for note in plan.notes])

@@ -11,6 +11,7 @@ import numpy as np
 
 from lampost.config.compose import StudySource, compose
 from lampost.config.experiments import check_experiment
+from lampost.config.refinement import check_refinement
 from lampost.contract.experiment import experiment_of
 from lampost.contract.function import argument_of
 from lampost.contract.model import Model
@@ -101,6 +102,8 @@ def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
     }
     record |= {"seed": experiment["seed"]} if experiment_of(model).is_random else {}
     record |= {"timeout": experiment["timeout"]} if experiment["timeout"] else {}
+    options["refine"] = check_refinement(values.get("refine"), problem, grid, variables)
+    record |= {"refine": dict(values["refine"])} if options["refine"] else {}
     tag = _tag(record) if isinstance(source, Mapping) and options["name"] == "study" else ""
     record["model"] = portable_reference(loaded.reference, config.folder)
     record |= {"laws": laws} if (laws := as_mapping("laws", values.get("laws"))) else {}

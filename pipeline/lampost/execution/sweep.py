@@ -22,10 +22,11 @@ from lampost.execution.compile_cache import compiling_once
 from lampost.execution.limits import check_disk, check_walltime
 from lampost.execution.orders import Job
 from lampost.execution.progress import announce
-from lampost.execution.workforce import Workforce
+from lampost.execution.workforce import Cluster, Effort, Workforce
 from lampost.status import Status
 from lampost.study.design import Design, design
 from lampost.study.growth import finish, grow
+from lampost.study.refining import rounds
 from lampost.study.study import Study
 
 if TYPE_CHECKING:
@@ -87,35 +88,40 @@ def run_study(study: Study, client: "Client | None" = None) -> Summary:
         from lampost.execution.clusters.queues import check_queue
 
         check_queue(settings)
-    with _resumable(storage), contextlib.ExitStack() as stack:
-        # Set the study against what is stored. Bad input is found here, so that it leaves no trace.
-        previous = find_layout(storage)
-        plan = design(study, previous)
-        check_disk(plan, storage)
-        check_walltime(plan, {} if client else settings)
-        if not study.problem.loaded.is_bundled:
-            pickle.dumps(study.problem.loaded)  # raises if the workers could not receive the model
+    computed = printed = 0
+    with _resumable(storage), Cluster(settings, client, may_grow=study.refine is not None) as cluster:
+        for each in rounds(study, announce):  # only one, without `refine`
+            cube, effort = _fill(each, storage, cluster)
+            computed, printed = computed + effort.cells, printed + effort.printed
+        tallies = census(cube)
+    return Summary(
+        storage.location, tallies, computed, effort.has_failed, time.monotonic() - started, printed
+    )
 
-        # Become the only writer. Another run may have ended in between.
-        writer = stack.enter_context(writing(storage))
+
+def _fill(study: Study, storage: Storage, cluster: Cluster) -> tuple[Cube, Effort]:
+    # Set the study against what is stored. Bad input is found here, so that it leaves no trace.
+    started, previous = time.monotonic(), find_layout(storage)
+    plan = design(study, previous)
+    check_disk(plan, storage)
+    check_walltime(plan, {} if cluster.client else cluster.settings)
+    if not study.problem.loaded.is_bundled:
+        pickle.dumps(study.problem.loaded)  # raises if the workers could not receive the model
+
+    # Become the only writer. Another run may have ended in between.
+    with writing(storage) as writer:
         current = find_layout(storage)
         if (current and current.root_metadata()) != (previous and previous.root_metadata()):
             plan = design(study, current)
-        _announce_changes(plan, storage)
+        _announce_changes(plan, storage, study.refine is not None)
 
         # Lay the cube out, or extend it, and compute what it lacks.
-        job = Job(plan, writer, study.overwrite, study.timeout, settings.get("threads") or 1)
-        with Workforce(job, settings, client) as workforce:
+        job = Job(plan, writer, study.overwrite, study.timeout, cluster.settings.get("threads") or 1)
+        with Workforce(job, cluster) as workforce:
             cube, works = grow(writer, plan, workforce.copy)
             laid_out = time.monotonic() - started
             effort = workforce.compute(works, study.stop_early)
-
-        cells = sum(work.calls for work in works) * plan.request.problem.cells_a_call
-        cube = finish(_timed(cube, cells, laid_out + effort.seconds), writer, works)
-        has_failed = effort.failed > 0 or any(work.has_diverged for work in works)
-        return Summary(
-            storage.location, census(cube), cells, has_failed, time.monotonic() - started, effort.printed
-        )
+        return finish(_timed(cube, effort.cells, laid_out + effort.seconds), writer, works), effort
 
 
 def _timed(cube: Cube, cells: int, seconds: float) -> Cube:
@@ -125,8 +131,8 @@ def _timed(cube: Cube, cells: int, seconds: float) -> Cube:
     return replace(cube, layout=replace(cube.layout, attrs=cube.layout.attrs | {"timings": totals}))
 
 
-def _announce_changes(plan: Design, storage: Storage) -> None:
-    if plan.copied:
+def _announce_changes(plan: Design, storage: Storage, is_refined: bool) -> None:
+    if plan.copied and not is_refined:
         announce(f"Extending {storage.location}: copying its finished cells")
     for name in plan.lengthened:
         announce(f"{name} is a whole axis and gains values, so the calls run again")

@@ -18,6 +18,7 @@ from lampost.study.growth import Work
 if TYPE_CHECKING:
     from distributed import Client
 
+    from lampost.execution.clusters.connection import Connection
     from lampost.execution.dispatch import Dispatcher
 
 
@@ -25,37 +26,55 @@ if TYPE_CHECKING:
 class Effort:
     """What computing came to."""
 
+    has_failed: bool  # in cells that the study asks for
+    cells: int = 0
     seconds: float = 0.0  # from the first task to the last
-    failed: int = 0
     printed: int = 0  # calls whose output is in the cube
 
 
-class Workforce(contextlib.ExitStack):
-    """Copies and computes chunks on Dask. Leaving it saves what has come back, and lets the workers go."""
+class Cluster(contextlib.ExitStack):
+    """Connects when it is first needed. Leaving it lets the workers go."""
 
-    def __init__(self, job: Job, settings: dict[str, Any], client: "Client | None") -> None:
+    def __init__(self, settings: dict[str, Any], client: "Client | None", may_grow: bool) -> None:
+        """`may_grow` says that more work may follow the first."""
         super().__init__()
-        self._job, self._settings, self._client = job, settings, client
+        self.settings, self.client, self._may_grow = settings, client, may_grow
+        self._connection: Connection | None = None
+
+    def connection(self, most_tasks: int) -> "Connection":
+        if self._connection is None:
+            # Dask is imported only now: a run with nothing left to do never needs it.
+            from distributed import Client
+
+            from lampost.execution.clusters.connect import connect
+
+            if self.client is not None and not isinstance(self.client, Client):
+                raise InputError(f"client must be a distributed.Client, but is {self.client!r:.80}.")
+            self._connection = self.enter_context(
+                connect(self.settings, self.client, most_tasks * (4 if self._may_grow else 1))
+            )
+            if self.settings.get("dashboard") and self.client is None:
+                announce(f"Dashboard: {self._connection.client.dashboard_link}")
+        return self._connection
+
+
+class Workforce(contextlib.ExitStack):
+    """Copies and computes one job's chunks on a cluster. Leaving it saves what has come back."""
+
+    def __init__(self, job: Job, cluster: Cluster) -> None:
+        super().__init__()
+        self._job, self._cluster = job, cluster
         self._most_tasks = job.design.request.calls.size * len(job.design.computations)
 
     @cached_property
     def _dispatcher(self) -> "Dispatcher":
-        # Dask is imported only now: a run with nothing left to do never needs it.
-        from distributed import Client
-
-        from lampost.execution.clusters.connect import connect
         from lampost.execution.crew import Crew
         from lampost.execution.dispatch import Dispatcher
 
-        settings, client = self._settings, self._client
-        if client is not None and not isinstance(client, Client):
-            raise InputError(f"client must be a distributed.Client, but is {client!r:.80}.")
-        connection = self.enter_context(connect(settings, client, self._most_tasks))
-        if settings.get("dashboard") and client is None:
-            announce(f"Dashboard: {connection.client.dashboard_link}")
+        connection = self._cluster.connection(self._most_tasks)
         saver = self.enter_context(Saver(self._job))
         crew = self.enter_context(contextlib.closing(Crew(connection, self._job)))
-        expected = min(settings["workers"], self._most_tasks) if connection.is_ours else 0
+        expected = min(self._cluster.settings["workers"], self._most_tasks) if connection.is_ours else 0
         return Dispatcher(crew, self._job, saver, expected)
 
     def copy(self, chunks: list[tuple[str, Index]]) -> list[Work]:
@@ -71,13 +90,14 @@ class Workforce(contextlib.ExitStack):
         for work in works:
             if work.calls:
                 by_method[work.method].append(work)
+        has_diverged = any(work.has_diverged for work in works)
         if not by_method:
-            return Effort()
+            return Effort(has_diverged)
         self._most_tasks, inner = (
             sum(work.calls for work in works),
             self._job.design.request.problem.cells_a_call,
         )
-        place = "the given client" if self._client is not None else f"cluster={self._settings['kind']}"
+        place = "the given client" if self._cluster.client else f"cluster={self._cluster.settings['kind']}"
         calls = f" in {self._most_tasks:,} calls" if inner > 1 else ""
         announce(f"Computing {self._most_tasks * inner:,} cells{calls} on {place}")
         begun, dispatcher = {work.method for work in works if work.has_results}, self._dispatcher
@@ -95,9 +115,8 @@ class Workforce(contextlib.ExitStack):
         if dropped := sum(log.dropped for log in saver.logs.values()):
             announce(f"The log is full, and lacks what {dropped:,} calls printed.")
         printed = sum(log.count for log in saver.logs.values())
-        return Effort(
-            time.monotonic() - dispatcher.first_sent, sum(each.failed for each in backlogs), printed
-        )
+        has_failed = has_diverged or any(each.failed for each in backlogs)
+        return Effort(has_failed, self._most_tasks * inner, time.monotonic() - dispatcher.first_sent, printed)
 
 
 def _raise_leftovers(backlogs: list[Backlog], unadded: str, has_overrun: bool) -> None:

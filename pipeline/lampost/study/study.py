@@ -16,6 +16,17 @@ MAX_DIMENSIONS = 24
 
 
 @dataclass(frozen=True)
+class Refinement:
+    """Add values to `axis` where `variable` bends, until it has `points`."""
+
+    axis: str
+    variable: str
+    method: str  # that gives the variable
+    points: int
+    is_log: bool  # the axis is spaced by ratios
+
+
+@dataclass(frozen=True)
 class Study:
     """A model, the grid to sweep it over, and how and where to do so."""
 
@@ -37,6 +48,7 @@ class Study:
     seed: int
     timeout: float | None  # of one call, in seconds
     chunk_size: int | None
+    refine: Refinement | None
 
 
 def check_size(grid: Grid) -> None:

@@ -1,0 +1,94 @@
+"""`refine`: a study as a series of ordinary ones, each with more values on one axis.
+
+Each round is chosen from the stored cube alone, so a run that was killed goes on as it would have.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from lampost.contract.experiment import REPEAT
+from lampost.contract.parameter import as_number, canonical
+from lampost.cube.chunks import load_cube
+from lampost.cube.grid import Dimension, Grid
+from lampost.study.bends import find_bends
+from lampost.study.study import Refinement, Study
+
+_MOST_CELLS = 2**21  # that are read to choose a round
+
+
+def rounds(study: Study, tell: Callable[[str], None]) -> Iterator[Study]:
+    """The caller runs each before it asks for the next."""
+    if (refine := study.refine) is None:
+        yield study
+        return
+    # The other methods wait for the final grid, or Monte Carlo would choose new cells in each round.
+    lone = replace(study, variables={refine.method: study.variables[refine.method]})
+    yield lone
+    asked = study.grid.labels[refine.axis]
+    while True:
+        stored = np.array(
+            [as_number(each) for each in load_cube(study.store).layout.grid.labels[refine.axis]], object
+        )
+        values = np.array(
+            [each for each in stored if not isinstance(each, str) and asked[0] <= each <= asked[-1]]
+        )
+        if len(values) == len(asked):
+            more, poles = _propose(lone, refine)
+            if not len(more := more[: max(refine.points - len(stored), 0)]):
+                break
+            values = np.union1d(values, more)
+            tell(f"Refining {refine.axis} to {len(values)} values")
+        asked = values.astype(asked.dtype)
+        yield (lone := replace(lone, grid=_with_axis(study.grid, refine.axis, asked)))
+    for place in poles:
+        tell(
+            f"{refine.variable} has a pole or a jump near {refine.axis} = {place:.4g}, so refining stopped there"
+        )
+    if len(study.variables) > 1:
+        yield replace(study, grid=lone.grid)
+
+
+def _with_axis(grid: Grid, axis: str, values: np.ndarray) -> Grid:
+    dimensions = (Dimension(axis, {axis: values}) if each.name == axis else each for each in grid.dimensions)
+    return Grid(tuple(dimensions), grid.scalars)
+
+
+def _propose(study: Study, refine: Refinement) -> tuple[np.ndarray, np.ndarray]:
+    """New values, the most needed first; and the places of poles."""
+    values = study.grid.labels[refine.axis]
+    scaled = np.log(values) if refine.is_log else values.astype(float)
+    middles = np.exp(scaled[:-1] / 2 + scaled[1:] / 2) if refine.is_log else scaled[:-1] / 2 + scaled[1:] / 2
+    if values.dtype.kind == "i":
+        middles = np.rint(middles)
+    else:
+        middles = np.array([canonical(each) for each in middles.tolist()], dtype=float)
+    can_split = (values[:-1] < middles) & (middles < values[1:])
+    bends = find_bends((scaled - scaled[0]) / np.ptp(scaled), *_curves(study, refine), can_split)
+    return middles[bends.gaps], middles[bends.poles]
+
+
+def _curves(study: Study, refine: Refinement) -> tuple[np.ndarray, np.ndarray]:
+    """The study's own curves along the axis, thinned if they are very many, and their standard errors."""
+    from lampost.cube.reading import open_cube
+
+    grid, cube = load_cube(study.store).layout.grid, open_cube(study.store)
+    variable = cube[refine.variable]
+    places = dict(zip(grid.dims, grid.positions_of(study.grid), strict=True))
+    places = {dim: places[str(dim)] for dim in variable.dims}
+    while np.prod([len(each) for each in places.values()], dtype=float) > _MOST_CELLS:
+        longest = max(places.keys() - {refine.axis}, key=lambda dim: (len(places[dim]), dim))
+        places[longest] = places[longest][::2]
+    values = variable.isel(places).compute(scheduler="threads")
+    noise = values.copy(data=np.zeros(values.shape))
+    if name := variable.attrs.get("standard_error"):
+        noise = cube[name].isel(places).compute(scheduler="threads")
+    if values.sizes.get(REPEAT.name, 0) > 1:
+        values = values.where(np.isfinite(values))
+        count = values.count(REPEAT.name).where(lambda count: count > 0)
+        mean = values.sum(REPEAT.name) / count
+        values, noise = mean, (((values - mean) ** 2).sum(REPEAT.name) / (count * (count - 1))) ** 0.5
+    length = values.sizes[refine.axis]
+    curves, errors = (each.transpose(..., refine.axis).values.reshape(-1, length) for each in (values, noise))
+    return curves, errors
