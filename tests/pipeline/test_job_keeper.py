@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from lampost.errors import SweepError
 from lampost.execution.clusters.connection import Demand
 from lampost.execution.clusters.job_keeper import JobKeeper
-from lampost.execution.clusters.queue_commands import Refusal
+from lampost.execution.clusters.queue_commands import Listed, Refusal
 
 LIMIT = "sbatch: error: QOSMaxSubmitJobPerUserLimit"
 
@@ -40,7 +40,7 @@ class Site:
         return not self.is_down
 
     def listed(self):
-        return None if self.is_down else set(self.queue)
+        return None if self.is_down else dict.fromkeys(self.queue, Listed())
 
     def last_words(self, number):
         return self.log
@@ -181,12 +181,13 @@ def test_a_worker_has_time_to_restart_before_its_job_is_replaced():
     assert len(site.attempts) == 2 and site.cancelled == site.names[:1]
 
 
-def test_jobs_that_die_at_once_stop_the_run_with_their_log():
+def test_jobs_that_die_at_once_stop_the_run_with_their_log(capsys):
     site = Site(1, running=0)
     site.run(1)
     site.queue.clear()
-    site.run(100)
+    site.run(300)
     assert len(site.attempts) == 1  # unlisted and with no log, it may be waiting elsewhere
+    assert capsys.readouterr().err.count("does not list job") == 1
     site.log = ["no Python here"]
     with pytest.raises(SweepError, match=r"(?s)3 jobs ended.*no Python here"):
         for _ in range(100):

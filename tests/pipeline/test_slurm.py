@@ -121,10 +121,13 @@ def test_a_job_is_replaced_before_the_end_that_slurm_gave_it(project, submission
 
 def test_a_job_that_expires_under_a_call_does_not_count_against_it(project, submissions, monkeypatch):
     """The worker of the second call dies. Its restart has the job's last seconds, and is no fresh job."""
-    end_jobs_after(15, project, monkeypatch)
+    end_jobs_after(24, project, monkeypatch)
     fates = """
-    if (count := len(open(LOG).readlines())) in (2, 3):
-        os.system(f"kill -9 {os.getpid()}" if count == 2 else "scancel $SLURM_JOB_ID; sleep 60")
+    if (count := len(open(LOG).readlines())) == 2:
+        os.kill(os.getpid(), 9)
+    if count == 3:  # ends the job about when Slurm would
+        time.sleep(max(float(os.environ["LAMPOST_JOB_ENDS"]) - 14 - time.time(), 0))
+        os.system("scancel $SLURM_JOB_ID; sleep 60")
     time.sleep(DELAY)"""
     project.write(
         WAITING_MODEL.replace("\n    time.sleep(DELAY)", fates), "toy", delay=1.2, grid={"a": [1, 2, 3]}
@@ -136,7 +139,7 @@ def test_a_job_that_expires_under_a_call_does_not_count_against_it(project, subm
 
 
 def test_a_run_stops_if_its_first_calls_all_outlast_their_jobs(project, submissions, monkeypatch):
-    end_jobs_after(10, project, monkeypatch)
+    end_jobs_after(15, project, monkeypatch)
     project.write(WAITING_MODEL, "toy", delay=600, grid={"a": list(range(1, 100))})
     with project.started(*SLURM, "cluster.workers=4", "cluster.cores=4") as run:
         wait_for(lambda: project.has_calls(4))
@@ -154,10 +157,10 @@ def test_the_workers_of_slurm_jobs_have_their_own_gpus(project):
         finish(run)
 
 
-def test_ctrl_c_leaves_no_job(project):
+def test_a_job_that_can_never_start_is_named_and_ctrl_c_leaves_no_job(project):
     gated(project)
-    with project.started(*SLURM, "cluster.directives=['--begin=now+600']") as run:
-        wait_for(jobs)
+    with project.started(*SLURM, "cluster.walltime=3-00:00:00") as run:
+        assert any("PartitionTimeLimit" in line for line in run.stdout)
         os.killpg(run.pid, signal.SIGINT)
         output = run.communicate(timeout=300)[0]
     assert run.returncode == 130 and "Traceback" not in output and not jobs(), output
@@ -167,6 +170,12 @@ def test_jobs_that_die_before_their_workers_connect_stop_the_run(project, monkey
     monkeypatch.setenv("DASK_JOBQUEUE__SLURM__JOB_SCRIPT_PROLOGUE", "['echo no Python here', 'exit 3']")
     result = project.write().run(*SLURM, "cluster.workers=1")
     assert result.returncode == 1 and "3 jobs ended" in result.stderr and "no Python here" in result.stderr
+
+
+def test_jobs_that_cannot_write_their_log_stop_the_run(project):
+    nowhere = "cluster.directives=['--output=/absent/out', '--error=/absent/err']"
+    result = project.write().run(*SLURM, "cluster.workers=2", nowhere)
+    assert result.returncode == 1 and "left no log" in result.stderr
 
 
 def test_the_driver_script_carries_on_after_its_walltime(project):

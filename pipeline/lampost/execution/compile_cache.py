@@ -54,11 +54,12 @@ def compiling_once() -> Iterator[None]:
 
 
 def job_lines(shared: Path) -> list[str]:
-    """For a job script. Nodes cannot see this machine's temporary folder, and may lack the home that it has."""
+    """For a job script. Nodes cannot see this machine's temporary folder, nor always write where it can."""
     export = f"export {_VARIABLE}={shlex.quote(str(shared / 'compiled'))}"
     if _is_temporary():
         return [export]
-    return [f'[ -w "${{HOME:-}}" ] || [ -n "${{{_VARIABLE}:-}}" ] || {export}'] if _needs_home() else []
+    package = shlex.quote(str(_BESIDE_THE_PACKAGE.parent))
+    return [f'[ -w {package} ] || [ -w "${{HOME:-}}" ] || [ -n "${{{_VARIABLE}:-}}" ] || {export}']
 
 
 @contextlib.contextmanager

@@ -135,6 +135,6 @@ def _raise_leftovers(backlogs: list[Backlog], unadded: str, has_overrun: bool) -
         cause = (
             "did not end within the walltime of a fresh job. Raise cluster.walltime"
             if has_overrun
-            else f"lost their worker {MAX_STRIKES} times each. If workers run out of memory, raise cluster.memory"
+            else f"lost a worker {MAX_STRIKES} times. If workers run out of memory, raise cluster.memory"
         )
-        raise SweepError(f"{lost:,} calls were left pending, since they {cause}.")
+        raise SweepError(f"{lost:,} of the calls {cause}. They are left pending.")

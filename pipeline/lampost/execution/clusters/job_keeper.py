@@ -133,20 +133,41 @@ class JobKeeper:
             return
         for name in absent:
             job = self._jobs[name]
-            if job.number in listed:
+            if (entry := listed.get(job.number)) is not None:
                 job.was_listed = True
-                continue
+                if entry.obstacle:
+                    self._say_once(
+                        "obstacle",
+                        f"Job {job.number} may never start: the queue holds it for {entry.obstacle}. "
+                        "Check the `cluster` settings against the site's limits.",
+                    )
+                if not entry.has_ended:
+                    continue
             lines = None if job.has_connected else self._queue.last_words(job.number)
             # A job that was never listed and left no log may be waiting where this listing does not look.
             if job.has_connected or job.was_listed or lines is not None:
                 self._release(name)
                 self._false_starts += not job.has_connected
+            elif self._clock() - job.changed > _RESTART_SECONDS:
+                self._say_once(
+                    "unlisted",
+                    f"The queue does not list job {job.number}, which has left no log in {self._queue.logs}. "
+                    "Check that the nodes can write there (cluster.logs).",
+                )
             if self._false_starts >= self._most + 2:
                 raise SweepError(
-                    f"{self._false_starts} jobs ended before their workers could connect. Check that the nodes "
-                    "can run this Python and reach this machine (cluster.interface, cluster.driver_interface). "
-                    f"The logs are in {self._queue.logs}." + "".join(f"\n  {line}" for line in lines or ())
+                    f"{self._false_starts} jobs ended before their workers could connect. {self._advice(lines)}"
                 )
+
+    def _advice(self, lines: list[str] | None) -> str:
+        if lines is None:
+            return (
+                f"The last left no log. Check that the nodes can write to {self._queue.logs} (cluster.logs)."
+            )
+        return (
+            "Check that the nodes can run this Python and reach this machine (cluster.interface, "
+            f"cluster.driver_interface). The logs are in {self._queue.logs}."
+        ) + "".join(f"\n  {line}" for line in lines)
 
     def _submit(self, count: int) -> None:
         for name in itertools.islice(self._names, count):

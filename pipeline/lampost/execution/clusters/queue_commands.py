@@ -8,17 +8,22 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lampost.errors import SweepError
 
 _ANSWER_SECONDS = 60
 _LISTINGS = {
-    "slurm": ["squeue", "-h", "-a", "-o", "%i"],
+    "slurm": ["squeue", "-h", "-a", "-t", "all", "-o", "%i|%t|%r"],
     "lsf": ["bjobs"],
     "pbs": ["qstat"],
     "sge": ["qstat"],
 }
+_ENDED = ("BF", "CA", "CD", "DL", "F", "NF", "OOM", "PR", "TO")  # Slurm lists these for some minutes
+# Slurm's reasons for holding a job back that waiting does not cure.
+_LASTING = re.compile(
+    r"PerJob|Partition(Time|Node|Config|Inactive)|BadConstraints|Invalid|NotAllowed|[Hh]eld"
+)
 _LOG_NAMES = r".*-{0}\.(err|out)|.*\.[eo]{0}|{0}\.(.*\.)?(ER|OU)"  # Slurm and LSF; Grid Engine; PBS
 # A limit on the number of jobs, or a queue that is busy or down.
 _PASSING = re.compile(
@@ -34,6 +39,13 @@ class Refusal(Exception):
     @property
     def may_pass(self) -> bool:
         return _PASSING.search(str(self)) is not None
+
+
+class Listed(NamedTuple):
+    """What the queue says of a job."""
+
+    has_ended: bool = False
+    obstacle: str = ""
 
 
 class Queue:
@@ -73,15 +85,18 @@ class Queue:
             return False
         return not (answer.returncode and _PASSING.search(answer.stderr))
 
-    def listed(self) -> set[str] | None:
-        """The user's job numbers, or None if the queue does not answer."""
+    def listed(self) -> dict[str, Listed] | None:
+        """The user's jobs by number, or None if the queue does not answer."""
         try:
             answer = _run([*_LISTINGS[self._kind], "-u", getpass.getuser()])
         except (OSError, KeyError, subprocess.SubprocessError):
             return None
         if answer.returncode and "No unfinished job" not in answer.stderr:  # LSF's empty list
             return None
-        return set(re.findall(r"^\s*(\d+)", answer.stdout, re.MULTILINE))
+        return {
+            number: Listed(state in _ENDED, reason if state == "PD" and _LASTING.search(reason) else "")
+            for number, state, reason in re.findall(r"(?m)^\s*(\d+)(?:\|(\w+)\|(.*))?", answer.stdout)
+        }
 
     def last_words(self, number: str) -> list[str] | None:
         """The ends of a job's logs, if it has any. The folder holds other files too, and may have been emptied."""
