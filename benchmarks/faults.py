@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import errno
 import faulthandler
+import io
 import logging
 import multiprocessing
 import os
@@ -17,6 +18,7 @@ import random
 import signal
 import socket
 import sys
+import threading
 import time
 import traceback
 import urllib.request
@@ -114,6 +116,17 @@ def _serve_s3(port: int) -> None:
 
     moto = DomainDispatcherApplication(create_backend_app)
 
+    lock = threading.Lock()
+
+    def serve(request: dict[str, Any], respond: Callable[..., Any]) -> Any:
+        """Moto takes one whole request at a time, so that a frozen sender holds up no other."""
+        size = int(request.get("CONTENT_LENGTH") or 0)
+        if len(body := request["wsgi.input"].read(size)) < size:
+            respond("400 Incomplete Body", [])
+            return []
+        with lock:
+            return list(faulty(request | {"wsgi.input": io.BytesIO(body)}, respond))
+
     def faulty(request: dict[str, Any], respond: Callable[..., Any]) -> Any:
         if TRAP.fault >= 0 and FAULTS[TRAP.fault] == "S3 request failed":
             TRAP.countdown -= 1
@@ -123,14 +136,13 @@ def _serve_s3(port: int) -> None:
                     request["REQUEST_METHOD"] == "GET" or TRAP.countdown % 2
                 ):  # it lands, and its answer is lost
                     list(moto(request, lambda *_: None))
-                request["wsgi.input"] = None
                 respond(
                     random.choice(["503 Slow Down", "500 Error", "403 Forbidden"]), [("Connection", "close")]
                 )
                 return [b""]
         return moto(request, respond)
 
-    make_server("127.0.0.1", port, faulty).serve_forever()
+    make_server("127.0.0.1", port, serve, threaded=True).serve_forever()
 
 
 def _serve(make: Callable[[], Any]) -> None:

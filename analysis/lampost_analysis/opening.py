@@ -7,6 +7,7 @@ from typing import TypeVar
 import xarray as xr
 
 import lampost
+from lampost.cube.mixed_labels import with_text
 from lampost.errors import CubeChanged
 
 T = TypeVar("T")
@@ -17,7 +18,7 @@ MOST_OPENINGS = 20
 
 def as_cube(cube: CubeLike) -> xr.Dataset:
     """The dataset itself, or the cube at a path or URL."""
-    return cube if isinstance(cube, xr.Dataset) else lampost.open_cube(os.fspath(cube))
+    return with_text(cube if isinstance(cube, xr.Dataset) else lampost.open_cube(os.fspath(cube)))
 
 
 def reading(cube: CubeLike, work: Callable[[xr.Dataset], T]) -> T:

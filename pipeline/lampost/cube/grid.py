@@ -1,6 +1,7 @@
 """The lazy grid: labels by dimension, never the points themselves."""
 
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,17 @@ from lampost.errors import InputError
 
 Row = tuple[Any, ...]
 Selection = Sequence[slice | np.ndarray]  # along each dimension
+
+
+_LAYERS = re.compile(r"none|\d+x\d+(\+\d+x\d+)*")
+
+
+def _order_by_size(row: Row) -> Row:
+    """Layers, such as 100x2+3x1, go by their numbers."""
+    return tuple(
+        (0, [int(each) for each in re.findall(r"\d+", label)]) if _LAYERS.fullmatch(str(label)) else (1, key)
+        for label, key in zip(row, _order(row), strict=True)
+    )
 
 
 def _order(row: Row) -> Row:
@@ -34,11 +46,19 @@ class Dimension:
     def of(cls, name: str, members: Sequence[str], rows: Iterable[Row]) -> "Dimension":
         """A dimension with these rows, sorted, each once."""
         distinct = list(dict.fromkeys(rows))
-        distinct.sort(key=_order if any(isinstance(label, str) for label in distinct[0]) else None)
+        order = _order_by_size if "layers" in members else _order
+        distinct.sort(key=order if any(isinstance(label, str) for label in distinct[0]) else None)
         return cls(name, dict(zip(members, map(label_array, zip(*distinct, strict=True)), strict=True)))
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
+
+    def in_sampling_order(self, positions: np.ndarray) -> np.ndarray:
+        """Monte Carlo cells are spread over this order, in which layers go as text. It must never change."""
+        if "layers" not in self.columns:
+            return np.sort(positions)
+        rows = list(zip(*(column.tolist() for column in self.columns.values()), strict=True))
+        return np.array(sorted(positions, key=lambda position: _order(rows[position])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +163,12 @@ class Grid:
                 if "U" in (self.labels[each].dtype.kind, other.labels[each].dtype.kind)
             }
             rows = [*self._rows(members, as_text), *other._rows(members, as_text)]
-            dimensions.append(Dimension.of(name, members, rows))
+            joined = Dimension.of(name, members, rows)
+            # A dimension that gains nothing stays as it is stored, in whatever order an earlier release gave it.
+            same = (each for each in self.dimensions if each.name == name and list(each.columns) == members)
+            dimensions.append(
+                next((each for each in same if len(each) == len(joined) and "layers" in members), joined)
+            )
         return Grid(tuple(dimensions), {name: value for name, value in scalars.items() if name not in groups})
 
     def _rows(self, members: Sequence[str], as_text: set[str]) -> list[Row]:

@@ -12,6 +12,7 @@ from dask.local import get_sync  # a scheduler given by name would import `distr
 from lampost.cube.arrays import Array
 from lampost.cube.blocks import Index
 from lampost.cube.chunks import load_cube, read_state
+from lampost.cube.mixed_labels import with_numbers
 from lampost.cube.storage import Storage
 from lampost.errors import CubeChanged, DamagedCube
 from lampost.status import Status
@@ -92,4 +93,4 @@ def open_cube(store: str | os.PathLike[str]) -> xr.Dataset:
         data[status_name] = variable(status_name, status)
     dataset = xr.Dataset(data, coords, {"lampost_format": layout.format, **layout.attrs})
     dataset.encoding["source"] = cube.storage.location
-    return dataset
+    return with_numbers(dataset)

@@ -229,7 +229,8 @@ class Dispatcher:
             for flight in flights
         )
         left = None
-        if None not in waiting and (slots := self._slots()) and (any(waiting) or not is_overdue):
+        is_measured = None not in waiting and all(flight.purpose[1].seconds for flight in flights)
+        if is_measured and (slots := self._slots()) and (any(waiting) or not is_overdue):
             work = sum(filter(None, waiting)) + sum(max(each, 0) for each in remains)
             next_call = max((each.next_call_seconds for each in self.backlogs if each.waiting), default=0)
             left = max(work / slots, next_call, *remains)

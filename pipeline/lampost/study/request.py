@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lampost.cube.blocks import block_indices, block_shape, block_slices
-from lampost.cube.grid import Grid
+from lampost.cube.grid import Dimension, Grid
 from lampost.engine.compute import Computation
 from lampost.engine.points import Points
 from lampost.engine.problem import Problem
@@ -43,7 +43,7 @@ class Request:
     ) -> None:
         self.problem, self.grid, self.where = problem, grid, where
         self.computations, self._monte_carlo = computations, monte_carlo
-        self.positions = [np.sort(positions) for positions in grid.positions_of(asked)]
+        self.positions = list(map(Dimension.in_sampling_order, grid.dimensions, grid.positions_of(asked)))
         self.shape = tuple(map(len, self.positions))
         self.size = asked.size
         self._masks = [
