@@ -96,7 +96,7 @@ MISTAKES = [
     Mistake("Coupling term dropped from the signal's error", ERROR, "j1 + coupling * b1", "j1", "triple_descent", EXTRAPOLATES),
     Mistake("Sign of the coupling term in the noise's error", ERROR, "j0 + coupling * b0", "j0 - coupling * b0", "triple_descent", EXTRAPOLATES),
     Mistake("3% in the spectral density", "kernels.spectrum.spectrum", "(np.pi * bulk.scale)", "(1.03 * np.pi * bulk.scale)", "spectrum", "The density matches that of the linear pencil"),
-    Mistake("Sign in the cumulative spectrum", "kernels.spectrum.spectrum", "(1 - bulk.phi)", "(1 + bulk.phi)", "spectrum", "The gap between the simulated and the limiting distribution shrinks with size"),
+    Mistake("Sign in the cumulative spectrum", "kernels.spectrum.spectrum", "+ bulk.phi * _excess", "- bulk.phi * _excess", "spectrum", "The gap between the simulated and the limiting distribution shrinks with size"),
 ]  # fmt: skip
 
 

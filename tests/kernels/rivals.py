@@ -102,6 +102,53 @@ def ridge_in_mpmath(setting, gamma):
         return float((gamma * tau) ** 2 * product), float(product - q.noise)
 
 
+def resolvent_in_mpmath(q, z):
+    """tau, e and delta at Im z > 0, followed down from far above. One root has Im tau > 0 >= Im delta."""
+
+    def solve(delta, z):
+        u, v = q.c - z + q.b * q.beta * delta, q.a + q.b * q.zeta * delta
+        middle = u + v - v / q.phi
+        root = mp.sqrt(middle**2 + 4 * u * v / q.phi)
+        taus = [2 / (middle + sign * root) for sign in (1, -1) if middle + sign * root]
+        tau = min(taus, key=lambda tau: abs(1 - 1 / (1 + v * tau / q.phi))) if v else 1 / u
+        e = 1 / (1 + v * tau / q.phi)
+        return tau, e, delta * (1 + q.b * q.r * tau * (q.beta + q.zeta * e)) - 1
+
+    def newton(delta, z, tolerance):
+        for _ in range(12):
+            defect, nudge = solve(delta, z)[2], mp.sqrt(mp.eps)
+            step = defect * nudge / (solve(delta * (1 + nudge), z)[2] - defect)
+            delta *= 1 - step
+            if delta.imag >= 0 or abs(step) > 1:
+                return None
+            if abs(step * delta) < -tolerance * delta.imag:
+                return delta
+        return None
+
+    height, delta, ratio = 100 * (abs(z) + (q.a + q.beta + q.zeta) * (1 + 1 / q.phi) * (1 + q.r)), 1, 0.1
+    while q.b and height > z.imag:
+        lower = max(height * ratio, z.imag)
+        if found := newton(delta, mp.mpc(z.real, lower), 1e-30 if lower == z.imag else 1e-3):
+            delta, height, ratio = found, lower, max(ratio**2, 1e-8)
+        else:
+            ratio = ratio**0.5
+            assert ratio < 0.9999
+    tau, e, _ = solve(delta, z)
+    assert tau.imag > 0
+    return tau, e, mp.mpc(delta)
+
+
+def spectrum_in_mpmath(setting, eigenvalue):
+    """The density and the cumulative distribution, from the phase of det(Theta - z) as it first comes out."""
+    with mp.workdps(250):
+        q = Equations(setting, mp.mpf)
+        z = q.c + (mp.mpf(eigenvalue) - q.c) + 1e-50j * abs(mp.mpf(eigenvalue) - q.c)
+        tau, e, delta = resolvent_in_mpmath(q, z)
+        phase = (1 - q.phi) * mp.arg(tau) + q.phi * mp.arg(tau * e)
+        phase -= ((q.c + q.b * q.beta * delta - z) * tau).imag + (delta.imag - mp.arg(delta)) / q.r
+        return float(tau.imag / mp.pi), float(phase / mp.pi)
+
+
 def descent_on_a_diamond(setting, gamma, learning_rate, steps):
     """Both errors from Gauss-Legendre panels on a diamond round the whole spectrum, atom and all."""
     q, horizon = Equations(setting), max(steps, 4)

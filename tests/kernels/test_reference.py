@@ -85,6 +85,6 @@ def test_cauchy_transform(case):
 def test_traces(case):
     kernel = kernel_of(case)
     ridge = (case["inputs"]["gamma"] + kernel.shift) / kernel.scale
-    tau, e, _ = resolvent(kernel.rows, -ridge + 1e-40j)[:, 0].real
+    tau, e, *_ = resolvent(kernel.rows, -ridge + 1e-40j)[:, 0].real
     tau /= kernel.scale.item()
     assert (tau, tau * e) == pytest.approx((case["outputs"]["tau1"], case["outputs"]["tau2"]), rel=1e-9)

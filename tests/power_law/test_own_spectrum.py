@@ -51,13 +51,15 @@ def test_real_matrices_on_two_plateaus(tmp_path):
     "text",
     [
         "0.5\n2\n0.125\n",
+        "0.5,\n2,\n0.125,\n",
+        "λ\n0.5\n2\n0.125\n",
         "Eigenvalues\r\n2\r\n0.5\r\n0.125\r\n",
         "My spectrum\n\nk;eigenvalue\n1;2,0\n2;0,5\n3;0,125\n",
         "eigenvalue\n2\n0.5\n0.125\n0\n-1e-17\n3e-17\n",
     ],
 )
 def test_the_same_spectrum_as_people_save_it(tmp_path, text):
-    (tmp_path / "a.csv").write_text(text, newline="")
+    (tmp_path / "a.csv").write_text(text, "utf-8", newline="")
     np.save(tmp_path / "a.npy", [2, 0.5, 0.125])
     found, expected = (errors(spectrum=str(tmp_path / name), source=1) for name in ("a.csv", "a.npy"))
     np.testing.assert_array_equal(found, expected)
@@ -71,12 +73,13 @@ def test_the_same_spectrum_as_people_save_it(tmp_path, text):
         ("eigenvalue,signal\n1,1\n0,0.2\n", "row 3 .* add its signal to label_noise"),
         ("eigenvalue,signal\n1,-1\n", "cannot be negative"),
         ("eigenvalue,teacher\n0,1\n", "none of its eigenvalues"),
+        *((f"{cell}\n1\n0.5\n", "first row") for cell in ("NaN", "n/a", "#DIV/0!", "２．５")),
         ("1,0.3\n0.5,0.2\n", "one column named eigenvalue"),
         ("eigenvalue\n1\n0.5\n", "has no teacher"),
     ],
 )
 def test_refusals(tmp_path, text, message):
-    (tmp_path / "a.csv").write_text(text)
+    (tmp_path / "a.csv").write_text(text, "utf-8")
     with pytest.raises(InputError, match=f"a.csv.*{message}"):
         errors(spectrum=str(tmp_path / "a.csv"))
 

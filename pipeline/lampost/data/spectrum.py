@@ -1,5 +1,6 @@
 """A user's spectrum: a file with a row for each mode."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,8 @@ _NAMES = {
     "teacher": ("teacher", "weight", "weights", "w"),
     "signal": ("signal",),
 }
+# A position or a name. Anything else above a lone column may be its first value, spoilt.
+_HEADER = re.compile(r"[0-9]+|(?!(nan|na|n/a|null|none)$)(# *(?!.*[!?]$|n/a))?[^\W\d].*", re.IGNORECASE)
 _ROUNDING = 1e-12  # of an eigensolver, relative to the largest eigenvalue
 _RANGE = 1e50
 
@@ -65,8 +68,11 @@ def read_spectrum(path: Path, options: ReadOptions) -> Spectrum:
 
 def _choose(frame: pd.DataFrame) -> dict[str, str]:
     found = {role: [name for name in frame if fold(name) in names] for role, names in _NAMES.items()}
-    if frame.shape[1] == 1 and not found["teacher"] + found["signal"]:
-        return {"eigenvalue": frame.columns[0]}
+    filled = [name for name, column in frame.items() if column.notna().any()]
+    if len(filled) == 1 and not any(found.values()):
+        if not _HEADER.fullmatch(name := str(filled[0])):
+            raise InputError(f"its first row gives {name!r:.40}, which is neither a number nor a column's name.")
+        return {"eigenvalue": name}
     if len(found["eigenvalue"]) != 1 or len(found["teacher"] + found["signal"]) > 1:
         raise InputError(
             "it needs one column named eigenvalue, and at most one named teacher or signal, but its columns "

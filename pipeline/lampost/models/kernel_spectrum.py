@@ -22,6 +22,7 @@ class KernelSpectrum(KernelModel):
     """Eigenvalue density, atom and edges of the m × m kernel matrix; Marchenko-Pastur for the linear kernel."""
 
     name = "kernel_spectrum"
+    revision = 2
     sections = ("lampost_analysis.sections.kernel_spectrum",)
     parameters = (
         *KERNEL_PARAMETERS,

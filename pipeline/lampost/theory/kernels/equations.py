@@ -20,6 +20,9 @@ from lampost.theory.compile import inlined, inner
 
 Row = tuple[float, ...]
 
+_ROUNDING = 1e-15
+_MOST_HEIGHTS = 2000
+
 
 class State(NamedTuple):
     """The unknowns at one ridge, all real or all complex."""
@@ -53,7 +56,10 @@ def _state(kernel: Row, g: Any, delta: Any) -> State:
     phi, _, linear, zeta, beta = kernel
     u, v = phi * (g + beta * delta), linear + zeta * delta
     middle, offset = u + v * (1 + phi), u + v * (1 - phi)
-    root = np.sqrt(offset * offset + 4 * phi * u * v)
+    # The discriminant as the distances to both edges, which keeps its digits in a narrow bulk.
+    far = 1 + math.sqrt(phi)
+    near = (1 - phi) / far
+    root = np.sqrt((u + v * (near * near)) * (u + v * (far * far)))
     if (root * middle.conjugate()).real < 0:
         root = -root
     if (root * offset.conjugate()).real > 0:
@@ -61,8 +67,10 @@ def _state(kernel: Row, g: Any, delta: Any) -> State:
     else:
         e = np.divide(root - offset, 2 * phi * v)
     share = np.divide(2.0, middle + root)
-    tau = np.divide(phi * share, e)
-    return State(tau, e, v * share, g * tau, delta * tau, delta)
+    y = v * share
+    # With few inputs tau is nearly the atom's pole, and only the first form keeps the bulk's part of it.
+    tau = np.divide(phi * (1 - phi * y) if phi < 0.25 else phi * share, u if phi < 0.25 else e)
+    return State(tau, e, y, g * tau, delta * tau, delta)
 
 
 @inlined
@@ -98,8 +106,8 @@ def label_variance(kernel: Row, task: Row, state: State) -> Any:
 
 
 @inner
-def _defect(kernel: Row, state: State) -> Any:
-    """The left side of the third equation less 1, in whichever of three equal forms cancels least."""
+def _defect(kernel: Row, state: State) -> tuple[Any, float]:
+    """The third equation's left side less 1, in whichever of three forms cancels least, and its terms' size."""
     phi, psi, linear, zeta, beta = kernel
     r = psi / phi
     first_layer = r * linear * state.tau * state.e
@@ -113,7 +121,7 @@ def _defect(kernel: Row, state: State) -> Any:
         size = abs(constant) + _size(first) + _size(second)
         if size < 0.5 * least:  # on a tie the first form is best: it keeps a tiny imaginary part
             least, defect = size, constant + first + second + state.delta
-    return defect
+    return defect, least
 
 
 @inner
@@ -126,7 +134,7 @@ def solve_real(kernel: Row, g: float) -> State:
     delta, last = 1.0, math.inf
     for _ in range(200):
         state = _state(kernel, g, delta)
-        defect = _defect(kernel, state)
+        defect = _defect(kernel, state)[0]
         step = -defect / _overlaps(kernel, state, state)[4]
         if abs(step) < 1e-9:
             return _state(kernel, g, delta * (1 + step))
@@ -153,14 +161,16 @@ def refine(kernel: Row, z: complex, delta: complex) -> tuple[State, bool]:
     last = 1.0
     for _ in range(30):
         state = _state(kernel, -z, delta)
-        step = -np.divide(_defect(kernel, state), _overlaps(kernel, state, state)[4])
-        size = _size(step)
-        if not size < 0.75 * last:
-            return state, last < 1e-7  # beside an edge of the spectrum, rounding stalls it
+        (defect, terms), slope = _defect(kernel, state), _overlaps(kernel, state, state)[4]
+        step = -np.divide(defect, slope)
+        # Across a narrow bulk delta moves no further than it lies from 1.
+        size, unit = _size(step), min(1.0, _size(1 - delta))
+        if not size < 0.75 * last:  # beside an edge of the spectrum, rounding stalls it
+            return state, last < 1e-7 * unit or (last < 1 and _size(defect) < _ROUNDING * terms)
         delta, last = delta * (1 + step), size
         if not delta.imag < 0:
             break
-        if size < 1e-12:
+        if size < 1e-12 * unit + _ROUNDING:
             return _state(kernel, -z, delta), True
     return state, False
 
@@ -173,12 +183,14 @@ def solve_complex(kernel: Row, z: complex) -> State:
     start = complex(z.real, height)
     state, found = refine(kernel, start, 1 + np.divide(psi / phi * (kernel[3] + kernel[4]), start))
     ratio = 0.25
-    while found and height > z.imag:
+    for _ in range(_MOST_HEIGHTS):
+        if not found or height == z.imag:
+            break
         lower = max(z.imag, height * ratio)
         trial, accepted = refine(kernel, complex(z.real, lower), state.delta)
         if accepted:
-            state, height, ratio = trial, lower, max(ratio**1.5, 1e-3)
+            state, height, ratio = trial, lower, max(ratio * math.sqrt(ratio), 1e-3)
         else:
             ratio = math.sqrt(ratio)
             found = ratio < 0.999
-    return state if found else _state(kernel, -z, complex(math.nan, math.nan))
+    return state if found and height == z.imag else _state(kernel, -z, complex(math.nan, math.nan))
