@@ -55,12 +55,13 @@ class Dyson:
         pattern = np.eye(self.size, dtype=bool)
         for place, constant in self.pencil.constants.items():
             pattern[place] |= np.any(constant)
-        while True:
+        for _ in range(pattern.size):  # each round but the last adds an entry
             grown = pattern @ pattern
             grown[*writes[pattern[*reads.T]].T] = True
             if np.array_equal(grown, pattern):
-                return pattern
+                break
             pattern = grown
+        return pattern
 
     def constants(self, shape: tuple[int, ...], points: np.ndarray) -> np.ndarray:
         """M0 at some flat positions in the array of z."""
@@ -151,8 +152,8 @@ def _step_by_blocks(feedback: np.ndarray, sizes: np.ndarray, residual: np.ndarra
     they are very sensitive, and Newton's method would then converge only by luck.
     """
     depends = (feedback != 0) | np.eye(len(sizes), dtype=bool)
-    while not np.array_equal(closure := depends.astype(float) @ depends > 0, depends):
-        depends = closure
+    for _ in range(len(sizes).bit_length()):  # each squaring doubles the chains
+        depends = depends.astype(float) @ depends > 0
     step, solved = np.zeros_like(residual), np.zeros(len(sizes), dtype=bool)
     for unknown in np.argsort(depends.sum(axis=1)):
         if not solved[unknown]:

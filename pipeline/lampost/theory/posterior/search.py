@@ -23,6 +23,7 @@ MAX_WIDTH = 1_000_000
 RIDGE = 0.5  # in log evidence: architectures this close to the best are not told apart by the data
 _LADDER = (0, 1, 2, 3, 5, 10, 20, 50, 100, 300, 1000, 3000, MAX_DEPTH)
 _IMPROBABLE = "the data are too improbable under these settings for float64. Fix fewer of them."
+_MOST_ROUNDS = 100  # each narrows the best depth by a third or more
 _TIE = 1e-8
 _PLATEAU = 1e-4  # depths are not refined for less
 
@@ -104,7 +105,9 @@ class _Climber:
     def run(self) -> Optimum:
         fixed = self.fixed
         points, values = self._climb(*self._starts(_LADDER if self.searches_depth else [fixed.depth or 0]))
-        while self.searches_depth and (depths := _between(points[:, _DEPTH], values)).size:
+        for _ in range(_MOST_ROUNDS):
+            if not (self.searches_depth and (depths := _between(points[:, _DEPTH], values)).size):
+                break
             # The best width is roughly in proportion to the depth.
             rungs = np.repeat(points[[values.argmax()]], depths.size, axis=0)
             if _LOG_WIDTH in self.free:
@@ -113,6 +116,8 @@ class _Climber:
             rungs = self._clip(rungs)
             more = self._climb(rungs, self.evidence(rungs), values.max())
             points, values = np.vstack([points, more[0]]), np.append(values, more[1])
+        else:
+            raise NotConverged("the search for the best depth did not settle. Fix the depth.")
         points, values = self._whole_widths(points, values)
         ties = np.flatnonzero(values >= values.max() - _TIE)
         point, value, edges = self._settle(points[ties[points[ties, _DEPTH].argmin()]])
