@@ -44,6 +44,42 @@ def test_a_jump_has_no_square_integrable_derivative():
     assert table(found) == pytest.approx(expected, rel=1e-11)
 
 
+@pytest.mark.parametrize("power", [0.52, 0.6, 0.75, 0.9])
+@pytest.mark.parametrize(("at", "scale"), [(0, 1), (0.3, 1), (-1.1, 2), (0, 1e4), (0, 1e-4)])
+def test_a_cusp_has_a_finite_mean_square_slope(power, at, scale):
+    order = 2 * power - 2  # of an absolute moment of a shifted Gaussian
+    moment = 2 ** (order / 2) * mp.gamma((order + 1) / 2) / mp.sqrt(mp.pi)
+    moment *= mp.hyp1f1(-order / 2, 0.5, -((at / scale) ** 2) / 2)
+    found = activation_constants(lambda u: np.abs(u - at) ** power, scale)
+    assert found.eta_prime == pytest.approx(float(power**2 * scale ** (2 * power) * moment), rel=1e-7)
+
+
+def test_many_cusps_and_a_cusp_in_a_trained_layer():
+    def in_cosines(n):  # |sin u|^-0.5 cos² u, whose Gaussian mean damps each harmonic
+        weight = mp.quad(
+            lambda t: 2 * t * mp.sin(t * t) ** -0.5 * mp.cos(t * t) ** 2 * mp.cos(2 * n * t * t),
+            [0, mp.sqrt(mp.pi / 2)],
+        )
+        return weight * (4 if n else 2) / mp.pi * mp.exp(-2 * n * n)
+
+    found = activation_constants(lambda u: np.abs(np.sin(u)) ** 0.75)
+    assert found.eta_prime == pytest.approx(float(0.75**2 * sum(map(in_cosines, range(4)))), rel=1e-8)
+    cusp = lampost.evaluate("kernel_ridge", activation=lambda u: abs(u) ** 0.75, teacher="tanh", **SETTING)
+    assert np.isfinite(cusp.test_error_limit)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.cbrt,
+        lambda u: abs(u - 0.3) ** 0.5,
+        *(lambda u, at=at: abs(u) ** 0.75 + 1e-3 * (u > at) for at in (0, 1)),
+    ],
+)
+def test_a_steeper_cusp_or_a_hidden_jump_stays_infinite(function):
+    assert activation_constants(function).eta_prime == math.inf
+
+
 def test_fast_growth_and_oscillation():
     assert activation_constants(np.exp, 3).eta == pytest.approx(math.exp(18) - math.exp(9), rel=1e-11)
     assert table(activation_constants(np.sin, 30)) == pytest.approx((0, 0.5, 0, 450), rel=1e-11)

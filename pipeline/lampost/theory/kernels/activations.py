@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lampost.errors import InputError, NotConverged, unknown
-from lampost.theory.kernels.quadrature import sample
-
-Function = Callable[[np.ndarray], np.ndarray]
+from lampost.theory.kernels.cusps import slope_variance
+from lampost.theory.kernels.quadrature import Function, sample
 
 
 class ActivationConstants(NamedTuple):
@@ -20,7 +19,7 @@ class ActivationConstants(NamedTuple):
     mean: float  # E f
     zeta: float  # (E u f)², the variance of the linear part
     beta: float  # eta - zeta
-    beta_prime: float  # eta_prime - zeta; infinite if f jumps
+    beta_prime: float  # eta_prime - zeta; infinite at a jump, or a cusp as steep as √|u|
 
     @property
     def eta(self) -> float:
@@ -88,8 +87,11 @@ def _call(function: Callable[[Any], Any], name: str, u: np.ndarray) -> np.ndarra
 
 @functools.lru_cache(maxsize=2**14)
 def _integrate(activation: Activation, input_scale: float) -> ActivationConstants:
+    def scaled(u: np.ndarray) -> np.ndarray:
+        return activation.function(input_scale * u)
+
     try:
-        f = sample(lambda u: activation.function(input_scale * u), 1 / input_scale)
+        f = sample(scaled, 1 / input_scale)
     except NotConverged as error:
         raise InputError(
             f"the activation {activation.name} cannot be used at input_scale {input_scale:g}: {error}."
@@ -106,8 +108,7 @@ def _integrate(activation: Activation, input_scale: float) -> ActivationConstant
     mean, slope = (value if value**2 > noise else 0.0 for value in (mean, slope))
     if beta <= noise:
         return ActivationConstants(mean, slope**2, 0.0, 0.0)
-    beta_prime = average((f.slope - slope) ** 2) if f.is_differentiable else math.inf
-    return ActivationConstants(mean, slope**2, beta, beta_prime)
+    return ActivationConstants(mean, slope**2, beta, slope_variance(scaled, f, slope, 1 / input_scale))
 
 
 def _erf(u: np.ndarray) -> np.ndarray:

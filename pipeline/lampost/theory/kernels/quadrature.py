@@ -12,6 +12,8 @@ from numpy.polynomial import chebyshev, legendre
 
 from lampost.errors import NotConverged
 
+Function = Callable[[np.ndarray], np.ndarray]
+
 _DEGREE = 16
 _POINTS = chebyshev.chebpts2(_DEGREE + 1)  # with both ends, so that no kink hides beside one
 _NODES, _WEIGHTS = legendre.leggauss(24)
@@ -21,7 +23,7 @@ _TO_SLOPES = chebyshev.chebval(_NODES, chebyshev.chebder(np.eye(_DEGREE + 1)))
 
 _REACHES = (10, 20, 36)  # standard deviations; the density underflows beyond the last
 _TOLERANCES = (4e-15, 1e-13, 1e-11)  # the later ones serve functions that lose digits to cancellation
-_NARROWEST = 2.0**-44
+NARROWEST = 2.0**-44
 _MOST_PANELS = 20_000
 
 
@@ -32,25 +34,27 @@ class Sampled(NamedTuple):
     weight: np.ndarray
     value: np.ndarray
     slope: np.ndarray
-    is_differentiable: bool  # false if the mean square of the slope diverges, as at a jump
+    cuts: np.ndarray  # between the panels that the halving started from
+    radius: np.ndarray  # of the panel that each row of nodes lies in
 
 
-def sample(function: Callable[[np.ndarray], np.ndarray], feature_size: float) -> Sampled:
+def sample(function: Function, feature_size: float) -> Sampled:
     """Resolve a function, whose structure near the origin may be as fine as `feature_size`."""
     for reach in _REACHES:
         fine = np.arange(-20, 21) * min(feature_size, 1.0) / 2
-        cuts = np.union1d(np.arange(-2 * reach, 2 * reach + 1) / 2, fine)
-        centre, radius, coefficients = _resolve(function, cuts)
-        node = centre[:, None] + radius[:, None] * _NODES
-        weight = radius[:, None] * _WEIGHTS * _density(node)
-        value = _apply(coefficients, _TO_VALUES)
-        energy = weight * value**2
-        if energy[np.abs(node) > reach - 0.5].sum() <= 1e-15 * energy.sum():
-            slope = _apply(coefficients, _TO_SLOPES) / radius[:, None]
-            roughness = weight * slope**2
-            is_differentiable = roughness[radius < 64 * _NARROWEST].sum() <= 1e-8 * roughness.sum()
-            return Sampled(node, weight, value, slope, bool(is_differentiable))
+        found = sample_between(function, np.union1d(np.arange(-2 * reach, 2 * reach + 1) / 2, fine))
+        energy = found.weight * found.value**2
+        if energy[np.abs(found.node) > reach - 0.5].sum() <= 1e-15 * energy.sum():
+            return found
     raise NotConverged("it grows too fast for its Gaussian variance to be computed")
+
+
+def sample_between(function: Function, cuts: np.ndarray) -> Sampled:
+    centre, radius, coefficients = _resolve(function, cuts)
+    node = centre[:, None] + radius[:, None] * _NODES
+    weight = radius[:, None] * _WEIGHTS * _density(node)
+    slope = _apply(coefficients, _TO_SLOPES) / radius[:, None]
+    return Sampled(node, weight, _apply(coefficients, _TO_VALUES), slope, cuts, radius)
 
 
 def _density(u: np.ndarray) -> np.ndarray:
@@ -62,9 +66,7 @@ def _apply(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return np.einsum("ij,jk->ik", rows, matrix)
 
 
-def _resolve(
-    function: Callable[[np.ndarray], np.ndarray], cuts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _resolve(function: Function, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The centres, radii and Chebyshev coefficients of panels on which the function is a polynomial."""
     for tolerance in _TOLERANCES:
         left, right = cuts[:-1], cuts[1:]
@@ -84,7 +86,7 @@ def _resolve(
                 size = np.sqrt(np.sum(2 * radius * _density(centre) * np.mean(values**2, axis=1)))
             argument_rounding = 5e-16 * np.abs(centre * coefficients[:, 1]) / radius
             error = np.abs(coefficients[:, -3:]).max(axis=1)
-            done = (error <= tolerance * (size + magnitude) + argument_rounding) | (radius <= _NARROWEST)
+            done = (error <= tolerance * (size + magnitude) + argument_rounding) | (radius <= NARROWEST)
             accepted.append((centre[done], radius[done], coefficients[done]))
             if done.all():
                 centres, radii, series = zip(*accepted, strict=True)
