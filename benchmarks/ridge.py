@@ -64,7 +64,7 @@ def _ridge() -> Result:
         f"`lampost.evaluate` on {_POINTS:,} random (φ, ψ, γ), {fast * 1e6:.2f} µs a point, against "
         f"`scipy.optimize.brentq` on the same equations in plain floats, {slow * 1e6:.0f} µs a point"
     )
-    return Result("kernel_ridge against a brentq loop", slow / fast, "×", method, at_least=20)
+    return Result("kernel_ridge against a brentq loop", slow / fast, "×", method, at_least=150)
 
 
 def _descent() -> Result:

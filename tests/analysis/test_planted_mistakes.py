@@ -4,7 +4,7 @@
 import functools
 import importlib
 import inspect
-import sys
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from judging import checks_of, own_sections
 from numba.extending import is_jitted
 
 import lampost
+from lampost.theory import launching
 from lampost_analysis.cube_view import parameters
 from lampost_analysis.markup import to_text
 
@@ -104,11 +105,11 @@ def plant(monkeypatch, mistake):
     """Edit a function's source in place. Compiled callers would not see that, so the kernels are interpreted."""
     place, _, name = f"lampost.theory.{mistake.function}".rpartition(".")
     module = importlib.import_module(place)
-    for each in [each for key, each in sys.modules.items() if key.startswith("lampost.theory.kernels.")]:
-        for key, value in list(vars(each).items()):
-            if is_jitted(value):
-                monkeypatch.setattr(each, key, value.py_func)
+    monkeypatch.setattr(launching, "is_ready", lambda function: False)
+    monkeypatch.setattr(launching, "_PATIENCE_SECONDS", math.inf)
+    monkeypatch.setattr(launching, "interpreted", functools.cache(launching.interpreted.__wrapped__))
     function = getattr(module, name)
+    function = function.py_func if is_jitted(function) else function
     source = inspect.getsource(function)
     assert source.count(mistake.right) == 1, "the theory was rewritten, so plant this mistake anew"
     edited = dict(vars(module))

@@ -71,7 +71,9 @@ def _choose(frame: pd.DataFrame) -> dict[str, str]:
     filled = [name for name, column in frame.items() if column.notna().any()]
     if len(filled) == 1 and not any(found.values()):
         if not _HEADER.fullmatch(name := str(filled[0])):
-            raise InputError(f"its first row gives {name!r:.40}, which is neither a number nor a column's name.")
+            raise InputError(
+                f"its first row gives {name!r:.40}, which is neither a number nor a column's name."
+            )
         return {"eigenvalue": name}
     if len(found["eigenvalue"]) != 1 or len(found["teacher"] + found["signal"]) > 1:
         raise InputError(

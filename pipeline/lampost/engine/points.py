@@ -75,6 +75,11 @@ class CellBatch(Mapping[str, np.ndarray]):
             self._arrays[name] = self._spell_out(self._points[name])
         return self._arrays[name]
 
+    def compact(self, name: str) -> np.ndarray:
+        """As `self[name]`, but with a single entry if the parameter has one value."""
+        values = self._points[self._aliases.get(name, name)]
+        return values.flatten() if values.size == 1 else self[name]
+
     def for_method(self, aliases: Mapping[str, str], wanted: Collection[str]) -> "CellBatch":
         """The same cells, in which each alias gives another parameter's values."""
         return CellBatch(self._points, self._index, aliases, wanted)

@@ -1,7 +1,7 @@
 """A kernel model: its parameters, which of them each kernel uses, and the way from cells to the theory."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -86,6 +86,10 @@ class KernelModel(Model):
         return hashes
 
     def invalid(self, cells: Cells, method: str) -> Iterable[tuple[np.ndarray, str]]:
+        shape, cells = cells["input_scale"].shape, Compact(cells)
+        return ((np.broadcast_to(mask, shape), reason) for mask, reason in self._faults(cells, method))
+
+    def _faults(self, cells: Cells, method: str) -> Iterable[tuple[np.ndarray, str]]:
         kernel = cells["kernel"]
         has_first_layer = is_one_of(kernel, WITH_FIRST_LAYER)
         if has_first_layer.any():
@@ -119,7 +123,7 @@ class KernelModel(Model):
     def _student(self, cells: Cells) -> np.ndarray:
         if "activation" not in cells:
             return np.zeros((cells["kernel"].size, 4))
-        return self._activations.constants(cells["activation"], cells["input_scale"])
+        return self._activations.constants(*np.broadcast_arrays(cells["activation"], cells["input_scale"]))
 
     def _kernel(self, cells: Cells, student: np.ndarray | None = None) -> Kernel:
         return limiting_kernel(
@@ -161,6 +165,25 @@ class KernelModel(Model):
             cell["input_scale"],
             cell.get("readout_std", 0.0),
         )
+
+
+class Compact(Mapping[str, np.ndarray]):
+    """Cells in which a parameter with one value has one entry. Spelling out text costs more than a solve."""
+
+    def __init__(self, cells: Cells) -> None:
+        self._cells, self._read = cells, getattr(cells, "compact", cells.__getitem__)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._read(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._cells
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def __len__(self) -> int:
+        return len(self._cells)
 
 
 def may_be(values: np.ndarray | None, value: object) -> bool:

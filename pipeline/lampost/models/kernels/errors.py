@@ -60,8 +60,8 @@ class ErrorModel(KernelModel):
             raise InputError(f"{self.name} needs a value for readout_std, which an uncentred network uses.")
         return rules
 
-    def invalid(self, cells: Cells, method: str) -> Iterable[tuple[np.ndarray, str]]:
-        yield from super().invalid(cells, method)
+    def _faults(self, cells: Cells, method: str) -> Iterable[tuple[np.ndarray, str]]:
+        yield from super()._faults(cells, method)
         yield (
             (cells["gamma"] > 0) & (cells["gamma"] < 1e-60),
             "gamma {gamma} is too small to compute with. Use 0 for the ridgeless limit, or at least 1e-60.",
@@ -70,7 +70,7 @@ class ErrorModel(KernelModel):
     def _problem(self, cells: Cells) -> tuple[Kernel, Task]:
         student = self._student(cells)
         kernel = self._kernel(cells, student)
-        teacher = self._activations.constants(cells["teacher"], np.ones(len(student)))
+        teacher = self._activations.constants(cells["teacher"], np.ones(cells["teacher"].size))
         initial_std = np.where(cells["centred"], 0.0, or_zero(cells, "readout_std"))
         return kernel, limiting_task(
             cells["kernel"], kernel, student, teacher, cells["label_noise"], initial_std

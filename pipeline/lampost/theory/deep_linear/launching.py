@@ -1,23 +1,17 @@
-"""Calling a kernel: compiled, or for a few cells before its first compilation, as plain Python.
+"""`theory.launching` for kernels that work on lanes of records, with the processor's own operations."""
 
-Compiling takes seconds, and one cell takes milliseconds in the interpreter. Both run the same source, and each
-step is an IEEE operation, so they give the same bits and the choice never shows in a result.
-"""
-
-import functools
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numba.extending import is_jitted
 
 from lampost.theory.compile import is_ready
 from lampost.theory.deep_linear.elementary import estrin
 from lampost.theory.deep_linear.workspace import allocate
+from lampost.theory.launching import interpreted
 
 _FEW = 400  # cells times shapes
 _PATIENCE_SECONDS = 1.5  # once a process has interpreted a kernel for so long, it compiles it
@@ -37,25 +31,14 @@ def launch(
         start = time.thread_time()
         try:
             with np.errstate(all="ignore"):
-                return _interpreted(kernel)(*inputs, *map(_records, allocate(len(widths))))
+                return interpreted(kernel, LANES=1, **_INTRINSICS)(
+                    *inputs, *map(_records, allocate(len(widths)))
+                )
         except (ArithmeticError, ValueError):  # Python raises where compiled code goes on with NaN
             pass
         finally:
             _spent[kernel] += time.thread_time() - start
     return kernel(*inputs, *allocate(len(widths)))
-
-
-@functools.cache
-def _interpreted(kernel: Any) -> Callable[..., Any]:
-    """The function's source with one lane, calling the interpreted forms of whatever it calls."""
-    source = kernel.py_func
-    scope: dict[str, Any] = dict(source.__globals__, LANES=1, **_INTRINSICS)
-    scope |= {
-        name: _interpreted(scope[name])
-        for name in source.__code__.co_names
-        if name in scope and is_jitted(scope[name])
-    }
-    return FunctionType(source.__code__, scope)
 
 
 def _records(array: np.ndarray) -> list[SimpleNamespace]:

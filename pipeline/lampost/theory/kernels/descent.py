@@ -32,9 +32,12 @@ from lampost.theory.kernels.equations import (
 )
 from lampost.theory.kernels.problem import MOST_STEPS, Kernel, Task
 from lampost.theory.kernels.static import VANISHING_RIDGE
+from lampost.theory.launching import launch
 
 _USUAL_HORIZON = 2.0**24  # only longer times pay for the finer contour
 _SPACING = 0.125  # the rule's error is about exp(-pi² / (2 spacing))
+_LONGEST_HALF_PERIOD = 100.0
+_LATE = 4.0  # e-folds of the slowest mode; the disc then clears the pole at s = 0
 
 
 class _Contour(NamedTuple):
@@ -50,15 +53,16 @@ def descent_errors(
     """The training and test errors, for learning rates below 1 / (largest eigenvalue + gamma)."""
     horizon = np.where(steps <= _USUAL_HORIZON, _USUAL_HORIZON, MOST_STEPS)
     dynamics = (gamma / kernel.scale, kernel.shift / kernel.scale, 2 * learning_rate * kernel.scale, horizon)
-    settings = np.stack([*kernel[:5], *task, *dynamics], axis=1)
+    unit = np.frexp(sum(task))[1]  # a power of 2, so that faint labels do not underflow
+    settings = np.stack([*kernel[:5], *np.ldexp(task, -unit), *dynamics], axis=1)
     order = np.lexsort(settings.T)
     settings = settings[order]
     starts = np.flatnonzero(np.diff(settings, axis=0, prepend=np.nan).any(axis=1))
     errors = np.empty((steps.size, 2))
     for start, stop in zip(starts, [*starts[1:], steps.size], strict=False):
         cells = order[start:stop]
-        errors[cells] = _curve(settings[start : start + 1], steps[cells])
-    return errors[:, 0], errors[:, 1]
+        errors[cells] = launch(_curve, 1 + 0.05 * steps.size, settings[start : start + 1], steps[cells])
+    return np.ldexp(errors[:, 0], unit), np.ldexp(errors[:, 1], unit)
 
 
 @compiled
@@ -74,6 +78,8 @@ def _contour(lower: float, upper: float, ridge: float, rate: float, horizon: flo
     # y = (s - the disc's left end) / (its right end - s) takes the disc to the right half-plane.
     least, most = left / (width + right), (left + width) / right
     half_period = max(math.log(4 * most / least), 8.0)
+    if not half_period < _LONGEST_HALF_PERIOD:  # no nodes, and so no mass: the curve is flagged
+        return _Contour(np.empty(0, np.complex128), np.empty(0, np.complex128))
     count = math.ceil(half_period / _SPACING)
     spacing = half_period / count
     contour = _Contour(np.empty(count, np.complex128), np.empty(count, np.complex128))
@@ -86,15 +92,15 @@ def _contour(lower: float, upper: float, ridge: float, rate: float, horizon: flo
         share = np.divide(1.0, 1 + y)
         contour.z[node] = lower + (y * (width + right) - left) * share * (1 / rate)
         contour.measure[node] = (
-            slope * share * share * (-0.5j * spacing * (left + width + right) / (math.pi * rate))
+            slope * share * share * (-0.5j * (spacing * (left + width + right) / (math.pi * rate)))
         )
     return contour
 
 
 @compiled
-def _solve_nodes(kernel: Row, z: np.ndarray) -> np.ndarray:
-    """A row of `State` for each node, and a last one for the infinite ridge, whose residual is the label."""
-    states = np.empty((z.size + 1, 6), np.complex128)
+def _solve_nodes(kernel: Row, z: np.ndarray, ridge: float) -> np.ndarray:
+    """A row of `State` for each node, and two more for the fits at which descent starts and ends."""
+    states = np.empty((z.size + 2, 7), np.complex128)
     delta = 1.0 + 0j
     for node in range(z.size):
         state, found = refine(kernel, z[node], delta)
@@ -103,16 +109,17 @@ def _solve_nodes(kernel: Row, z: np.ndarray) -> np.ndarray:
         delta = state.delta
         for index, value in enumerate(state):
             states[node, index] = value
-    for index, value in enumerate(State(0j, 1 + 0j, 0j, 1 + 0j, 0j, 1 + 0j)):
-        states[z.size, index] = value
+    for index, value in enumerate(State(0j, 1 + 0j, 0j, 1 + 0j, 0j, 1 + 0j, 0j)):
+        states[z.size, index] = value  # an infinite ridge, whose residual is the label
+    for index, value in enumerate(solve_real(kernel, max(ridge, VANISHING_RIDGE))):
+        states[z.size + 1, index] = value
     return states
 
 
 @inlined
 def _node(states: np.ndarray, node: int) -> State:
-    return State(
-        states[node, 0], states[node, 1], states[node, 2], states[node, 3], states[node, 4], states[node, 5]
-    )
+    row = states[node]
+    return State(row[0], row[1], row[2], row[3], row[4], row[5], row[6])
 
 
 @compiled
@@ -151,7 +158,7 @@ def _quadratic(form: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> float
 def _log_one_minus(s: complex) -> complex:
     if abs(s) > 0.5:
         return complex(math.log(abs(1 - s)), math.atan2(-s.imag, 1 - s.real))
-    return complex(math.log1p(s.real * (s.real - 2) + s.imag**2) / 2, math.atan2(-s.imag, 1 - s.real))
+    return complex(math.log1p(s.real * (s.real - 2) + s.imag * s.imag) / 2, math.atan2(-s.imag, 1 - s.real))
 
 
 @inner
@@ -170,7 +177,7 @@ def _curve(settings: np.ndarray, steps: np.ndarray) -> np.ndarray:
     gamma, shift, rate, horizon = task_row(settings[:, 9:], 0)
     atom, lower, upper = unit_support(kernel)
     z, measure = _contour(lower, upper, gamma + shift, rate, horizon)
-    states = _solve_nodes(kernel, z)
+    states = _solve_nodes(kernel, z, gamma + shift)
     form = _test_form(kernel, task, states)
 
     # The atom is taken out of the integral, which then keeps its digits when the training error is tiny.
@@ -196,9 +203,13 @@ def _curve(settings: np.ndarray, steps: np.ndarray) -> np.ndarray:
         return errors
 
     weights, sums = np.zeros(form.shape[0]), np.empty(form.shape[0])
-    weights[2 * z.size] = 0.5  # the infinite ridge is its own conjugate
+    decay = min(rate * (lower + gamma + shift), 2 - rate * (upper + gamma + shift))
     for time, t in enumerate(steps):
-        train = labels_on_atom * _atom_residual(gamma, shift, rate, t) ** 2
+        # Late fits are measured from the final one, which keeps the digits of a test error far below the labels.
+        is_late = t * decay > _LATE
+        weights[2 * z.size], weights[2 * z.size + 2] = (0.0, 0.5) if is_late else (0.5, 0.0)  # self-conjugate
+        on_atom = _atom_residual(gamma, shift, rate, t)
+        train = labels_on_atom * (on_atom * on_atom)
         for node in range(z.size):
             power = 0j
             if t * (logs[node].real - slowest) > -45:
@@ -206,7 +217,7 @@ def _curve(settings: np.ndarray, steps: np.ndarray) -> np.ndarray:
                 power = complex(modulus * math.cos(angle), modulus * math.sin(angle))
             residual = (gamma + (z[node] + shift) * power) * inverses[node]
             train += 2 * (residual * residual * labels[node]).real
-            weight = (power - 1) * inverses[node] * measure[node]
+            weight = (power if is_late else power - 1) * inverses[node] * measure[node]
             weights[2 * node], weights[2 * node + 1] = weight.real, weight.imag
         test = _quadratic(form, weights, sums)
         errors[time, 0], errors[time, 1] = 0.0 if train < 0 else train, 0.0 if test < 0 else test

@@ -12,6 +12,7 @@ import numpy as np
 from lampost.theory.compile import compiled, inner
 from lampost.theory.kernels.equations import Row, kernel_row
 from lampost.theory.kernels.problem import Kernel
+from lampost.theory.launching import launch
 
 _ABOVE, _BELOW, _PAST_ATOM = range(3)  # the arcs e > 1, 0 < e < 1 and e < 0
 
@@ -19,8 +20,13 @@ _ABOVE, _BELOW, _PAST_ATOM = range(3)  # the arcs e > 1, 0 < e < 1 and e < 0
 def support(kernel: Kernel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mass of the atom at `kernel.shift`, and the lower and upper edges of the bulk."""
     atom, lower, upper = found = np.empty((3, kernel.phi.size))
-    _fill(kernel.rows, found)
+    launch(_fill, 2e-3 * kernel.phi.size, kernel.rows, found)
     return atom, kernel.shift + kernel.scale * lower, kernel.shift + kernel.scale * upper
+
+
+@inner
+def _square(value: float) -> float:
+    return value * value
 
 
 @inner
@@ -46,7 +52,7 @@ def _point(kernel: Row, arc: int, position: float) -> tuple[float, bool]:
         delta = 2 * linear / (middle + root) if middle > 0 else (root - middle) / (2 * zeta)
     x = phi * k / (zeta + (linear / delta if linear > 0 else 0.0))
     slack = 1 - phi * y * y
-    variance = (beta + zeta * e * e) ** 2 / slack + (zeta * e) ** 2 / phi
+    variance = _square(beta + zeta * e * e) / slack + _square(zeta * e) / phi
     eigenvalue = beta * delta + (linear + zeta * delta) * (e - 1 / (phi * k))
     return eigenvalue, slack > 0 and psi / phi * x * x * variance < 1
 
@@ -68,7 +74,7 @@ def _edge(kernel: Row, arc: int) -> float:
 def _marchenko_pastur(rank: float, excess: float) -> tuple[float, float, float]:
     """For a Wishart matrix of mean 1 and `rank` degrees of freedom a row; `excess` is rank - 1."""
     root = math.sqrt(rank)
-    return max(0.0, -excess), (excess / (root + 1)) ** 2 / rank, (root + 1) ** 2 / rank
+    return max(0.0, -excess), _square(excess / (root + 1)) / rank, _square(root + 1) / rank
 
 
 @inner

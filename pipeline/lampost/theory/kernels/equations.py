@@ -33,6 +33,7 @@ class State(NamedTuple):
     s: Any  # g tau
     x: Any  # delta tau
     delta: Any
+    tau_e: Any  # the product would lose its imaginary part at a hard edge
 
 
 @inlined
@@ -50,8 +51,8 @@ def _size(value: Any) -> float:
     return abs(value.real) + abs(value.imag)
 
 
-@inner
-def _state(kernel: Row, g: Any, delta: Any) -> State:
+@inlined
+def state_at(kernel: Row, g: Any, delta: Any) -> State:
     """Solve the first two equations. The roots for 1 - e multiply to 1 / phi, and the smaller is right."""
     phi, _, linear, zeta, beta = kernel
     u, v = phi * (g + beta * delta), linear + zeta * delta
@@ -60,28 +61,30 @@ def _state(kernel: Row, g: Any, delta: Any) -> State:
     far = 1 + math.sqrt(phi)
     near = (1 - phi) / far
     root = np.sqrt((u + v * (near * near)) * (u + v * (far * far)))
-    if (root * middle.conjugate()).real < 0:
-        root = -root
-    if (root * offset.conjugate()).real > 0:
-        e = np.divide(2 * u, root + offset)
-    else:
-        e = np.divide(root - offset, 2 * phi * v)
+    root = -root if (root * middle.conjugate()).real < 0 else root
+    adds = (root * offset.conjugate()).real > 0
+    e = np.divide(2 * u if adds else root - offset, root + offset if adds else 2 * phi * v)
     share = np.divide(2.0, middle + root)
     y = v * share
     # With few inputs tau is nearly the atom's pole, and only the first form keeps the bulk's part of it.
     tau = np.divide(phi * (1 - phi * y) if phi < 0.25 else phi * share, u if phi < 0.25 else e)
-    return State(tau, e, y, g * tau, delta * tau, delta)
+    return State(tau, e, y, g * tau, delta * tau, delta, phi * share)
+
+
+@inner
+def _state(kernel: Row, g: Any, delta: Any) -> State:
+    return state_at(kernel, g, delta)  # compiled once for all the loops that do not vectorise
 
 
 @inlined
 def _overlaps(kernel: Row, one: State, two: State) -> tuple[Any, Any, Any, Any, Any]:
-    """J0, J1, B0, B1 and D of two ridges. For equal ridges, D is the slope of `_defect` in log delta."""
+    """J0, J1, B0, B1 and D - delta of two ridges. For equal ridges, D is the slope of `_defect` in log delta."""
     phi, psi, linear, zeta, beta = kernel
     product = one.e * two.e
     j0 = np.divide(1.0, one.s + beta * one.x + phi * one.y * two.e)
     j1 = product * j0
     b0, b1 = beta * j0 + zeta * j1, beta * j1 + zeta * product * (j1 + 1 / phi)
-    return j0, j1, b0, b1, two.delta + psi / phi * two.x * (one.s * b0 + linear * one.tau * b1)
+    return j0, j1, b0, b1, psi / phi * two.x * (one.s * b0 + linear * one.tau * b1)
 
 
 @inlined
@@ -89,8 +92,8 @@ def pair_error(kernel: Row, task: Row, one: State, two: State) -> Any:
     """The mean product of the residuals of two ridge fits, on a new noise-free label."""
     phi, psi = kernel[0], kernel[1]
     signal, nonlinear, noise, initial = task
-    j0, j1, b0, b1, d = _overlaps(kernel, one, two)
-    gain = np.divide(b0, d)
+    j0, j1, b0, b1, feedback = _overlaps(kernel, one, two)
+    gain = np.divide(b0, two.delta + feedback)
     coupling = psi / phi * (one.x * gain) * two.x
     from_noise = phi * one.y * two.y * j0 + coupling * b0
     from_signal = j1 + coupling * b1
@@ -105,23 +108,39 @@ def label_variance(kernel: Row, task: Row, state: State) -> Any:
     return nonlinear + noise + signal * state.e + initial * state.delta * (kernel[4] + kernel[3] * state.e)
 
 
-@inner
+@inlined
+def _better(best: tuple[Any, float], constant: float, first: Any, second: Any) -> tuple[Any, float]:
+    size = abs(constant) + _size(first) + _size(second)
+    is_better = size < 0.5 * best[1]  # on a tie the first form is best: it keeps a tiny imaginary part
+    return constant + first + second if is_better else best[0], size if is_better else best[1]
+
+
+@inlined
 def _defect(kernel: Row, state: State) -> tuple[Any, float]:
     """The third equation's left side less 1, in whichever of three forms cancels least, and its terms' size."""
     phi, psi, linear, zeta, beta = kernel
     r = psi / phi
-    first_layer = r * linear * state.tau * state.e
-    forms = (
-        (-1.0, r * beta * state.x, r * zeta * state.x * state.e),
-        ((psi - phi) / phi, -r * state.s, -first_layer),
-        (psi - 1.0, r * beta * state.x, -psi * state.e - first_layer),
-    )
-    least, defect = math.inf, state.delta * math.nan
-    for constant, first, second in forms:
-        size = abs(constant) + _size(first) + _size(second)
-        if size < 0.5 * least:  # on a tie the first form is best: it keeps a tiny imaginary part
-            least, defect = size, constant + first + second + state.delta
-    return defect, least
+    first_layer, nonlinear = r * linear * state.tau_e, r * beta * state.x
+    best = _better((state.delta * math.nan, math.inf), -1.0, nonlinear, r * zeta * state.delta * state.tau_e)
+    best = _better(best, (psi - phi) / phi, -r * state.s, -first_layer)
+    best = _better(best, psi - 1.0, nonlinear, -psi * state.e - first_layer)
+    return best[0] + state.delta, best[1]
+
+
+@inlined
+def improvement(kernel: Row, g: float, delta: float) -> float:
+    """The factor that takes delta nearer to the root, for g > 0, at Newton's rate and from afar.
+
+    The third equation is delta + h = 1, where h sums terms c delta / (1 + c delta). It is solved with the
+    one such term that has the value and the slope of h.
+    """
+    phi, psi, _, zeta, beta = kernel
+    state = state_at(kernel, g, delta)
+    power = _overlaps(kernel, state, state)[4] / (psi / phi * state.x * (beta + zeta * state.e))
+    square = delta * (1 - power)
+    middle = _defect(kernel, state)[0] + power - square
+    root = np.sqrt(middle * middle + 4 * square * power)
+    return (2 * power if middle > 0 else root - middle) / (middle + root if middle > 0 else 2 * square)
 
 
 @inner
@@ -135,7 +154,7 @@ def solve_real(kernel: Row, g: float) -> State:
     for _ in range(200):
         state = _state(kernel, g, delta)
         defect = _defect(kernel, state)[0]
-        step = -defect / _overlaps(kernel, state, state)[4]
+        step = -defect / (delta + _overlaps(kernel, state, state)[4])
         if abs(step) < 1e-9:
             return _state(kernel, g, delta * (1 + step))
         if defect > 0:
@@ -161,7 +180,7 @@ def refine(kernel: Row, z: complex, delta: complex) -> tuple[State, bool]:
     last = 1.0
     for _ in range(30):
         state = _state(kernel, -z, delta)
-        (defect, terms), slope = _defect(kernel, state), _overlaps(kernel, state, state)[4]
+        (defect, terms), slope = _defect(kernel, state), delta + _overlaps(kernel, state, state)[4]
         step = -np.divide(defect, slope)
         # Across a narrow bulk delta moves no further than it lies from 1.
         size, unit = _size(step), min(1.0, _size(1 - delta))

@@ -8,6 +8,7 @@ from lampost.theory.compile import compiled
 from lampost.theory.kernels.edges import support
 from lampost.theory.kernels.equations import kernel_row, solve_complex
 from lampost.theory.kernels.problem import Kernel
+from lampost.theory.launching import launch
 
 _HEIGHT = 1e-60  # of z above the real axis, relative to the eigenvalue
 _NEAREST = 1e-140  # to a hard edge; nearer, the density is a power law to the last bit
@@ -24,7 +25,7 @@ class Spectrum(NamedTuple):
 def resolvent(rows: np.ndarray, z: np.ndarray) -> np.ndarray:
     """tau, e, delta and y of `Kernel.rows` at Im z > 0. The Cauchy transform is -tau."""
     found = np.empty((4, z.size), dtype=np.complex128)
-    _fill(rows, z, found)
+    launch(_fill, 0.02 * z.size, rows, z, found)
     return found
 
 

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lampost.theory.compile import compiled, inner
+from lampost.theory.launching import launch
 from lampost.theory.power_law.sums import MOST_ROWS, Tail, fill_rows, sums
 
 _MOST_STEPS = 200
+_SECONDS_A_ROW = 3e-5  # of one cell, in the interpreter
 
 
 class Learner(NamedTuple):
@@ -31,14 +33,17 @@ def power_law_errors(
     laws = np.stack([n_modes, capacity, source], axis=1)
     order = np.lexsort(laws.T)  # neighbours then share their rows
     errors = np.empty((2, order.size))
-    errors[:, order] = _fill(np.stack(learner, axis=1)[order], laws[order], np.empty((MOST_ROWS, 5)), True)
+    learners, rows = np.stack(learner, axis=1)[order], np.empty((MOST_ROWS, 5))
+    errors[:, order] = launch(
+        _fill, _SECONDS_A_ROW * len(rows) * len(laws), learners, laws[order], rows, True
+    )
     return errors
 
 
 def spectrum_errors(learner: Learner, n_modes: int, rows: np.ndarray) -> np.ndarray:
     """The same for one spectrum, given as `condensed` rows."""
     laws = np.tile([n_modes, 1.0, 0.0], (learner.ridge.size, 1))
-    return _fill(np.stack(learner, axis=1), laws, rows, False)
+    return launch(_fill, _SECONDS_A_ROW * len(rows) * len(laws), np.stack(learner, axis=1), laws, rows, False)
 
 
 @inner

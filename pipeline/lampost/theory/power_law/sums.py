@@ -120,7 +120,7 @@ def _integrals(tail: Tail, power: float, log_kappa: float) -> tuple[float, float
     for node in range(_NODES.size if low < high else 0):
         y = low + (high - low) * (1 + _NODES[node]) / 2
         t = math.exp(a * y + log_kappa)
-        weight = (high - low) / 2 * _WEIGHTS[node] * math.exp(power * y) / (1 + t) ** 2
+        weight = (high - low) / 2 * _WEIGHTS[node] * math.exp(power * y) / ((1 + t) * (1 + t))
         p, q = p + weight * (1 + t), q + weight * t * (1 + t)
         pq, pp, qq = pq + weight * t, pp + weight, qq + weight * t * t
     return p, q, pq, pp, qq

@@ -1,0 +1,48 @@
+"""Calling a compiled function, or for a little work before its first compilation, its source as plain Python.
+
+Compiling takes seconds, and one cell takes milliseconds in the interpreter. Both do the same IEEE operations,
+so they give the same bits and the choice never shows in a result. For that the source writes a square as a
+product, and divides complex numbers by `np.divide`.
+"""
+
+import functools
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from numba.extending import is_jitted
+
+from lampost.theory.compile import is_ready
+
+_PATIENCE_SECONDS = 1.5  # a process interprets a function for about this long in all
+_spent: dict[Any, float] = defaultdict(float)
+
+
+def launch(function: Any, seconds: float, *arguments: Any) -> Any:
+    """Call a `compiled` function that would take about `seconds` in the interpreter."""
+    if _spent[function] + seconds < _PATIENCE_SECONDS and not is_ready(function):
+        start = time.thread_time()
+        try:
+            with np.errstate(all="ignore"):
+                return interpreted(function)(*arguments)
+        except (ArithmeticError, ValueError):  # Python raises where compiled code goes on with NaN
+            pass
+        finally:
+            _spent[function] += time.thread_time() - start
+    return function(*arguments)
+
+
+@functools.cache
+def interpreted(function: Any, **stand_ins: Any) -> Callable[..., Any]:
+    """The function's source, calling the interpreted forms of whatever it calls."""
+    source = function.py_func
+    scope: dict[str, Any] = source.__globals__ | stand_ins
+    scope |= {
+        name: interpreted(scope[name], **stand_ins)
+        for name in source.__code__.co_names
+        if name in scope and is_jitted(scope[name])
+    }
+    return FunctionType(source.__code__, scope)
