@@ -1,4 +1,4 @@
-description: Both peaks of the widening network; the first is in simulation only
+description: Both peaks of the widening network, in theory and in simulation
 model: kernel_ridge
 grid:
   # At n_input = 100 these are 1 to 2500 hidden units, and 6 of them hold n_data = 606 parameters.

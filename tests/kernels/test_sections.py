@@ -106,6 +106,7 @@ ALTERATIONS = [
     ("wide", "test_error_mc", flattened, "pay for"),
     ("wide", "test_error_mc", flattened, "too wide"),
     ("triple", "test_error_mc_median", flattened, "First peak"),
+    ("triple", "test_error_mc_median", scaled(2), "both flanks"),
     ("triple", "test_error_mc", flattened, "rise to it"),
     ("triple", "test_error_mc", flattened, "descend from it"),
 ]

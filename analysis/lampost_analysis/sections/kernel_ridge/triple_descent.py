@@ -7,15 +7,19 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
+import lampost
 from lampost_analysis.sections import Check, Figure, Needs, Part, cached, describe, figure, section, series
 from lampost_analysis.sections.kernel_shared.gap import FEWEST_DRAWS, comparable
 from lampost_analysis.sections.kernel_shared.regime import is_bundled
 from lampost_analysis.sections.kernel_shared.results import lines, settings, simulated
 from lampost_analysis.sections.kernel_shared.trends import trend
+from lampost_analysis.verdicts import reach
 
-_FIRST = "First peak, in simulation only: the median at parameters $= m$ over that to either side"
+_FIRST = "First peak: the median at parameters $= m$ over that to either side"
+_FLANKS = "Narrow networks follow the theory of their width: mean log ratio on both flanks"
 _RISE = "Second peak: real networks rise to it"
 _FALL = "Second peak: real networks descend from it"
+_ALLOWANCE = 0.2  # for features that are not Gaussian, and for the spread of a few readouts
 
 
 @cached
@@ -32,15 +36,29 @@ def _widenings(cube: xr.Dataset) -> list[pd.DataFrame]:
     return sorted(curves, key=lambda rows: rows.n_data.iloc[0])
 
 
+def _narrow(cube: xr.Dataset, rows: pd.DataFrame, widths: np.ndarray) -> np.ndarray:
+    """The theory of a narrow first layer along one curve. NaN for a user's activation, which no report runs."""
+    if not is_bundled(rows).all():
+        return np.full(len(widths), np.nan)
+    given = {name: rows[name].iloc[0] for name in (*settings(cube, "phi", "psi"), "n_data", "n_input")}
+    found = lampost.evaluate(
+        "kernel_ridge", outputs="test_error_narrow", invalid="flag", width=widths, **given
+    )
+    return found.test_error_narrow.values
+
+
 @figure
 def triple_descent_curve(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
-    """The median test error of the largest simulated network against its width, over the limit."""
+    """The median test error of the largest simulated network against its width, over both theories."""
     rows = _widenings(cube)[-1]
     m, n0 = rows.n_data.iloc[0], rows.n_input.iloc[0]
-    ax.plot(rows.width, rows.limit, "k", label=r"limit, for $n_1 \propto n_0$")
+    ax.plot(rows.width, rows.limit, "k--", label=r"limit, for $n_1 \propto n_0$")
+    widths = np.union1d(np.geomspace(rows.width.min(), rows.width.max(), 200).round(), rows.width)
+    if np.isfinite(narrow := _narrow(cube, rows, widths)).any():
+        ax.plot(widths, narrow, "k", label="theory at this width")
     error = rows.mc_median_se.replace(np.inf, 0)
-    ax.errorbar(rows.width, rows.mc_median, error, linestyle=":", label="real networks, median", **series(0))
-    for position, text in ((m / n0, "parameters $= m$\n(simulation only)"), (m, "$n_1 = m$")):
+    ax.errorbar(rows.width, rows.mc_median, error, linestyle="", label="real networks, median", **series(0))
+    for position, text in ((m / n0, "parameters $= m$"), (m, "$n_1 = m$")):
         if position <= rows.width.max():
             ax.axvline(position, color="0.6", linewidth=0.8, zorder=0)
             place = ("data", "axes fraction")
@@ -54,7 +72,8 @@ def triple_descent_curve(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     )
     ax.margins(y=0.15)
     ax.legend(loc="lower right")
-    return rows[["width", "limit", "mc", "mc_se", "mc_median", "mc_median_se"]]
+    rows = rows.assign(narrow=narrow[np.searchsorted(widths, rows.width)])
+    return rows[["width", "limit", "narrow", "mc", "mc_se", "mc_median", "mc_median_se"]]
 
 
 def _first_peak(cube: xr.Dataset) -> Check:
@@ -78,7 +97,34 @@ def _first_peak(cube: xr.Dataset) -> Check:
             "of about 1/3, 1 and 4 times $m/n_0$",
         )
     height, error = min(heights, key=lambda pair: np.nan_to_num(pair[0]))
-    return Check(_FIRST, 1, height, error, height > 1, "above 1; no formula predicts its height")
+    return Check(_FIRST, 1, height, error, height > 1, "above 1")
+
+
+def _flanks(cube: xr.Dataset) -> Check:
+    ratios, errors = [], []
+    for rows in _widenings(cube):
+        is_large = (rows.n_input >= 40) & (8 * rows.n_data <= rows.n_input**2) & (rows.draws >= FEWEST_DRAWS)
+        is_plain = (
+            rows.activation.isin(["relu", "abs", "erf", "tanh"]) & (rows.input_scale <= 3) & rows.centred
+        )
+        is_noisy = (rows.label_noise >= 0.01) & (rows.readout_std > 0)
+        is_flank = (rows.capacity <= 4.2) & ((rows.capacity - 1).abs() >= 0.15) & (rows.width >= 2)
+        rows = rows[is_large & is_plain & is_noisy & is_flank]
+        if len(rows) and is_bundled(rows).all():
+            ratios += np.log(rows.mc_median / _narrow(cube, rows, rows.width.to_numpy())).tolist()
+            errors += (rows.mc_median_se / rows.mc_median).tolist()
+    if len(ratios) < 2:
+        return Check.undecided(
+            _FLANKS,
+            r"a centred `relu`, `abs`, `erf` or `tanh` network with label noise, $n_0 \ge 40$ and $m \le n_0^2/8$, "
+            "at two or more widths below $4m/n_0$ and clear of $m/n_0$",
+        )
+    mean, error = float(np.mean(ratios)), float(np.linalg.norm(errors)) / len(ratios)
+    tolerance = _ALLOWANCE + reach(1, 30) * error
+    rule = f"within {tolerance:.2g}: its noise, and {_ALLOWANCE:g} for a layer of so few units"
+    return Check(
+        _FLANKS, 0, mean, error, abs(mean) <= tolerance, rule, needs="more draws" * (tolerance > 0.7)
+    )
 
 
 def _second_peak(cube: xr.Dataset) -> Iterator[Part]:
@@ -93,18 +139,21 @@ def _second_peak(cube: xr.Dataset) -> Iterator[Part]:
     yield trend(_FALL, falls, -1)
 
 
-@section("Triple descent", [_FIRST, _RISE, _FALL])
+@section("Triple descent", [_FIRST, _FLANKS, _RISE, _FALL])
 def triple_descent(cube: xr.Dataset) -> Iterator[Part]:
     _widenings(cube)
     yield (
         "As the linearised network widens, its test error can peak twice: where its $n_1 (n_0 + 1)$ parameters "
-        "equal the $m$ samples, and where its second layer alone can interpolate, at $n_1 = m$. The first peak is "
-        "simulation only. The theory takes $n_1$ in proportion to $n_0$, has no such peak, and does not describe "
-        "the narrow networks at all. That peak is heavy-tailed, so the points are medians over draws. The second "
-        "peak is in the theory, and needs a small `readout_std`, for the ridge that the first layer builds in "
-        "smooths it away. The first of the three descents is slight or absent, as it has only a unit or two to "
-        "happen in."
+        "equal the $m$ samples, and where its second layer alone can interpolate, at $n_1 = m$. The limit "
+        "takes $n_1$ in proportion to $n_0$, where the first layer acts as a ridge, and has only the second peak. "
+        "That one needs a small `readout_std`, for the ridge smooths it away. The theory at a given width counts the "
+        "first layer as $n_0 n_1$ Gaussian features in place of that ridge, and has both. The first peak is "
+        "heavy-tailed, so the points are medians over draws. The first of the three descents is slight or absent, as "
+        "it has only a unit or two to happen in."
     )
     yield _first_peak(cube)
-    yield Figure(triple_descent_curve, "Both peaks in real networks. The limit has only the second.")
+    yield _flanks(cube)
+    yield Figure(
+        triple_descent_curve, "Both peaks, in real networks and in theory. The limit has only the second."
+    )
     yield from _second_peak(cube)
