@@ -86,8 +86,20 @@ def _descent() -> Result:
     return Result("A descent curve against its last point", curve / point, "×", method, at_most=3)
 
 
+def _power_law() -> Result:
+    n_data, width = np.rint(10 ** np.random.default_rng(0).uniform(1, 2.9, (2, 20_000)))
+    fixed = {"n_data": n_data, "width": width, "capacity": 1.5, "source": 0.4, "ridge": 1e-6}
+
+    def seconds(n_modes: float) -> float:
+        return best_of(lambda: lampost.evaluate("power_law", n_modes=n_modes, **fixed), 5, time.process_time)
+
+    few, many = seconds(1e3) / width.size, seconds(1e15) / width.size
+    method = f"`lampost.evaluate` on {width.size:,} random sizes: {many * 1e6:.1f} µs a point against {few * 1e6:.1f} µs"
+    return Result("power_law at 1e15 modes against 1,000", many / few, "×", method, at_most=1.5)
+
+
 def measure() -> list[Result]:
-    return [_ridge(), _descent()]
+    return [_ridge(), _descent(), _power_law()]
 
 
 if __name__ == "__main__":

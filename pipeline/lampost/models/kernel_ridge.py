@@ -56,5 +56,5 @@ class KernelRidge(ErrorModel):
 
     def seconds(self, cells: Cells, method: str, samples: int) -> np.ndarray | float:
         if method == "asymptotic":
-            return 1.5e-6
+            return 4e-7
         return samples * seconds_a_draw(cells, TEST_POINTS, np.where(cells["gamma"] >= 1e-6, 0.6, 7.0))

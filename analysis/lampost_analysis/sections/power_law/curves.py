@@ -59,7 +59,14 @@ def power_law_curves(
     chosen = spread(sorted(set(families)), _MOST_CURVES)
     for index, value in enumerate(chosen):
         line, text = rows[families == value], describe(cube, {by: value}) if by else None
-        ax.plot(line[along], line.limit, color=f"C{index}", label=text, marker="_" if simulated else "")
+        ax.plot(
+            line[along],
+            line.limit,
+            color=f"C{index}",
+            label=text,
+            marker="_" if simulated else "",
+            markersize=14,
+        )
         if line.mc.notna().any():
             ax.errorbar(line[along], line.mc, line.mc_se.replace(np.inf, 0), linestyle="", **series(index))
     rows = rows[families.isin(chosen)]
@@ -77,9 +84,7 @@ def numeric_axes(cube: xr.Dataset) -> list[str]:
     return sorted(names, key=lambda name: (cube[name].size < 4, name not in SIZES, -cube[name].size))
 
 
-def curve_figure(
-    cube: xr.Dataset, output: str, along: str, by: str | None, simulated: bool = False
-) -> Figure:
+def curve_figure(cube: xr.Dataset, output: str, along: str, by: str, simulated: bool = False) -> Figure:
     shown = (
         "Lines are the theory" + ", and points are means over real matrices with standard errors" * simulated
     )
@@ -103,5 +108,5 @@ def learning_curves(cube: xr.Dataset) -> Iterator[Part]:
     output = leading_output(cube)
     for along in [name for name in numeric if name in SIZES or name == numeric[0]]:
         others = sorted(other_axes(cube, along), key=lambda name: (name != "source", name not in SIZES))
-        for by in others[: 2 if along == numeric[0] else 1] or [None]:
+        for by in others[: 2 if along == numeric[0] else 1] or [""]:
             yield curve_figure(cube, output, along, by)

@@ -71,5 +71,5 @@ def real_matrices(cube: xr.Dataset) -> Iterator[Part]:
     varying = [name for name in numeric_axes(cube) if drawn[name].nunique() > 1]
     for along in sorted(varying, key=lambda name: -drawn[name].nunique())[:1]:
         others = [name for name in other_axes(cube, along) if drawn[name].nunique() > 1]
-        for by in sorted(others, key=lambda name: name not in SIZES)[:2] or [None]:
+        for by in sorted(others, key=lambda name: name not in SIZES)[:2] or [""]:
             yield curve_figure(cube, output, along, by, simulated=True)

@@ -161,7 +161,7 @@ def solve_real(kernel: Row, g: float) -> State:
             high = delta
         else:
             low = delta
-        guess = delta * math.exp(step)
+        guess = delta * math.exp(min(step, 700.0))
         if low < guess < high and abs(step) < 0.5 * last:
             delta, last = guess, abs(step)
         else:

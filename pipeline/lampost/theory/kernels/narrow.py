@@ -31,8 +31,8 @@ def narrow_errors(
     errors = np.empty((2, gamma.size))
     for start in range(0, gamma.size, _BLOCK):
         cells = slice(start, start + _BLOCK)
-        some_kernel, some_task = (type(each)(*(field[cells] for field in each)) for each in (kernel, task))
-        errors[:, cells] = _errors(some_kernel, some_task, gamma[cells], width[cells])
+        some = Kernel(*(field[cells] for field in kernel)), Task(*(field[cells] for field in task))
+        errors[:, cells] = _errors(*some, gamma[cells], width[cells])
     return errors[0], errors[1]
 
 

@@ -41,7 +41,7 @@ def ridge_errors(kernel: Kernel, task: Task, gamma: np.ndarray) -> tuple[np.ndar
 
 def _solve(columns: list[np.ndarray]) -> np.ndarray:
     errors = np.empty((2, *np.broadcast_shapes(*(each.shape for each in columns))))
-    arrays = tuple(np.require(each, np.float64, "CW") for each in columns)
+    arrays = tuple(np.require(each, np.float64, ["C", "W"]) for each in columns)
     launch(_fill, 5e-4 * errors.shape[1], arrays, errors, np.empty(_FIELDS * _LANES))
     return errors
 
