@@ -145,7 +145,8 @@ def _positions(cube: xr.Dataset, other: xr.Dataset, members: list[str]) -> xr.Va
     theirs = rows([other[name].values for name in members])
     if not theirs.is_unique:
         raise InputError(
-            f"{_KEY}: several runs of the other cube have the same {', '.join(members)}. Query that one against this one."
+            f"{_KEY}: several runs of the other cube have the same {', '.join(members)}. "
+            "Query that one against this one."
         )
     sizes = {dim: size for name in members for dim, size in cube[name].sizes.items()}
     ours = rows([cube.variables[name].set_dims(sizes).values for name in members])

@@ -78,7 +78,7 @@ class Statistics(Groups):
         valid = self._taking_part(values, states, mask)
         if self._lacking:  # a number for a whole run counts once, and not at each of its steps
             values = np.fmax.reduce(np.where(valid, values, np.nan), axis=self._lacking)
-            valid = valid.any(axis=self._lacking)
+            valid = np.asarray(valid.any(axis=self._lacking))
         values, valid = (
             values.reshape(len(values), -1).astype(float, copy=False),
             valid.reshape(len(values), -1),

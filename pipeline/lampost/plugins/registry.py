@@ -17,6 +17,7 @@ BUNDLED = (
     "kernel_ridge",
     "kernel_descent",
     "kernel_spectrum",
+    "trained_network",
     "power_law",
 )
 _OURS = {name: f"lampost.models.{name}:{name.title().replace('_', '')}" for name in BUNDLED}

@@ -1,0 +1,93 @@
+"""A small network that is really trained, by full-batch gradient descent on all of its layers.
+
+The conventions are those of the kernel models, so that a wide network of one hidden layer follows their `ntk`.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+_RELU_MEAN = 1 / np.sqrt(2 * np.pi)  # at a standard normal input
+_TEST_POINTS = 512
+
+
+@dataclass
+class Network:
+    """Each layer is h -> f(h W / sqrt(size of h)), and the last has no f. A ReLU is used less its Gaussian mean."""
+
+    layers: list[np.ndarray]  # W / sqrt(size of h)
+    is_relu: bool
+
+    @classmethod
+    def draw(cls, sizes: list[int], is_relu: bool, rng: np.random.Generator) -> "Network":
+        return cls(
+            [rng.standard_normal(shape) / np.sqrt(shape[0]) for shape in pairwise([*sizes, 1])], is_relu
+        )
+
+    def forward(self, x: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The output at each row of x, and the input of each layer."""
+        inputs = [x]
+        for layer in self.layers[:-1]:
+            hidden = inputs[-1] @ layer
+            if self.is_relu:
+                np.maximum(hidden, 0.0, out=hidden)
+                hidden -= _RELU_MEAN
+            inputs.append(hidden)
+        return (inputs[-1] @ self.layers[-1])[:, 0], inputs
+
+    def backward(self, inputs: list[np.ndarray], weights: np.ndarray) -> list[np.ndarray]:
+        """The derivatives of the outputs' weighted sum by each layer's own outputs, before any f."""
+        slopes = [weights[:, None]]
+        for layer, hidden in zip(self.layers[:0:-1], inputs[:0:-1], strict=True):
+            slope = slopes[0] @ layer.T if layer.shape[1] > 1 else slopes[0] * layer.T
+            if self.is_relu:
+                slope *= hidden > -_RELU_MEAN
+            slopes.insert(0, slope)
+        return slopes
+
+    def descend(self, inputs: list[np.ndarray], residual: np.ndarray, learning_rate: float) -> None:
+        """One step of W on the sum of the squared residuals."""
+        slopes = self.backward(inputs, 2 * learning_rate * residual)
+        for layer, hidden, slope in zip(self.layers, inputs, slopes, strict=True):
+            layer -= (hidden.T @ slope) / len(layer)
+
+    def tangent_kernel(self, x: np.ndarray) -> np.ndarray:
+        inputs = self.forward(x)[1]
+        pairs = zip(inputs, self.backward(inputs, np.ones(len(x))), strict=True)
+        return np.sum(
+            [(hidden @ hidden.T) * (slope @ slope.T) / hidden.shape[1] for hidden, slope in pairs], axis=0
+        )
+
+
+def train(
+    network: Network,
+    n_data: int,
+    label_noise: float,
+    learning_rate: float,
+    steps: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Both errors at each of the sorted `steps`, infinite once descent diverges, and the first sharpness.
+
+    The teacher is linear with unit variance, and the network's initial output is subtracted from its later ones.
+    """
+    n_input = len(network.layers[0])
+    x, x_test = np.split(rng.standard_normal((n_data + _TEST_POINTS, n_input)), [n_data])
+    teacher = rng.standard_normal(n_input)
+    teacher /= np.linalg.norm(teacher)
+    target = x @ teacher + np.sqrt(label_noise) * rng.standard_normal(n_data) + network.forward(x)[0]
+    test_target = x_test @ teacher + network.forward(x_test)[0]
+    sharpness = float(np.linalg.eigvalsh(network.tangent_kernel(x))[-1])
+
+    errors, wanted = np.full((2, len(steps)), np.inf), {int(step): at for at, step in enumerate(steps)}
+    with np.errstate(over="ignore", invalid="ignore"):
+        for step in range(max(wanted) + 1):
+            output, inputs = network.forward(x)
+            residual = output - target
+            if not np.isfinite(loss := np.mean(residual**2)):
+                break
+            if step in wanted:
+                errors[:, wanted[step]] = loss, np.mean((network.forward(x_test)[0] - test_target) ** 2)
+            network.descend(inputs, residual, learning_rate)
+    return errors[0], errors[1], sharpness
