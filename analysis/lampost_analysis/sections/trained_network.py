@@ -35,7 +35,7 @@ _REGIME = (
     "one hidden layer at least twice as wide as `n_data`, `n_data` and `n_input` of 20 or more, `n_data` "
     "below `n_input`²/10, a learning rate below 0.7 of the stable bound, and 4 `repeats` or more"
 )
-_BLUNTEST = 0.15  # of the labels' variance: a wider margin at every step would test nothing
+_BLUNTEST = 0.1  # of the labels' variance: a wider margin at every step would test nothing
 _MOST_FIGURES, _MOST_CURVES = 4, 4
 
 
@@ -60,11 +60,11 @@ def _curves(cube: xr.Dataset, output: str) -> pd.DataFrame:
     found, m, n0 = _theory(shallow), shallow.n_data, shallow.n_input
     theory = pd.Series(found[f"{output}_limit"].values, shallow.index)
     # The orders of what the limit leaves out: finite sizes, quadratic features, and the kernel's own motion.
-    share = 1 / np.minimum(m, n0) + (m / n0**2 + m / shallow.width) / 10
+    share = 1 / np.minimum(m, n0) + (2 * m / n0**2 + m / shallow.width) / 20
     # Near the interpolation threshold, one sample more or less matters far more than that.
     sensitivity = np.abs(_theory(shallow, 1)[f"{output}_limit"].values - theory)
     table["theory"] = theory
-    table["allowance"] = share * np.maximum(theory, 1 + shallow.label_noise) + sensitivity
+    table["allowance"] = np.fmax(share * np.maximum(theory, 1 + shallow.label_noise), 2 * sensitivity)
     table.loc[shallow.index, "applies"] = (
         (shallow.width >= 2 * m)
         & (np.minimum(m, n0) >= 20)
@@ -149,7 +149,7 @@ def beside_theory(cube: xr.Dataset) -> Iterator[Part]:
         "Every layer is trained by full-batch gradient descent, on a linear teacher with noisy labels. While the "
         "tangent kernel stays where it began, the errors are those of `kernel_descent` with the kernel `ntk`, which "
         f"has no free parameter. That theory is put to the test where there is {_REGIME}. Its margin is the "
-        r"sampling error, plus a share $1/\min(m, n_0) + (m/n_0^2 + m/n_1)/10$ for what the limit leaves out."
+        r"sampling error, plus a share $1/\min(m, n_0) + (2m/n_0^2 + m/n_1)/20$ for what the limit leaves out."
     )
     for output in outputs:
         for setting in spread(range(settings), _MOST_FIGURES):
