@@ -111,6 +111,7 @@ def shares_seen(project, workers):
     """The GPUs and threads of each worker. One is killed, and must come back with its share."""
     wait_for(lambda: project.has_calls(workers))
     first = [line.split() for line in project.calls()]
+    time.sleep(1)  # a worker that dies before its nanny has seen it start takes its job with it
     os.kill(int(first[-1][0]), signal.SIGKILL)
     wait_for(lambda: project.has_calls(1))
     assert project.calls()[0].split()[1:] == first[-1][1:]

@@ -6,7 +6,17 @@ import signal
 import subprocess
 
 import pytest
-from helpers import ROOT, SHARING_MODEL, assert_right, gated, put_on_path, shares_seen, wait_for
+from helpers import (
+    ROOT,
+    SHARING_MODEL,
+    array_files,
+    assert_right,
+    command,
+    gated,
+    put_on_path,
+    shares_seen,
+    wait_for,
+)
 
 import lampost
 
@@ -176,6 +186,19 @@ def test_jobs_that_cannot_write_their_log_stop_the_run(project):
     nowhere = "cluster.directives=['--output=/absent/out', '--error=/absent/err']"
     result = project.write().run(*SLURM, "cluster.workers=2", nowhere)
     assert result.returncode == 1 and "left no log" in result.stderr
+
+
+def test_trained_networks_have_the_same_bits_as_on_this_machine():
+    study = ("trained_network", "grid.width=[10,160]", "repeats=3", "report=false")
+    for store, cluster in {
+        "here.zarr": ["cluster.workers=1"],
+        "there.zarr": [*SLURM, "cluster.workers=2"],
+    }.items():
+        result = command("run", *study, f"store={store}", *cluster)
+        assert result.returncode == 0, result.stderr
+    errors = lampost.open_cube("there.zarr").test_error
+    assert errors.notnull().all() and (errors.std("repeat") > 0).all()
+    assert array_files("there.zarr") == array_files("here.zarr")
 
 
 def test_the_driver_script_carries_on_after_its_walltime(project):
