@@ -94,7 +94,9 @@ def _power_law() -> Result:
         return best_of(lambda: lampost.evaluate("power_law", n_modes=n_modes, **fixed), 5, time.process_time)
 
     few, many = seconds(1e3) / width.size, seconds(1e15) / width.size
-    method = f"`lampost.evaluate` on {width.size:,} random sizes: {many * 1e6:.1f} µs a point against {few * 1e6:.1f} µs"
+    method = (
+        f"`lampost.evaluate` on {width.size:,} sizes: {many * 1e6:.1f} µs a point against {few * 1e6:.1f} µs"
+    )
     return Result("power_law at 1e15 modes against 1,000", many / few, "×", method, at_most=1.5)
 
 

@@ -223,6 +223,29 @@ def test_descent_goes_from_the_labels_to_the_ridge_fit(stride):
     ].any()
 
 
+def test_one_tiny_step_on_loud_noise():
+    rate, given = (
+        np.array([1e-3, 1e-12, 1e-28]),
+        {"kernel": "linear", "phi": 0.5, "teacher": "none", "steps": 1},
+    )
+    found = lampost.evaluate("kernel_descent", learning_rate=rate, label_noise=1e50, **given)
+    np.testing.assert_allclose(found.test_error_limit, 4 * rate**2 * 1e50 / 0.5, rtol=1e-9)
+
+
+def test_an_error_drowned_by_the_initial_output_is_flagged():
+    """The linear part of the initial output is unlearnt in a few steps, and the faint rest never."""
+    network = {"kernel": "second_layer", "activation": "tanh", "input_scale": 1e-4, "phi": 0.5, "psi": 0.1}
+    given = {
+        "readout_std": 1e6,
+        "centred": False,
+        "teacher": "none",
+        "learning_rate": 5e6,
+        "steps": [1, 10**5],
+    }
+    found = lampost.evaluate("kernel_descent", **network, **given)
+    assert found.status_asymptotic.values.tolist() == [Status.DONE, Status.FAILED]
+
+
 @pytest.mark.parametrize("model", ["kernel_ridge", "kernel_descent", "kernel_spectrum"])
 def test_the_smallest_matrices(model):
     given = kernels(0) if model == "kernel_spectrum" else problems(0)

@@ -37,6 +37,7 @@ from lampost.theory.launching import launch
 _USUAL_HORIZON = 2.0**24  # only longer times pay for the finer contour
 _SPACING = 0.125  # the rule's error is about exp(-pi² / (2 spacing))
 _LONGEST_HALF_PERIOD = 100.0
+_DROWNED = 1e-10  # an earlier test error this far below the initial output's variance is lost in its rounding
 _LATE = 4.0  # e-folds of the slowest mode; the disc then clears the pole at s = 0
 
 
@@ -162,6 +163,12 @@ def _log_one_minus(s: complex) -> complex:
 
 
 @inner
+def _expm1(real: float, imag: float) -> complex:
+    half = math.sin(imag / 2)
+    return complex(math.expm1(real) * math.cos(imag) - 2 * half * half, math.exp(real) * math.sin(imag))
+
+
+@inner
 def _atom_residual(gamma: float, shift: float, rate: float, steps: float) -> float:
     if shift == 0:
         return 1.0
@@ -217,8 +224,13 @@ def _curve(settings: np.ndarray, steps: np.ndarray) -> np.ndarray:
                 power = complex(modulus * math.cos(angle), modulus * math.sin(angle))
             residual = (gamma + (z[node] + shift) * power) * inverses[node]
             train += 2 * (residual * residual * labels[node]).real
-            weight = (power if is_late else power - 1) * inverses[node] * measure[node]
+            change = (
+                _expm1(t * logs[node].real, t * logs[node].imag) if t * abs(logs[node]) < 0.1 else power - 1
+            )
+            weight = (power if is_late else change) * inverses[node] * measure[node]
             weights[2 * node], weights[2 * node + 1] = weight.real, weight.imag
         test = _quadratic(form, weights, sums)
+        if not is_late and test < _DROWNED * task[3] > 0:
+            continue
         errors[time, 0], errors[time, 1] = 0.0 if train < 0 else train, 0.0 if test < 0 else test
     return errors
