@@ -140,8 +140,8 @@ def _crosses(path: Path, box: Bbox, is_filled: bool) -> bool:
         return False
     if is_filled:
         return path.intersects_bbox(box, filled=True)
-    starts, steps = vertices[:-1], np.diff(vertices, axis=0)
     with np.errstate(all="ignore"):
+        starts, steps = vertices[:-1], np.diff(vertices, axis=0)
         first, second = (box.min - starts) / steps, (box.max - starts) / steps
         enters, leaves = np.minimum(first, second).max(axis=1), np.maximum(first, second).min(axis=1)
     is_stroke = True if path.codes is None else np.asarray(path.codes)[1:] == Path.LINETO
