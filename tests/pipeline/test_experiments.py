@@ -177,8 +177,9 @@ def f(a: int, how: str):
 @pytest.mark.parametrize("overrides", [[], ["timeout=5min"]])
 def test_a_model_may_start_processes_in_every_way(project, overrides):
     project.write(POOLS, "f", grid={"a": 3, "how": ["default", "fork", "spawn", "forkserver", "joblib"]})
-    result = project.run(*overrides)
-    assert result.returncode == 0, result.stdout + result.stderr
+    with project.started(*overrides) as run:
+        output = run.communicate(timeout=120)[0]  # joblib's idle pool would hold it open for five minutes
+    assert run.returncode == 0, output
     assert (lampost.open_cube(project.store).f == 18).all()
 
 

@@ -31,7 +31,9 @@ def command(cube: str, cells: int, seed: int | None) -> int:
         click.echo(
             f"{f'No cells of {method} were' if result.cells else 'No cells were'} recomputed: {reason}"
         )
-    if not result.cells:
+    if result.cells and not any(result.cells.values()):
+        click.echo("No cells were recomputed: none is finished.")
+    if not any(result.cells.values()):
         return int(bool(faults))
     for mismatch in result.mismatches:
         click.echo(mismatch)

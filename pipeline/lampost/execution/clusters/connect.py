@@ -8,12 +8,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import dask.config
+import psutil
 from distributed import Client, LocalCluster, Security, Status
 
 from lampost.errors import InputError, SweepError
 from lampost.execution.clusters import shares
 from lampost.execution.clusters.connection import DASK_SETTINGS, Connection
-from lampost.execution.clusters.processes import deaf_to_ctrl_c, environment, script_left_alone, uninterrupted
+from lampost.execution.clusters.processes import (
+    deaf_to_ctrl_c,
+    environment,
+    script_left_alone,
+    started_by,
+    uninterrupted,
+)
 from lampost.execution.clusters.queues import queue_connection
 from lampost.execution.clusters.settings import dashboard_options
 
@@ -99,6 +106,7 @@ def _local(settings: dict[str, Any], workers: int) -> Iterator[Connection]:
                 scheduler_kwargs=dashboard,
                 silence_logs=False if os.environ.get("LAMPOST_DEBUG") else logging.CRITICAL + 1,
             )
+        strays: list[psutil.Process] = []
         try:
             for index, variables in enumerate(_variables(settings, workers)):
                 options = cluster.new_spec["options"] | {"env": variables}
@@ -108,7 +116,10 @@ def _local(settings: dict[str, Any], workers: int) -> Iterator[Connection]:
                 connection = Connection(
                     client, settings["timeout"], "They may be out of memory.", is_ours=True
                 )
-                yield connection
+                try:
+                    yield connection
+                finally:
+                    strays = started_by(nanny.pid for nanny in list(cluster.workers.values()) if nanny.pid)
                 for nanny in list(cluster.workers.values()):
                     if nanny.worker_address in connection.abandoned:
                         _kill(nanny)
@@ -120,6 +131,9 @@ def _local(settings: dict[str, Any], workers: int) -> Iterator[Connection]:
         finally:
             with uninterrupted(), contextlib.suppress(Exception):
                 cluster.close(timeout=10)
+            for stray in strays:
+                with contextlib.suppress(psutil.Error):
+                    stray.kill()
 
 
 def _variables(settings: dict[str, Any], workers: int) -> Iterator[dict[str, str]]:

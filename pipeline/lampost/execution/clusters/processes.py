@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
 
+import psutil
+
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
@@ -42,6 +44,22 @@ def deaf_to_ctrl_c() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def started_by(workers: Iterable[int]) -> list[psutil.Process]:
+    """What a model left running, such as joblib's pool. It would outlive the run, and hold its output open."""
+    found = []
+    for worker in workers:
+        with contextlib.suppress(psutil.Error):
+            found += psutil.Process(worker).children(recursive=True)
+    return [each for each in found if not _is_tracker(each)]
+
+
+def _is_tracker(process: psutil.Process) -> bool:
+    """It frees a pool's semaphores and shared memory once the others have gone, and then ends by itself."""
+    with contextlib.suppress(psutil.Error):
+        return "resource_tracker" in " ".join(process.cmdline())
+    return False
 
 
 @contextlib.contextmanager
