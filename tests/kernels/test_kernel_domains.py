@@ -201,9 +201,7 @@ def test_descent_goes_from_the_labels_to_the_ridge_fit(stride):
     given, rate, low, high = some(given, cells), rate[cells], low[cells], high[cells]
     steps = [0, 1, 2, 1e3, 2**24, 2**24 + 2, 1e12]
     found = lampost.evaluate("kernel_descent", learning_rate=rate[:, None], steps=steps, **columns(given))
-    is_done = found.status_asymptotic.values == Status.DONE
-    # Only a long descent can drown in an initial output.
-    assert is_done[given["centred"]].mean() > 0.99 and is_done[:, :2].mean() > 0.99 and is_done.mean() > 0.95
+    assert (found.status_asymptotic == Status.DONE).mean() > 0.99
     train, test = found.train_error_limit.values, found.test_error_limit.values
     assert not (train < 0).any() and not (test < 0).any()
 

@@ -70,6 +70,7 @@ def test_reference_values(case):
     assert train == pytest.approx(case["train_error"], rel=1e-11, abs=1e-30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "point",
     [

@@ -230,7 +230,7 @@ def _curve(settings: np.ndarray, steps: np.ndarray) -> np.ndarray:
             weight = (power if is_late else change) * inverses[node] * measure[node]
             weights[2 * node], weights[2 * node + 1] = weight.real, weight.imag
         test = _quadratic(form, weights, sums)
-        if not is_late and test < _DROWNED * task[3] > 0:
+        if not is_late and test < _DROWNED * task[3] * (kernel[3] + kernel[4]) > 0:
             continue
         errors[time, 0], errors[time, 1] = 0.0 if train < 0 else train, 0.0 if test < 0 else test
     return errors
