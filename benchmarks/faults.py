@@ -101,7 +101,7 @@ def _arm() -> None:
 
         return call
 
-    writes = {LocalStorage: ["_stage", "_publish"], S3Storage: ["put"], zipfile.ZipFile: ["writestr"]}
+    writes = {LocalStorage: ["_stage", "_publish"], S3Storage: ["put", "swap"], zipfile.ZipFile: ["writestr"]}
     for owner, names in writes.items():
         for name in names:
             setattr(owner, name, trapped(getattr(owner, name)))
@@ -249,7 +249,7 @@ def _done_cells(store: str) -> set[tuple[float, ...]]:
     assert not (table.status_exact > 2).any(), "a cell is blamed for a fault"
     done = table[table.status_exact == 1]
     np.testing.assert_array_equal(
-        done[["y", "z"]].T, [done.a * 1e4 + done.n * 100 + done.step, done.a - done.n]
+        done[["y", "z"]].T, [done.a * 1e4 + done.n * 100 + done.step, done.a - done.n], store
     )
     return set(map(tuple, done[["a", "n", "step"]].to_numpy(float).tolist()))
 

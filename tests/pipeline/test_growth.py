@@ -41,7 +41,7 @@ def serial(monkeypatch):
         for work in works:
             if work.calls:
                 fill(workforce._job, work.method, work.index)
-        return Effort()
+        return Effort(has_failed=False)
 
     monkeypatch.setattr(Workforce, "compute", compute)
     monkeypatch.setattr("os.fsync", lambda _: None)

@@ -67,9 +67,14 @@ def test_a_refusal_says_what_overwrite_would_delete(project, client):
 
 
 def test_an_axis_that_turns_into_text_is_announced(project, client, capsys):
+    project.write("def f(clip=1.0):\n    return clip or 0", "f", grid={"clip": [2]}).sweep(client)
+    assert project.sweep(client, "grid.clip=[null]").sel(clip="2.0").f == 2
+    assert ".sel(clip='2.0')" in capsys.readouterr().err
+
+
+def test_an_axis_that_gains_optimal_keeps_its_numbers(project, client):
     write_deep_linear(project, width=10, sigma2=[2]).sweep(client)
-    assert project.sweep(client, "grid.sigma2=[optimal]").sel(sigma2="2.0").status_exact == 1
-    assert ".sel(sigma2='2.0')" in capsys.readouterr().err
+    assert project.sweep(client, "grid.sigma2=[optimal]").sel(sigma2=2).status_exact == 1
 
 
 def test_a_run_with_no_result_to_report_is_not_a_success(project):

@@ -70,7 +70,9 @@ def test_it_reports(name, folder):
 @pytest.mark.parametrize("name", ["monte_carlo", "object"])
 def test_the_same_cells_are_sampled_from_the_same_streams(name, folder, client):
     fresh = lampost.sweep(CUBES[name][0][0] | {"store": "fresh.zarr"}, client=client)
-    xr.testing.assert_allclose(fresh.load(), lampost.open_cube(f"{name}.zarr").load(), rtol=1e-9, atol=1e-12)
+    stored = lampost.open_cube(f"{name}.zarr").load()
+    in_stored_order = {"layers": stored.layers} if "layers" in stored.dims else {}
+    xr.testing.assert_allclose(fresh.load().sel(in_stored_order), stored, rtol=1e-9, atol=1e-12)
 
 
 def test_an_extended_cube_keeps_a_recipe_for_all_of_its_cells(folder, client):

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, overload
 
 from lampost.contract.arguments import Argument, describe_argument, signature_of
+from lampost.contract.elementwise import is_elementwise
 from lampost.contract.experiment import REPEAT, Experiment
 from lampost.contract.model import Cells, Method, Model, Output, Rule
 from lampost.contract.parameter import Parameter
@@ -71,6 +72,10 @@ class FunctionModel(Model):
             self._whole, self._spans, any(each.is_generator for each in self._arguments.values())
         )
 
+    @cached_property
+    def _is_elementwise(self) -> bool:
+        return is_elementwise(self.function)
+
     def _argument(self, name: str) -> Argument | None:
         """The argument that a grid's key goes to, if any."""
         if name in self._arguments:
@@ -121,6 +126,11 @@ def _spans(outputs: Outputs | None, whole: tuple[str, ...]) -> dict[str, tuple[s
                 "Name each of its axes once, and list them in `whole` too."
             )
     return spans
+
+
+def takes_axes(model: Model) -> bool:
+    """Whether a vectorised model gives the same for axes that broadcast as for flat arrays."""
+    return type(model) is FunctionModel and model._is_elementwise
 
 
 def argument_of(model: Model, name: str) -> Argument | None:

@@ -74,6 +74,10 @@ class Array:
 
     def encode(self, values: np.ndarray) -> bytes:
         """The bytes of a chunk whose values have the shape of its extent."""
+        return b"".join(self.encode_in_pieces(values))
+
+    def encode_in_pieces(self, values: np.ndarray) -> list[bytes]:
+        """Joining them would copy megabytes to add four bytes."""
         full = values.astype(self.dtype, copy=False)
         if values.shape != self.chunks:
             fill = {"float64": np.nan, "string": ""}.get(self.data_type, 0)
@@ -82,7 +86,7 @@ class Array:
         flat = np.ascontiguousarray(full).reshape(-1)
         plain = np.frombuffer(VLenUTF8().encode(flat), np.uint8) if self.data_type == "string" else flat
         packed = blosc.compress(plain, b"lz4", 1, blosc.SHUFFLE)
-        return packed + google_crc32c.value(packed).to_bytes(4, "little")
+        return [packed, google_crc32c.value(packed).to_bytes(4, "little")]
 
     def decode(self, raw: bytes | None, extent: tuple[int, ...]) -> np.ndarray | None:
         """A chunk's values, writable; None if it is missing, cut or corrupt."""

@@ -115,11 +115,11 @@ class Cube:
 
         status = self.layout.status_array(method)
 
-        def encoded(array: Array, values: np.ndarray) -> tuple[str, bytes]:
+        def encoded(array: Array, values: np.ndarray) -> tuple[str, list[bytes]]:
             values = values.reshape(status.extent(index))
             if lacking := self._lacking(array):  # its done cells all hold the same number
                 values = np.asarray(np.fmax.reduce(values, axis=lacking))
-            return array.key(array.index_within(status.dims, index)), array.encode(values)
+            return array.key(array.index_within(status.dims, index)), array.encode_in_pieces(values)
 
         writes: Writes = []
         if chunk.values and (chunk.status == Status.DONE.value).any():

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from lampost.cube.lease import Lease, Release, Tagged
-from lampost.cube.storage import Writes
+from lampost.cube.storage import Writes, pieces_of
 from lampost.errors import InputError, import_extra
 
 _WRONG_REGION = ("PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
@@ -18,6 +18,7 @@ _BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "Inv
 _CREDENTIALS = (
     "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE (for SSO, after `aws sso login`)"
 )
+_CONFLICTS = 5
 _TO_READ = "s3:GetObject, and s3:ListBucket, without which S3 denies a key that does not exist yet"
 
 
@@ -78,14 +79,26 @@ class S3Storage:
 
     def put_all(self, writes: Writes, guard: Callable[[], None]) -> None:
         for key, data in writes:
-            guard()
             if data is None:
+                guard()
                 self.delete(key)
             else:
-                self.put(key, data)
+                self._put_guarded(key, b"".join(pieces_of(data)), guard)
+
+    def _put_guarded(self, key: str, data: bytes, guard: Callable[[], None]) -> None:
+        """Replaces only the version seen before the guard, so a writer frozen after it cannot undo a successor."""
+        for _ in range(_CONFLICTS):
+            tag = None
+            with contextlib.suppress(FileNotFoundError), self._errors(_TO_READ):
+                tag = self._store.head(key)["e_tag"]
+            guard()
+            with contextlib.suppress(FileExistsError):
+                self.swap(key, data, tag, is_renewal=False)
+                return
+        raise OSError(f"{self.location}: something else keeps changing {key}")
 
     def discard_staged(self, keys: Sequence[str]) -> None:
-        """Nothing is staged: a request that is under way cannot be called back."""
+        """Nothing is staged. A late write fails once another has landed."""
 
     def _put(self, key: str, data: bytes, mode: Any) -> str:
         with self._errors("s3:PutObject"):

@@ -19,7 +19,8 @@ from lampost.errors import InputError
 PARTIAL = ".partial"
 _CACHED_BYTES = 2**20
 _RIVAL_SECONDS = 1.0
-Writes = list[tuple[str, bytes | None]]  # keys in order, each with its bytes, or None to delete it
+# Keys in order, each with its bytes, whole or in pieces, or None to delete it.
+Writes = list[tuple[str, bytes | list[bytes] | None]]
 
 
 class Storage(Protocol):
@@ -66,6 +67,10 @@ def open_storage(location: str | os.PathLike[str]) -> Storage:
     return LocalStorage(text)
 
 
+def pieces_of(data: bytes | list[bytes]) -> list[bytes]:
+    return data if isinstance(data, list) else [data]
+
+
 def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
@@ -94,7 +99,7 @@ class LocalStorage:
         try:
             for key, data in writes:
                 if data is not None:
-                    self._stage(staged[key], data)
+                    self._stage(staged[key], pieces_of(data))
             guard()
             for key, data in writes:
                 if data is None:
@@ -112,13 +117,13 @@ class LocalStorage:
             for partial in path.parent.glob(f"{path.name}.{'?' * 32}{PARTIAL}"):
                 partial.unlink(missing_ok=True)
 
-    def _stage(self, partial: Path, data: bytes) -> None:
+    def _stage(self, partial: Path, pieces: list[bytes]) -> None:
         _make_folder(partial.parent)
         with open(partial, "wb") as stream:
-            stream.write(data)
+            stream.writelines(pieces)
             stream.flush()
             os.fsync(stream.fileno())
-            if len(data) > _CACHED_BYTES and hasattr(os, "posix_fadvise"):
+            if stream.tell() > _CACHED_BYTES and hasattr(os, "posix_fadvise"):
                 # The next chunk then reuses these pages, and a large sweep evicts nothing from the cache.
                 os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 

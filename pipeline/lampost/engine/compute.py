@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lampost.contract.experiment import REPEAT
-from lampost.contract.function import argument_of
+from lampost.contract.function import argument_of, takes_axes
 from lampost.contract.model import Method
 from lampost.contract.parameter import as_number, canonical
 from lampost.contract.variables import Variable
@@ -85,7 +85,11 @@ class Computation:
         return outcome if self.problem.whole else self._flag_missing(outcome)
 
     def _call_vectorised(self, function: Callable[..., Any], cells: CellBatch) -> dict[str, np.ndarray]:
-        values = self._collect(function(cells), (cells.size,))
+        if takes_axes(self.problem.model) and (axes := cells.as_axes()) is not None:
+            result = {name: _flat(each, axes) for name, each in function(axes).items()}
+        else:
+            result = function(cells)
+        values = self._collect(result, (cells.size,))
         for name in [name for name, array in values.items() if not array.ndim]:
             # One number for a whole batch is a constant, or else a sum or a norm that lacks its `axis`.
             for position in {0, cells.size // 2, cells.size - 1} if cells.size > 1 else ():
@@ -204,6 +208,10 @@ class Computation:
             failed[list(outcome.errors)] = True
             outcome.flag(failed)
         return outcome
+
+
+def _flat(values: Any, axes: Points) -> np.ndarray:
+    return values.reshape(-1) if np.shape(values) == axes.shape else axes.flat(values)
 
 
 def attempt(

@@ -84,6 +84,13 @@ class CellBatch(Mapping[str, np.ndarray]):
         """The same cells, in which each alias gives another parameter's values."""
         return CellBatch(self._points, self._index, aliases, wanted)
 
+    def as_axes(self) -> Points | None:
+        """The same cells as arrays that broadcast, if they are a whole block."""
+        points = self._points
+        if self._index is not None or self._aliases or not points.shape:
+            return None
+        return Points({name: np.array(points[name], ndmin=1) for name in points}, {}, points.shape)
+
     def one(self, position: int) -> "CellBatch":
         index = np.array([position if self._index is None else self._index[position]])
         return CellBatch(self._points, index, self._aliases, self.wanted)

@@ -138,9 +138,8 @@ def _announce_changes(plan: Design, storage: Storage, is_refined: bool) -> None:
         announce(f"{name} is a whole axis and gains values, so the calls run again")
     old, parameters = plan.previous_grid.labels if plan.previous_grid else {}, plan.request.problem.parameters
     for name, labels in plan.layout.grid.labels.items():
-        is_numeric = (
-            name in parameters and parameters[name].is_numeric
-        )  # `open_cube` gives those their numbers back
+        # `open_cube` gives a parameter that declares its words its numbers back.
+        is_numeric = name in parameters and parameters[name].is_numeric and parameters[name].choices
         if name in old and labels.dtype.kind == "U" and old[name].dtype.kind != "U" and not is_numeric:
             example = f".sel({name}={str(old[name].flat[0])!r})"
             announce(f"{name} now holds a word, so its labels become text: in xarray, {example}")
