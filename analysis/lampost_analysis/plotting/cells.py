@@ -65,9 +65,9 @@ def read_cells(reader: Reader, cut: Cut, with_derived: bool) -> Cells:
         names += [_EDGE] * (_EDGE in data)
     else:
         names += [name for each in cut.peers for name in (each.name, each.standard_error) if name]
-        stored = [*names, *cut.filter.names]
-        stored += [status for name in stored if (status := status_of(cube, name))]
-        data = narrowed(reader.read(list(dict.fromkeys(stored)), cut.positions, cut.pinned), stored)
+        used = [*names, *cut.filter.names]
+        stored = dict.fromkeys([*used, *(status for name in used if (status := status_of(cube, name)))])
+        data = narrowed(reader.read(list(stored), cut.positions, cut.pinned), used)
 
     is_averaged = REPEAT in dims and REPEAT not in (cut.along, *cut.across, *cut.pinned)
     order = [*cut.pinned, *cut.across, *filter(None, [cut.along]), *[REPEAT] * is_averaged]

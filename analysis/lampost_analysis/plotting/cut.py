@@ -33,7 +33,8 @@ MOST_LINES = 10
 MOST_SELECTED_LINES = 40
 _MOST_POINTS = 2000  # of a line
 _MOST_SCATTERED = 20_000  # rows of a zip, or runs
-_MOST_PIXELS = 200  # along a side of a heat map
+_MOST_TILES = 40_000
+_THINNEST = 0.25  # of the fullest line's results: a line with fewer is not chosen
 
 
 @dataclass(frozen=True)
@@ -147,7 +148,9 @@ def cut(cube: xr.Dataset, view: View, most_lines: int = MOST_LINES) -> Cut:
     most_lines = MOST_SELECTED_LINES if selected & {*second.values()} else most_lines
     rows: dict[str, np.ndarray] = {str(name): np.arange(size) for name, size in chosen.sizes.items()}
     if view.map and across:
-        rows |= {name: _evenly(rows[name], _MOST_PIXELS) for name in (along, *across)}
+        short, long = sorted((along, *across), key=lambda name: len(rows[name]))
+        rows[short] = _evenly(rows[short], math.isqrt(_MOST_TILES))
+        rows[long] = _evenly(rows[long], min(_MOST_TILES // len(rows[short]), _MOST_POINTS))
     elif along:
         rows[along] = _evenly(rows[along], _MOST_POINTS if along in cube.coords else _MOST_SCATTERED)
         if math.prod(chosen.sizes[name] for name in across) > most_lines:
@@ -230,9 +233,11 @@ def _some_lines(
     even = thinned({name: np.arange(cube.sizes[name]) for name in across})
     statuses = [status for name in variables if (status := status_of(cube, name))]
     if not filter.names and statuses:
-        states = Reader(cube).read(statuses, even)
+        states = Reader(cube).read(statuses[:1], even)
         others = [name for name in states.dims if name not in across]
-        if (states.to_dataarray() == Status.DONE.value).any([*others, "variable"]).all():
+        counts = (states[statuses[0]] == Status.DONE.value).sum(others)
+        if counts.min() > _THINNEST * counts.max():
             return even
-    filled = np.nonzero(fullness(cube, variables, across, filter))
+    scores = fullness(cube, variables, across, filter)
+    filled = np.nonzero(scores > _THINNEST * scores.max())
     return thinned(dict(zip(across, map(np.unique, filled), strict=True))) if filled[0].size else even

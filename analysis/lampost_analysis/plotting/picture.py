@@ -1,5 +1,6 @@
 """A figure before anything draws it: lines or tiles, scales, labels, and what a reader should be told."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from lampost_analysis.tables import is_number
 RUN = "run"
 MOST_TICKS = 8
 _LONGEST_LABEL = 28  # characters of a user's text, in a tick or a legend
+_PARTS = re.compile(r"[0-9]+(?:\.[0-9]+)?|[^0-9]+")
 _UNFINISHED = (Status.PENDING, Status.FAILED, Status.INVALID)
 
 
@@ -58,6 +60,7 @@ class Picture:
     value_scale: str
     title: str
     notes: list[str]
+    unshown: list[str]  # parameters that vary along a line, and are on no axis
 
     @property
     def is_empty(self) -> bool:
@@ -129,7 +132,12 @@ def picture(reader: Reader, view: View, most_lines: int = MOST_LINES, with_deriv
     value_label = part.y.label(cube)
     if view.reduce and part.y.text in cube.variables:
         value_label = f"{plain(view.reduce.partition(':')[0].removeprefix('arg'))} {value_label}"
-    return Picture(part, cells, x, up, lines, value_label, value_scale, title, notes)
+    unshown = [
+        name
+        for name, home in axes(cube).items()
+        if home == part.along and name not in (view.x, view.map, *view.by)
+    ]
+    return Picture(part, cells, x, up, lines, value_label, value_scale, title, notes, unshown)
 
 
 def require_something(picture: Picture) -> None:
@@ -158,7 +166,20 @@ def _axis(text: str, values: np.ndarray, wanted: str, is_shown: np.ndarray) -> A
         chosen = scale(_showable(numbers[is_shown], "linear")) if wanted == "auto" else wanted
         return Axis(text, _showable(numbers, chosen), chosen, is_whole=values.dtype.kind != "f")
     places, labels = pd.factorize(values)
-    return Axis(text, places.astype(float), ticks=[_tick(each) for each in labels.tolist()])
+    order = _natural_order(labels.tolist())
+    return Axis(text, np.argsort(order)[places].astype(float), ticks=list(map(_tick, labels[order].tolist())))
+
+
+def _natural_order(labels: list[Any]) -> np.ndarray:
+    """A cube sorts text by letter, which puts 1024x4 before 128x4. Any other order is the user's, and stays."""
+    texts = list(map(str, labels))
+    keys = [
+        [(0, float(part), "") if part[0] in "0123456789" else (1, 0.0, part) for part in _PARTS.findall(text)]
+        for text in texts
+    ]
+    return np.array(
+        sorted(range(len(texts)), key=keys.__getitem__) if texts == sorted(texts) else range(len(texts))
+    )
 
 
 def _side(cube: xr.Dataset, cells: Cells, name: str, wanted: str, separator: str) -> Axis:
@@ -175,6 +196,8 @@ def _side(cube: xr.Dataset, cells: Cells, name: str, wanted: str, separator: str
         if wanted != "auto" or (len(first) > MOST_TICKS and not is_crowded and np.isfinite(values).all()):
             return to_scale
     order = np.argsort(values[first], kind="stable") if is_numeric else np.arange(len(first))
+    if values.dtype.kind not in "biuf":
+        order = _natural_order(values[first].tolist())
     columns = [cells.columns[each][first[order]].tolist() for each in names]
     ticks = [separator.join(map(_tick, labels)) for labels in zip(*columns, strict=True)]
     return Axis(text, np.argsort(order)[row].astype(float), ticks=ticks)

@@ -25,11 +25,36 @@ _TELL = """
 const [data, at, text] = [source.data, special_vars.index, (index) => texts.data.text[index]]
 const number = (value, digits) => String(Number(value.toPrecision(digits)))
 if (format == "x") return `${name} = ${is_text ? text(data.at[at]) : number(data.at[at], 7)}`
-if (format == "group") return text(data.group[at])
+if (format != "value") return text(data[format][at])
 if (!isFinite(data.value[at])) return text(data.what[at])
 return `${text(data.what[at])}${is_drawn ? " =" : ":"} ${number(data.value[at], 8)}`
   + (isFinite(data.error[at]) ? ` ± ${number(data.error[at], 2)}` : "")
   + (data.repeats[at] ? ` (mean of ${data.repeats[at]})` : "")
+"""
+
+# Over a decade or two, Bokeh spaces a log axis's ticks evenly, and it writes 800,000 as 8.000e+5.
+_LOG_TICKS = """
+const [low, high] = [cb_data.start, cb_data.end].sort((a, b) => a - b)
+const decades = Math.log10(high / low), ticks = []
+if (!isFinite(decades) || decades <= 0) return []
+if (decades < 0.8) {
+  const rough = (high - low) / 6, unit = 10 ** Math.floor(Math.log10(rough))
+  const step = unit * [1, 2, 5, 10].find((factor) => factor * unit >= rough)
+  for (let count = 0; count < 8; count++) ticks.push((Math.ceil(low / step) + count) * step)
+} else {
+  const step = Math.ceil(decades / 9)
+  for (let power = step * Math.floor(Math.log10(low) / step); power <= Math.log10(high); power += step)
+    for (const factor of decades < 3 ? [1, 2, 5] : [1]) ticks.push(Number(`${factor}e${power}`))
+}
+return ticks.filter((tick) => low <= tick && tick <= high)
+"""
+_TICK_TEXT = """
+const span = Math.max(...ticks) - Math.min(...ticks), is_even = ticks.some((each) => each <= 0)
+const value = is_even && Math.abs(tick) < 1e-9 * span ? 0 : Number(tick.toPrecision(12))
+const [mantissa, power] = value.toExponential().split("e")
+if (Math.abs(power) < 5) return String(value).replace("-", "−")
+const raised = [...String(Number(power))].map((digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit] ?? "⁻").join("")
+return (mantissa == "1" ? "" : mantissa.replace("-", "−") + "×") + "10" + raised
 """
 
 
@@ -106,6 +131,7 @@ class Canvas:
             plot.y_range.renderers = drawn
         else:
             bar = models.ColorBar(color_mapper=self._colours, width=14, major_label_text_font_size="12px")
+            _number(bar, picture.value_scale)
             plot.add_layout(bar, "right")
         plot.on_event(events.RangesUpdate, self._zoomed)
         plot.on_event(events.Reset, lambda: self._on_zoom((None, None), (None, None)))
@@ -155,7 +181,7 @@ class Canvas:
             tell = models.CustomJSHover(
                 args={"source": renderer.data_source, "texts": self._texts, **given}, code=_TELL
             )
-            rows = ["value", "x", *["group"] * bool(view.by or view.map)]
+            rows = ["value", "x", *["place"] * bool(picture.unshown), *["group"] * bool(view.by or view.map)]
             tooltips = [("", f"@at{{{row}}}") for row in rows]
             plot.add_tools(
                 models.HoverTool(
@@ -201,10 +227,16 @@ def _label(ruler: Any, axis: Axis, is_up: bool) -> None:
         }
         if not is_up and max(map(len, texts)) * len(texts) > 90:
             ruler.major_label_orientation = 0.6
-    elif axis.scale == "log":
-        ruler.formatter.min_exponent = 4
-    elif axis.is_whole:
-        ruler.ticker.min_interval = 1
+    else:
+        _number(ruler, axis.scale)
+        if axis.is_whole and axis.scale == "linear":
+            ruler.ticker.min_interval = 1
+
+
+def _number(ruler: Any, scale: str) -> None:
+    ruler.formatter = models.CustomJSTickFormatter(code=_TICK_TEXT)
+    if scale == "log":
+        ruler.ticker = models.CustomJSTicker(major_code=_LOG_TICKS)
 
 
 def _key(picture: Picture, palette: list[str], glyphs: Glyphs) -> Markup:

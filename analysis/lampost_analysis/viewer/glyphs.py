@@ -39,8 +39,8 @@ ABSENCES = {
 _SKIPPED = Absence("left out by the study or by the condition", "", "", "#ffffff", "#ffffff", "")
 _DASHES = {"-": "solid", "--": "8 5", ":": "2 4", "-.": "8 4 2 4"}
 _MARKERS = {"o": "circle", "s": "square", "^": "triangle"}
-# Under the pointer: the point's x, its line or row, its value, error and repeats, and its variable or its reason.
-_TOLD = ("at", "group", "value", "error", "repeats", "what")
+# What the pointer tells: x, the place along the line, the line, the numbers, and the variable or the reason.
+_TOLD = ("at", "place", "group", "value", "error", "repeats", "what")
 COLUMNS = {
     "bands": ("xs", "ys", "colour"),
     "curves": ("xs", "ys", "colour", "dash"),
@@ -63,6 +63,7 @@ class Glyphs:
         self._texts = {"": 0}
         self.absent: Counter[str] = Counter()
         self._at = self._places(picture.cells.x)
+        self._places_along = self._along()
         self._groups = np.zeros(len(self._at), dtype=np.int32)
         if picture.up is None:
             self._lines(palette)
@@ -98,9 +99,22 @@ class Glyphs:
         labels, inverse = np.unique(values, return_inverse=True)
         return self._index(map(str, labels.tolist()))[inverse]
 
+    def _along(self) -> np.ndarray:
+        """For each point, the parameters that vary along its line and that no axis shows."""
+        cells, names = self._picture.cells, self._picture.unshown
+        if not names:
+            return np.zeros(len(cells.x), dtype=np.int32)
+        _, first, inverse = np.unique(
+            cells.places[self._picture.cut.along], return_index=True, return_inverse=True
+        )
+        return self._index(
+            ", ".join(_named(name, cells.columns[name].item(row)) for name in names) for row in first
+        )[inverse]
+
     def _told(self, layer: Layer, rows: np.ndarray, what: Any = None) -> dict[str, Any]:
         return {
             "at": self._at[rows],
+            "place": self._places_along[rows],
             "group": self._groups[rows],
             "value": layer.values[rows],
             "error": np.float32(np.nan) if layer.errors is None else layer.errors[rows].astype(np.float32),
@@ -235,8 +249,7 @@ class Glyphs:
         picture, layer = self._picture, self._picture.cells.layers[0]
         name = picture.cut.view.map
         labels, inverse = np.unique(picture.cells.columns[name], return_inverse=True)
-        texts = (f"{name} = {f'{each:.6g}' if isinstance(each, float) else each}" for each in labels.tolist())
-        self._groups = self._index(texts)[inverse]
+        self._groups = self._index(_named(name, each) for each in labels.tolist())[inverse]
         if picture.cut.across:
             grid, sideways, upward = tiles(picture)
             rows, width = grid.ravel(), grid.shape[1]
@@ -269,3 +282,7 @@ class Glyphs:
                 )
         if picture.cut.across and len(rows):
             self._parts["image"] |= raster(picture, patches)
+
+
+def _named(name: str, value: Any) -> str:
+    return f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}"

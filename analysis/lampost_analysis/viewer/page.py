@@ -11,11 +11,11 @@ from markupsafe import Markup, escape
 
 from lampost.errors import LampostError
 from lampost.status import Status
-from lampost_analysis.cube_view import REPEAT, CubeLike, reading, study_of
-from lampost_analysis.plotting.choosing import check_variable, ranked_axes
-from lampost_analysis.plotting.cut import cut
+from lampost_analysis.cube_view import REPEAT, CubeLike, axes, reading, study_of
+from lampost_analysis.plotting.choosing import by_promise, check_variable, ranked_axes
+from lampost_analysis.plotting.cut import MOST_LINES, cut
 from lampost_analysis.plotting.drawing import colours
-from lampost_analysis.plotting.picture import Picture
+from lampost_analysis.plotting.picture import RUN, Picture
 from lampost_analysis.plotting.style import CYCLE
 from lampost_analysis.plotting.view import Limits, View
 from lampost_analysis.viewer.canvas import Canvas
@@ -183,6 +183,10 @@ def first_view(cube: xr.Dataset) -> View:
     """The first output along the best axis, with lines for the next."""
     y = check_variable(cube, None)
     x, *others = ranked_axes(cube, y) or [""]
+    seconds = [name for name in by_promise(cube, list(axes(cube))) if name != x]
+    if axes(cube).get(x) == RUN and seconds and not others:  # scattered runs
+        is_few = len(set(cube[seconds[0]].values.tolist())) <= MOST_LINES
+        return View(y, x, by=(seconds[0],)) if is_few else View(y, x, map=seconds[0])
     return View(y, x, by=tuple(name for name in others[:1] if name != REPEAT))
 
 
