@@ -170,7 +170,7 @@ def test_controls_redraw_and_the_address_holds_the_state(tab, viewer):
     tab.type("values", "10:20")
     tab.until(lambda: len(tab.column("curves", "colour")) == 2)
     tab.type("formula", "a * m")
-    tab.page.get_by_text("unknown name in --x 'm'").wait_for()
+    tab.page.get_by_text("unknown name in x 'm'").wait_for()
     tab.page.select_option(".x select", "n")  # the second axis, so the two swap
     tab.until(lambda: (tab.address()["x"], tab.address().get("by")) == (["n"], ["a"]))
     assert not tab.page.is_visible(".problem")

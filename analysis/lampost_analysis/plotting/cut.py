@@ -122,7 +122,9 @@ def cut(cube: xr.Dataset, view: View, most_lines: int = MOST_LINES) -> Cut:
         cube, view.x or _default_x(chosen, y, {*reduced, *second.values()}), "--x", bool(view.reduce)
     )
     used = [*(each.name for each in peers), *y.stored, *x.stored, *second, *filter.names]
-    if clashes := {*second.values(), *_dims(cube, [x.text] if x.text in cube.coords else [])} & {*reduced}:
+    if clashes := {*second.values(), *_dims(cube, [name for name in x.names if name in cube.coords])} & {
+        *reduced
+    }:
         raise InputError(
             f"--reduce takes away {min(clashes)}, so it cannot also be drawn. Choose another axis."
         )
@@ -168,7 +170,7 @@ def cut(cube: xr.Dataset, view: View, most_lines: int = MOST_LINES) -> Cut:
     }
     for dimension, position in pinned.items():
         sel |= pin(cube, dimension, position) if cube.sizes[dimension] > 1 else {}
-    is_ambiguous = bool(along) and len(_dims(cube, x.stored)) > 1
+    is_ambiguous = bool(along) and len(_dims(cube, x.stored) - {*reduced}) > 1
     view = replace(
         view,
         y=y.text,
@@ -200,15 +202,13 @@ def _along(
     cube: xr.Dataset, chosen: xr.Dataset, view: View, x: Quantity, own: list[str], second: Mapping[str, str]
 ) -> str:
     """The dimension that a line follows: one on which x depends."""
-    if view.along:
-        if (home := home_of(cube, view.along, "--along")) not in own:
-            raise InputError(
-                f"--x: {x.text} does not vary along {view.along}. It depends on {', '.join(own) or 'no axis'}."
-            )
-        return home
     free = [name for name in own if name not in second.values()]
     ranked = [axes(chosen)[name] for name in by_promise(chosen, list(axes(chosen)))]
     along = next(iter([*(name for name in ranked if name in free), *free, *own]), "")
+    if view.along and (along := home_of(cube, view.along, "--along")) not in own:
+        raise InputError(
+            f"--x: {x.text} does not vary along {view.along}. It depends on {', '.join(own) or 'no axis'}."
+        )
     if along in second or (not along and view.map):
         key = "--map" if view.map else "--by"
         raise InputError(f"--x and {key} need different axes, but {x.text} varies along {along or 'none'}.")

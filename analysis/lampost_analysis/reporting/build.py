@@ -1,6 +1,5 @@
 """From a cube to a report."""
 
-import math
 import os
 import tempfile
 from collections.abc import Callable, Sequence
@@ -10,13 +9,14 @@ from pathlib import Path
 import xarray as xr
 
 from lampost.errors import InputError
-from lampost_analysis.blocks import dimensions, load
+from lampost_analysis.blocks import load
 from lampost_analysis.cube_view import CubeLike, reading
 from lampost_analysis.memory import remembering
 from lampost_analysis.plotting.style import styled
 from lampost_analysis.reporting.chapters import print_figures, run_section, sections_of
 from lampost_analysis.reporting.exhibits import Exhibits
 from lampost_analysis.reporting.folder import check_folder, publish
+from lampost_analysis.reporting.front import Front
 from lampost_analysis.reporting.outcome import Report, claims_table, gathered, results_json
 from lampost_analysis.reporting.page import render
 from lampost_analysis.reporting.printer import Printer
@@ -85,6 +85,7 @@ def _write(
             figures = print_figures(chapters, printer)
         written = gathered(folder / "index.html", chapters, int(counts["pending"].sum()))
         provenance = Provenance.of(cube, source)
+        shown = [chapter for chapter in chapters if not chapter.is_blank]
         page = render(
             "report.html",
             report=written,
@@ -92,10 +93,9 @@ def _write(
             claims=exhibits.save_table(claims_table(written)),
             figures=figures,
             provenance=provenance,
-            points=math.prod(dimensions(cube).values()),
-            methods=list(counts.index),
             grid=grid_rows(cube),
-            chapters=[chapter for chapter in chapters if not chapter.is_blank],
+            chapters=shown,
+            front=Front.of(cube, shown),
             lacking=[
                 chapter
                 for chapter in chapters

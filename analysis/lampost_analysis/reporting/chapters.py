@@ -15,7 +15,18 @@ from lampost.plugins.sections import load_sections
 from lampost_analysis.cube_view import is_packaged, section_references
 from lampost_analysis.reporting.exhibits import Exhibits, SavedFigure
 from lampost_analysis.reporting.printer import Printer
-from lampost_analysis.sections import Check, Figure, Needs, Part, Result, Section, Table, generic, plain
+from lampost_analysis.sections import (
+    Check,
+    Figure,
+    Needs,
+    Part,
+    Result,
+    Section,
+    Summary,
+    Table,
+    generic,
+    plain,
+)
 from lampost_analysis.verdicts import UNDECIDED
 
 
@@ -24,6 +35,8 @@ class Chapter:
     """A section, once it has run. `errors` say what of it could not be built."""
 
     title: str
+    claim: str = ""
+    said: str = ""  # by its `Summary` parts
     parts: list[Any] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     undecided: list[Check] = field(default_factory=list)
@@ -76,13 +89,15 @@ def _as_section(found: Any) -> Section:
 
 def run_section(section: Section, cube: xr.Dataset, exhibits: Exhibits) -> Chapter:
     """Build a section, and save its figures and tables."""
-    chapter = Chapter(section.title)
+    chapter = Chapter(section.title, section.claim)
     with _contained(chapter):
         for part in section.parts(cube):
             if isinstance(part, Check):
                 (chapter.undecided if part.verdict == UNDECIDED else chapter.checks).append(part)
             elif isinstance(part, Result):
                 chapter.results.append(part)
+            elif isinstance(part, Summary):
+                chapter.said = f"{chapter.said} {part.text}".strip()
             elif isinstance(part, Figure):
                 with _contained(chapter):
                     chapter.parts.append(exhibits.save_figure(part))

@@ -11,6 +11,7 @@ import xarray as xr
 
 from lampost_analysis import figures
 from lampost_analysis.markup import to_text
+from lampost_analysis.plotting.lettering import fit_text
 from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.sections.parts import Figure, Table
 from lampost_analysis.tables import latex, write_table
@@ -59,7 +60,8 @@ class Exhibits:
 
     def save_figure(self, figure: Figure) -> SavedFigure:
         canvas = matplotlib.figure.Figure(layout="constrained")
-        data = figure.draw(self._cube, ax=canvas.add_subplot(), **figure.options)
+        data = figure.draw(self._cube, ax=(ax := canvas.add_subplot()), **figure.options)
+        fit_text(ax)  # a user's own function has had no such care
         number, stem = self._claim("figures", figure.name or figure.draw.__name__)
         path = self._folder / stem
         self._printer.submit(canvas, str(path))

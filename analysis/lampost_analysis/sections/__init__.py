@@ -19,6 +19,7 @@ from lampost_analysis.plotting.style import series
 from lampost_analysis.plotting.style import shades as shades
 from lampost_analysis.sections.parts import Figure, Result, Section, Table, section
 from lampost_analysis.sections.parts import Part as Part
+from lampost_analysis.sections.parts import Summary as Summary
 from lampost_analysis.verdicts import Check
 
 __all__ = [

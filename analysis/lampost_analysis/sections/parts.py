@@ -42,7 +42,14 @@ class Result:
     entry: Any
 
 
-Part = str | Check | Figure | Table | Result | Needs
+@dataclass(frozen=True)
+class Summary:
+    """What a section found, in a plain sentence or two for the front page."""
+
+    text: str
+
+
+Part = str | Check | Figure | Table | Result | Summary | Needs
 Build = Callable[[xr.Dataset], Iterable[Part]]
 
 
@@ -51,13 +58,15 @@ class Section:
     """A part of a report. `build(cube)` yields paragraphs, checks, figures and tables in order.
 
     `checks` names the claims that it is there to judge. If `build` stops by raising `Needs`, those that it
-    has not yet yielded are listed as undecided checks of this `kind`.
+    has not yet yielded are listed as undecided checks of this `kind`. `claim` says in one plain sentence
+    what its checks test, and stands on the front page beside their verdict.
     """
 
     title: str
     build: Build
     checks: Sequence[str] = ()
     kind: Kind = "science"
+    claim: str = ""
 
     def parts(self, cube: xr.Dataset) -> Iterator[Part]:
         """What `build` yields; and if it stops for want of data, what it needs and the checks left undecided."""
@@ -74,6 +83,8 @@ class Section:
             )
 
 
-def section(title: str, checks: Sequence[str] = (), kind: Kind = "science") -> Callable[[Build], Section]:
+def section(
+    title: str, checks: Sequence[str] = (), kind: Kind = "science", *, claim: str = ""
+) -> Callable[[Build], Section]:
     """Make a `Section` of a generator."""
-    return functools.partial(Section, title, checks=checks, kind=kind)
+    return functools.partial(Section, title, checks=checks, kind=kind, claim=claim)

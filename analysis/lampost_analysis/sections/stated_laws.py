@@ -19,7 +19,7 @@ from lampost_analysis.laws.points import names_of
 from lampost_analysis.laws.statement import check_laws
 from lampost_analysis.laws.summary import group_text, holdout_text, percent
 from lampost_analysis.laws.typesetting import interval_latex, name_latex, to_latex
-from lampost_analysis.sections import Figure, Part, Result, Section, Table, number, plain, spread
+from lampost_analysis.sections import Figure, Part, Result, Section, Summary, Table, number, plain, spread
 from lampost_analysis.sections.suggested_laws import suggestions
 
 Laws = Mapping[str, Any] | str | os.PathLike[str]
@@ -76,9 +76,29 @@ def parts(fitted: FittedLaw) -> Iterator[Part]:
         place = plain(f", at {group_text(each.group)}" if each.group else "")
         yield from (replace(check, name=f"{_title(law.name)}{place}: {check.name}") for check in each.checks)
     found = [each for each in fitted.groups if each.constants]
+    yield Summary(_in_brief(fitted, found))
     yield from _prose(fitted, found)
     yield from _tables(fitted, found)
     yield from _figures(fitted, found)
+
+
+def _in_brief(fitted: FittedLaw, found: list[Finding]) -> str:
+    law, first = fitted._law, found[0]
+    shapes = {"series": "A series", "collapse": "One curve"}
+    what = f"{shapes[law.kind]} for `{law.response.text}`" if law.kind in shapes else f"`{first.formula}`"
+    text = f"{what} was fitted to {sum(len(each.points) for each in found):,} points"
+    if len(found) > 1:
+        return f"{text}, in {len(found)} groups."
+    constants = [
+        f"`{name}` is not identified"
+        if name in first.unidentified
+        else f"`{name}` = {interval_latex(interval)[0]}"
+        for name, interval in list(first.constants.items())[:6]
+    ]
+    error = percent(first.holdout.mean_relative_error) if first.holdout else ""
+    return f"{text}: {', '.join(constants)}." + f" It predicts held-out points to {error} on average." * bool(
+        error
+    )
 
 
 def _prose(fitted: FittedLaw, found: list[Finding]) -> Iterator[str]:

@@ -148,8 +148,9 @@ class Controls:
         view = self._freed(view, *names)
         by, map = tuple(name for name in view.by if name not in names), view.map * (view.map not in names)
         y = view.y if view.y in self._cube.variables else view.y.rpartition("_at_")[2][4:] or view.y
+        x = "" if self._dims(view.x, self._followed) & self._dims(*names) else view.x
         return replace(
-            view, reduce=text.strip(), y=y, x=view.x * (view.x not in names), by=by, map=map, **_UNZOOMED
+            view, reduce=text.strip(), y=y, x=x, along=view.along * bool(x), by=by, map=map, **_UNZOOMED
         )
 
     def _slide(self, dimension: str, view: View, position: int) -> View:

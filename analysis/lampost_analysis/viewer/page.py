@@ -1,5 +1,6 @@
 """One open page: its view, and what it does when a control moves or the cube grows."""
 
+import re
 import time
 from dataclasses import replace
 from typing import Any
@@ -94,7 +95,10 @@ class Page:
         self._complain(problem)
 
     def _complain(self, problem: str) -> None:
-        self._problem.update(text=problem, visible=bool(problem))
+        text = re.sub(
+            r"(?<!\S)--(?=\w)", "", problem.replace(", or add --nearest", "")
+        )  # the page has no options
+        self._problem.update(text=text, visible=bool(problem))
 
     def _changed(self, change: Change, is_reshaping: bool) -> None:
         if not self._waiting:

@@ -211,7 +211,12 @@ def _on_the_curve(table: pd.DataFrame) -> Part:
     return claim(_ON_THE_CURVE, [trial], 1e-9, "larger depths and data sizes, to test the curve")
 
 
-@section(r"The $\lambda_\mathrm{post}$ law", [_ON_THE_CURVE, *_EXPONENTS.values(), _RIVALS])
+@section(
+    r"The $\lambda_\mathrm{post}$ law",
+    [_ON_THE_CURVE, *_EXPONENTS.values(), _RIVALS],
+    claim="In large networks the posterior depends on depth, width and data size only through depth × data size"
+    " / width.",
+)
 def collapse_law(cube: xr.Dataset) -> Iterator[Part]:
     table = against_limit(cube)
     yield (

@@ -80,7 +80,11 @@ def depth_correction(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFra
     return _draw(cube, ax, "depth_correction", most)
 
 
-@section(r"The $1/P$ and $1/L$ corrections", [_CLAIM.format(letter) for letter in "PL"])
+@section(
+    r"The $1/P$ and $1/L$ corrections",
+    [_CLAIM.format(letter) for letter in "PL"],
+    claim="At finite data size and depth, the posterior departs from its limit as predicted.",
+)
 def collapse_corrections(cube: xr.Dataset) -> Iterator[Part]:
     rows = _terms(cube)
     neglected, limit = rows["neglected"].to_numpy(), rows["limit"].to_numpy()

@@ -129,7 +129,11 @@ def evidence_convergence(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return table[["depth", "n_data", "nu", "slope_ratio"]]
 
 
-@section("The slope of the evidence", [_SLOPE, _APPROACH])
+@section(
+    "The slope of the evidence",
+    [_SLOPE, _APPROACH],
+    claim="More depth for the same width raises the evidence, at the predicted rate.",
+)
 def evidence_growth(cube: xr.Dataset) -> Iterator[Part]:
     table = _slope_ratios(cube)
     ratios, exponents = zip(*(_slope_trials(rows) for _, rows in table.groupby("nu")), strict=True)
@@ -207,7 +211,11 @@ def evidence_penalty(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd.DataFra
     return pd.concat(lines)[["depth", "width", "n_data", "nu", "loss", "predicted"]]
 
 
-@section("The penalty on shallow networks", [_RATE])
+@section(
+    "The penalty on shallow networks",
+    [_RATE],
+    claim="A shallow network with a badly scaled prior loses evidence exponentially in its width.",
+)
 def shallow_penalty(cube: xr.Dataset) -> Iterator[Part]:
     trials = [trial for _, trial in _penalties(cube)]
     yield (

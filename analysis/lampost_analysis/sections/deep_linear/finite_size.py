@@ -168,9 +168,9 @@ def finite_size_gap(
 
 @figure
 def finite_size_coefficient(
-    cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", most: int = 4
+    cube: xr.Dataset, ax: Axes, *, fixed: str = "lambda_prior", most: int = 4, printed: bool = True
 ) -> pd.DataFrame:
-    """N (c/c∞ − 1) against width, with the predicted coefficient and, at fixed λ_prior, the printed one."""
+    """N (c/c∞ − 1) against width, with the predicted coefficient; at fixed λ_prior, with the `printed` one too."""
     drawn = []
     for style, curve in _named(cube, fixed, most):
         rows = curve.rows.assign(
@@ -178,11 +178,11 @@ def finite_size_coefficient(
         )
         ax.plot(rows["width"], rows["scaled_gap"], linewidth=0, **style)
         ax.plot(rows["width"], rows["correction"], color=style["color"], linewidth=0.9)
-        if "printed" in rows:
+        if printed and "printed" in rows:
             ax.plot(rows["width"], rows["printed"], color=style["color"], linewidth=1.1, linestyle=":")
         drawn.append(rows)
     ax.plot([], [], color="k", linewidth=0.9, label="$C$")
-    if fixed == "lambda_prior":
+    if printed and fixed == "lambda_prior":
         ax.plot([], [], "k:", linewidth=1.1, label="$C$ printed (January 3, 2023)")
     ax.set(xscale="log", xlabel="width  $N$", ylabel=r"$N\,(c/c_\infty - 1)$")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, columnspacing=1)
@@ -273,7 +273,12 @@ def _findings(cube: xr.Dataset, fixed: str) -> Iterator[Part]:
         yield Table(f"{stem}_{name}", caption, shown, prose=list(shown), digits=10)
 
 
-@section(r"The $1/N$ law at fixed $\lambda_\mathrm{prior}$", _claims(_DEEP))
+@section(
+    r"The $1/N$ law at fixed $\lambda_\mathrm{prior}$",
+    _claims(_DEEP),
+    claim="When depth and data grow with the width, the posterior tends to the one that the evidence prefers, "
+    "and the gap falls as 1/width.",
+)
 def fixed_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
     curves = _curves(cube, "lambda_prior")
     yield (
@@ -288,7 +293,12 @@ def fixed_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
     yield from _findings(cube, "lambda_prior")
 
 
-@section("The limit at fixed depth", _claims(_EQUAL, _UNEQUAL))
+@section(
+    "The limit at fixed depth",
+    _claims(_EQUAL, _UNEQUAL),
+    claim="At a fixed depth the prior keeps a say however wide the network is, and the gap to that limit falls "
+    "as 1/width.",
+)
 def fixed_depth_law(cube: xr.Dataset) -> Iterator[Part]:
     curves = _curves(cube, "depth")
     yield (

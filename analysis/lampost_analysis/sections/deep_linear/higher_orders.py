@@ -193,6 +193,7 @@ def _findings(cube: xr.Dataset, output: str) -> Iterator[Part]:
 @section(
     "The series past its first term",
     [name.format(symbol) for symbol, _ in _OUTPUTS.values() for name in (_SLOPES, _COEFFICIENTS)],
+    claim="Each further term of the large-size series improves it by the predicted power of the size.",
 )
 def higher_orders(cube: xr.Dataset) -> Iterator[Part]:
     _lines(cube, "variance_ratio")

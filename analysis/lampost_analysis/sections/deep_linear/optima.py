@@ -169,7 +169,11 @@ def _findings(cube: xr.Dataset, parameter: str) -> Iterator[Part]:
     yield Table(f"best_{parameter}", caption, frame, prose=list(frame), digits=7)
 
 
-@section("The best prior variance", [_claim("sigma2"), AT_OPTIMUM])
+@section(
+    "The best prior variance",
+    [_claim("sigma2"), AT_OPTIMUM],
+    claim="The evidence prefers the prior whose scale matches the data's.",
+)
 def best_sigma2_law(cube: xr.Dataset) -> Iterator[Part]:
     parts: list[Part] = []
     for name, more in (
@@ -190,7 +194,11 @@ def best_sigma2_law(cube: xr.Dataset) -> Iterator[Part]:
     yield from sorted(parts, key=lambda part: isinstance(part, Figure) + 2 * isinstance(part, Table))
 
 
-@section("The best depth", [_claim("depth")])
+@section(
+    "The best depth",
+    [_claim("depth")],
+    claim="At a given prior variance, the evidence prefers the depth that brings the prior to the data's scale.",
+)
 def best_depth_law(cube: xr.Dataset) -> Iterator[Part]:
     parts = list(_findings(cube, "depth"))
     yield (
@@ -200,12 +208,18 @@ def best_depth_law(cube: xr.Dataset) -> Iterator[Part]:
     yield parts[0]
     if _optima(cube, "depth")["sigma2"].nunique() > 1:
         yield Figure(
-            evidence_map, r"The evidence over $\sigma^2$ and depth. The line is $\sigma^{2(L+1)} = \nu$."
+            evidence_map,
+            r"The evidence over $\sigma^2$ and depth. The line is $\sigma^{2(L+1)} = \nu$, "
+            "and the star is the joint optimum on the grid.",
         )
     yield from parts[1:]
 
 
-@section(r"The best $\lambda_\mathrm{prior}$", [_claim("lambda_prior")])
+@section(
+    r"The best $\lambda_\mathrm{prior}$",
+    [_claim("lambda_prior")],
+    claim="At unit prior variance, the evidence prefers a depth in proportion to the width.",
+)
 def best_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
     parts = list(_findings(cube, "lambda_prior"))
     yield (

@@ -36,7 +36,9 @@ def _check(cube: xr.Dataset, output: str) -> Check:
     return Check(name, worst["theory"], worst["value"], bound, strain.max() <= 1, rule)
 
 
-@section("The saddle point", list(_CLAIMS.values()))
+@section(
+    "The saddle point", list(_CLAIMS.values()), claim="One large-size equation matches the exact results."
+)
 def saddle_point(cube: xr.Dataset) -> Iterator[Part]:
     verdicts = [_check(cube, output) for output in _CLAIMS]
     if all(check.verdict == UNDECIDED for check in verdicts):

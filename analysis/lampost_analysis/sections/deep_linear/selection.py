@@ -22,7 +22,7 @@ AT_OPTIMUM = r"Model selection: $c$ at the best $\sigma^2$"
 
 @figure
 def evidence_map(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
-    """The log evidence over σ² and depth, relative to its greatest value, at one width, data size and ν."""
+    """The log evidence over σ² and depth, relative to its greatest value (a star), at one N, P and ν."""
     table = exact_values(cube, "log_density")
     table = table[~table["is_optimal"] & (table["shape"] == "")]
     table = table[table.groupby("depth")["sigma2"].transform("nunique") > 1]
@@ -39,6 +39,17 @@ def evidence_map(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     ax.figure.colorbar(mesh, ax=ax, label=r"$\log Z_\mathrm{max} - \log Z$")
     depths = np.linspace(loss.index.min(), loss.index.max(), 400)
     ax.plot(deep_linear.best_sigma2(depths, rows["nu"].iloc[0]), depths, color="k", linewidth=0.9)
+    best = rows.loc[rows["loss"].idxmin()]
+    ax.plot(
+        best["sigma2"],
+        best["depth"],
+        "w*",
+        markersize=11,
+        markeredgecolor="k",
+        markeredgewidth=0.6,
+        clip_on=False,
+        zorder=3,
+    )
     ax.set(
         xscale=scale(loss.columns),
         yscale=scale(loss.index),

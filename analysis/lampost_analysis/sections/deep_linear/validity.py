@@ -117,7 +117,7 @@ def _check(table: pd.DataFrame) -> Check:
     return Check(_CLAIM, _SHARE, share, error, share >= _SHARE - reach(1, count) * error, rule)
 
 
-@section("Where the limits fail", [_CLAIM])
+@section("Where the limits fail", [_CLAIM], claim="The large-size formulas can tell how far off they are.")
 def validity(cube: xr.Dataset) -> Iterator[Part]:
     table = _errors(cube)
     yield (

@@ -12,7 +12,9 @@ from lampost_analysis.sections import (
     Figure,
     Needs,
     Part,
+    Summary,
     Table,
+    describe,
     figure,
     label,
     plain,
@@ -117,6 +119,12 @@ def evidence(cube: xr.Dataset) -> Iterator[Part]:
         yield Figure(evidence_landscape, caption + ".", options, "evidence_by_" + "_and_".join(pair))
 
     best = preferred(table)
+    if names:
+        winner = best.loc[best["n_data"].idxmax()]
+        yield Summary(
+            f"With {winner['n_data']:,.0f} rows, the model of the grid with the greatest evidence has "
+            f"{describe(cube, {name: winner[name] for name in names})}."
+        )
     best = best.iloc[spread(range(len(best)), _MOST_ROWS)]
     shallow = table[table["depth"] == 0].groupby("n_data")[EVIDENCE].max()
     columns = {symbol(cube, name): best[name] for name in ("n_data", "nu", *model_axes(cube, table))}

@@ -40,7 +40,11 @@ def _violations(name: str, holds: pd.Series, needs: str) -> Check:
     return Check.never(name, int((~holds).sum()), f"cells that break it, of {len(holds):,}", "integrity")
 
 
-@section("Checks that hold on any data", list(_RIDGE.values()))
+@section(
+    "Checks that hold on any data",
+    list(_RIDGE.values()),
+    claim="Without hidden layers, the results are those of Bayesian ridge regression.",
+)
 def identities(cube: xr.Dataset) -> Iterator[Part]:
     table = exact_cells(cube)
     yield (

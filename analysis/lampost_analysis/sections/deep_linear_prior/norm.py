@@ -76,8 +76,8 @@ def _standardised(cube: xr.Dataset) -> pd.DataFrame:
 
 
 @figure
-def prior_norm_moments(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFrame:
-    """The mean and the variance of log ‖θ‖² against λ_prior, with the limits as they are and as printed."""
+def prior_norm_moments(cube: xr.Dataset, ax: Axes, *, most: int = 4, printed: bool = True) -> pd.DataFrame:
+    """The mean and the variance of log ‖θ‖² against λ_prior, with the limits as they are and as `printed`."""
     table = _moments(cube)
     picked = spread([rows for _, rows in table.groupby("narrowest")], most)
     for index, rows in enumerate(picked):
@@ -86,7 +86,8 @@ def prior_norm_moments(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataF
         ax.errorbar(rows.true_lambda_prior, rows.centre, rows.centre_error, label=text, **style)
         ax.errorbar(rows.true_lambda_prior, rows.variance, rows.variance_error, **style)
     ends = np.array([0, table.true_lambda_prior.max()])
-    for factor, line, text in ((1.0, "k", r"$-\lambda$ and $2\lambda$"), (0.5, "k--", "as printed")):
+    laws = [(1.0, "k", r"$-\lambda$ and $2\lambda$"), (0.5, "k--", "as printed")]
+    for factor, line, text in laws if printed else laws[:1]:
         ax.plot(ends, -factor * ends, line, linewidth=1, label=text)
         ax.plot(ends, 2 * factor * ends, line, linewidth=1)
     ax.set(xlabel=_LAMBDA, ylabel=r"mean (below) and variance of $\log\|\theta\|^2$")
@@ -109,7 +110,11 @@ def prior_norm_quantiles(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd.Dat
     return pd.concat(picked)
 
 
-@section("The norm is log-normal", [_MEAN, _VARIANCE, _NORMAL])
+@section(
+    "The norm is log-normal",
+    [_MEAN, _VARIANCE, _NORMAL],
+    claim="Under the prior, the size of a network's end-to-end weights is log-normal.",
+)
 def norm(cube: xr.Dataset) -> Iterator[Part]:
     table = _moments(cube)
     yield (

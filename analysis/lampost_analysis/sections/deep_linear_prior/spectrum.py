@@ -107,7 +107,11 @@ def prior_spectrum_gap(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return gaps
 
 
-@section("The singular values of the product", [_FUSS_CATALAN, _UNIFORM])
+@section(
+    "The singular values of the product",
+    [_FUSS_CATALAN, _UNIFORM],
+    claim="The singular values of a product of layers follow the law of free probability.",
+)
 def spectrum(cube: xr.Dataset) -> Iterator[Part]:
     rows = _gains(cube)
     yield (

@@ -71,7 +71,11 @@ def generalisation_approach(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return gaps
 
 
-@section("The $1/N$ approach of the test error", [_FIRST_ORDER, _EXPONENT])
+@section(
+    "The $1/N$ approach of the test error",
+    [_FIRST_ORDER, _EXPONENT],
+    claim="The test error nears its limit as 1/size, with the predicted coefficient.",
+)
 def approach(cube: xr.Dataset) -> Iterator[Part]:
     rows = large(with_limits(cube))
     if rows.empty:

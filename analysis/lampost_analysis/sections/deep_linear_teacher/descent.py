@@ -78,8 +78,8 @@ def _frame(ax: Axes, values: pd.Series, what: str) -> None:
 
 
 @figure
-def double_descent_curve(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFrame:
-    """The test error against α0: drawn data sets, the limit, and the formula as printed."""
+def double_descent_curve(cube: xr.Dataset, ax: Axes, *, most: int = 4, printed: bool = True) -> pd.DataFrame:
+    """The test error against α0: drawn data sets, the limit, and unless `printed` is false the printed formula."""
     drawn, outlined = [], {}
     dimension, lines = _curves(cube, most)
     for index, (text, sampled) in enumerate(lines):
@@ -91,8 +91,11 @@ def double_descent_curve(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.Dat
         drawn.append(rows)
     for index, rows in enumerate(outlined.values()):
         ax.plot(rows.true_alpha0, rows.test_error_limit, "k", linewidth=1, label=None if index else "limit")
-        below = rows[rows.true_alpha0 < 1]
-        ax.plot(below.true_alpha0, below.printed, "k--", linewidth=1, label=None if index else "as printed")
+        if printed:
+            below = rows[rows.true_alpha0 < 1]
+            ax.plot(
+                below.true_alpha0, below.printed, "k--", linewidth=1, label=None if index else "as printed"
+            )
     table = pd.concat(drawn)
     _frame(ax, table.test_error_mc.fillna(table.test_error_limit), "test error")
     columns = ["true_alpha0", "n_data", "n_input", "label_noise", "test_error_limit", "printed"]
@@ -116,7 +119,11 @@ def bias_and_variance(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return rows[["true_alpha0", "n_data", "n_input", "label_noise", "bias_exact", *columns]]
 
 
-@section("Double descent", [_BELOW, _ABOVE, _CORRECTED])
+@section(
+    "Double descent",
+    [_BELOW, _ABOVE, _CORRECTED],
+    claim="The test error follows the predicted curve on both sides of the point where samples equal inputs.",
+)
 def double_descent(cube: xr.Dataset) -> Iterator[Part]:
     _, shown = _curves(cube, 4)
     yield (

@@ -106,7 +106,11 @@ def generalisation_residuals(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd
     return pd.concat(drawn)
 
 
-@section(rf"The test error is one function of {_LAMBDA}", _CLAIMS)
+@section(
+    rf"The test error is one function of {_LAMBDA}",
+    _CLAIMS,
+    claim="In large networks the test error depends on depth and width only through depth × data size / width.",
+)
 def effective_depth(cube: xr.Dataset) -> Iterator[Part]:
     table = _rows(cube)
     yield (

@@ -101,7 +101,11 @@ def _check(cube: xr.Dataset, output: str, suffix: str) -> Check:
     return every_cell(name, rows[output], rows[drawn], error, samples=samples(cube, drawn))
 
 
-@section("The exact error at finite size", list(_CLAIMS.values()))
+@section(
+    "The exact error at finite size",
+    list(_CLAIMS.values()),
+    claim="The exact test error at finite size matches simulations.",
+)
 def exact_means(cube: xr.Dataset) -> Iterator[Part]:
     if "test_error" not in cube or "variance" not in cube:
         raise Needs("`variance` and `test_error` by the method `exact`")

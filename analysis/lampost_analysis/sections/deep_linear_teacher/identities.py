@@ -14,7 +14,11 @@ _BIAS = "Bias at finite size"
 _REAL = {"test_error": "Test error on real input matrices", "variance": "Variance on real input matrices"}
 
 
-@section("Checks that hold at any size", [_BIAS, *_REAL.values()])
+@section(
+    "Checks that hold at any size",
+    [_BIAS, *_REAL.values()],
+    claim="Simulations agree with the identities that hold at any size.",
+)
 def identities(cube: xr.Dataset) -> Iterator[Part]:
     if not all(f"{name}_mc" in cube for name in ("bias", "variance", "test_error")):
         raise Needs("the method `monte_carlo`, with all three outputs")

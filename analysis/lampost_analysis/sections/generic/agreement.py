@@ -138,7 +138,11 @@ def _worst(table: pd.DataFrame, column: str) -> tuple[pd.Series, str]:
     return table.iloc[int((table[column] / allowed).fillna(np.inf).argmax())], needs
 
 
-@section("Sampled against exact", [_STRAYS, _SCATTER])
+@section(
+    "Sampled against exact",
+    [_STRAYS, _SCATTER],
+    claim="Random sampling agrees with the exact results, within its error bars.",
+)
 def agreement(cube: xr.Dataset) -> Iterator[Part]:
     scores = _scores(cube)
     table = _summary(cube, scores)

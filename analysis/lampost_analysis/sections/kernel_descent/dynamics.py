@@ -62,7 +62,11 @@ def _ends_at_ridge(cube: xr.Dataset, output: str) -> Check:
     return Check.within(_ENDS[output], expected[worst], found[worst], 0, tolerance.iloc[worst], rule)
 
 
-@section("Error against time", [*_ENDS.values(), _NEVER_RISES])
+@section(
+    "Error against time",
+    [*_ENDS.values(), _NEVER_RISES],
+    claim="Gradient descent lowers the training error steadily, and ends where ridge regression does.",
+)
 def dynamics(cube: xr.Dataset) -> Iterator[Part]:
     figures = [each for output in stored_outputs(cube) for each in curve_figures(cube, output, 2)]
     yield (

@@ -86,7 +86,11 @@ def best_stopping_time(cube: xr.Dataset, ax: Axes, *, most: int = 6) -> pd.DataF
     return drawn[[*axes(cube), "limit"]]
 
 
-@section("The best stopping time", [_OVERFITS])
+@section(
+    "The best stopping time",
+    [_OVERFITS],
+    claim="Training for too long overfits, so there is a best time to stop.",
+)
 def stopping(cube: xr.Dataset) -> Iterator[Part]:
     optima = _optima(cube)
     yield (

@@ -60,7 +60,11 @@ def _simulated_trends(cube: xr.Dataset) -> Iterator[Part]:
     yield trend(_TOO_WIDE, (rows[::-1] for rows in widenings))
 
 
-@section("The wide network, centred and not", [_PAY, _TOO_WIDE])
+@section(
+    "The wide network, centred and not",
+    [_PAY, _TOO_WIDE],
+    claim="A wide network pays for its random initial output, unless it is centred.",
+)
 def centring(cube: xr.Dataset) -> Iterator[Part]:
     require(cube, along="centred")
     pairs = _side_by_side(cube)

@@ -86,7 +86,11 @@ def _peak_exponent(cube: xr.Dataset, table: pd.DataFrame) -> Check:
     return Check.within(_EXPONENT, -0.5, slopes[worst], drift[worst], drift[worst], rule)
 
 
-@section("Double descent", [_INFINITE, _ZERO, _EXPONENT])
+@section(
+    "Double descent",
+    [_INFINITE, _ZERO, _EXPONENT],
+    claim="Without a ridge, the test error blows up where the model can just fit its data.",
+)
 def threshold(cube: xr.Dataset) -> Iterator[Part]:
     table = _with_threshold(theory(cube, "test_error", "gamma"))
     if table.empty or not table.capacity.min() <= 1 <= table.capacity.max():

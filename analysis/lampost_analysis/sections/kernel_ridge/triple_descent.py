@@ -139,7 +139,11 @@ def _second_peak(cube: xr.Dataset) -> Iterator[Part]:
     yield trend(_FALL, falls, -1)
 
 
-@section("Triple descent", [_FIRST, _FLANKS, _RISE, _FALL])
+@section(
+    "Triple descent",
+    [_FIRST, _FLANKS, _RISE, _FALL],
+    claim="As the network widens, its test error peaks twice.",
+)
 def triple_descent(cube: xr.Dataset) -> Iterator[Part]:
     _widenings(cube)
     yield (

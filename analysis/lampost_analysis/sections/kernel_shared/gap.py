@@ -200,6 +200,7 @@ def kernel_gap_by_size(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
 @section(
     "Real matrices approach the limit",
     [claim.format(words) for words in OUTPUTS.values() for claim in _CLAIMS],
+    claim="The error of real networks comes closer to the theory as they grow.",
 )
 def approach(cube: xr.Dataset) -> Iterator[Part]:
     outputs = _judged(cube)

@@ -125,7 +125,11 @@ def kernel_spectrum_gap(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     return table[[*settings(cube), "n_data", "eigenvalue", "gap", "cumulative_mc_se"]]
 
 
-@section("Real matrices approach the limit", [_CLAIM])
+@section(
+    "Real matrices approach the limit",
+    [_CLAIM],
+    claim="The spectra of real matrices come closer to the theory as they grow.",
+)
 def approach(cube: xr.Dataset) -> Iterator[Part]:
     verdict = _verdict(cube)
     yield (

@@ -42,7 +42,7 @@ def _differences(rows: pd.DataFrame) -> np.ndarray:
     return np.abs(rows.density_limit.to_numpy()[clear] - wanted) / (wanted + 1 / (mean or 1))
 
 
-@section("A second solver", [_CLAIM])
+@section("A second solver", [_CLAIM], claim="An independent solver gives the same spectra.")
 def second_solver(cube: xr.Dataset) -> Iterator[Part]:
     table = needed(cube, "density_limit")
     is_linear = table.kernel == "linear"

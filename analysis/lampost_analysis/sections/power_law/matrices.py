@@ -59,7 +59,7 @@ def _checks(cube: xr.Dataset) -> Iterator[Check]:
     yield Check(_MEAN, 0, gap.mean(), noise, abs(gap.mean()) <= tolerance, rule, needs=needs)
 
 
-@section("Real matrices", [_EACH, _MEAN])
+@section("Real matrices", [_EACH, _MEAN], claim="Regression on real random matrices has the predicted error.")
 def real_matrices(cube: xr.Dataset) -> Iterator[Part]:
     checks, output = list(_checks(cube)), leading_output(cube)
     yield (
