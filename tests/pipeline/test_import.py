@@ -98,6 +98,9 @@ def test_duplicates_become_repeats():
     cube = from_text("n,opt,y 1,adam,10 2,adam,20 1,sgd,11", "n")
     np.testing.assert_array_equal(cube.y, [[10, 11], [20, np.nan]])
     assert any("repeats differ in opt" in note for note in cube.notes)
+    assert "repeats differ in lr" in from_text("n,lr,y 1,1,10 1,2,11 2,1,20 2,2,21", "n").notes[-1]
+    assert from_text("step,run,y 1,1,10 2,2,11", "step").y.dims == ("step",)
+    assert from_text("n,seed,y 1,5,10 2,5,11", "n").repeat.values.tolist() == 5
     cube = from_text("n,seed,y 1,7,10 1,3,11 2,7,20", "n")
     assert cube.repeat.values.tolist() == [3, 7] and list(cube.data_vars) == ["y", "status_measured"]
     np.testing.assert_array_equal(cube.y, [[11, 10], [np.nan, 20]])

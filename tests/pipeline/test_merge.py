@@ -159,5 +159,5 @@ def test_imported_runs_join_on_a_grid_or_off_it(project):
     found = lampost_analysis.query(lampost.merge_cubes(["both", "loose"], store="all"), {"repeat": 0})
     expected = [[1, 1, 1, 7], [1, 2, 2, 0], [2, 1, 3, 0], [2, 2, 4, 0], [5, 9, 5, 8], [7.5, 8, 6, 9]]
     assert found[[*"ndyz"]].fillna(0).values.tolist() == expected
-    with pytest.raises(lampost.InputError, match=r"n=1, d=1, repeat=0, y is 1\.0 in grid and 2\.0 in other"):
+    with pytest.raises(lampost.InputError, match=r"n=1, d=1, y is 1\.0 in grid and 2\.0 in other"):
         lampost.merge_cubes(["grid", "other"], store="no")

@@ -189,7 +189,8 @@ class Computation:
             elif isinstance(returned, float) and not shape:
                 values[name] = returned
             elif (array := as_numbers(returned)) is None or (array.shape != shape and array.size != 1):
-                raise refusal(name, "one real number a cell", returned)
+                hint = " (for a curve, name its axis in `whole`)" * (array is not None and not shape)
+                raise refusal(name, f"one real number a cell{hint}", returned)
             else:
                 values[name] = array if array.shape == shape else array.reshape(())
         return values

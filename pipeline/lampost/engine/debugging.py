@@ -53,13 +53,13 @@ def one_call(cube: Cube, method: str | None, words: Sequence[str]) -> Callable[[
     if method not in layout.methods:
         raise unknown("method", method, layout.methods)
     stored, chosen = layout.methods[method], chosen_labels(layout, words)
-    if missing := [name for name in _varying(layout) if name not in chosen]:
-        raise InputError(f"name one call: give a value for {', '.join(missing)} too, as NAME=VALUE.")
     reference = origin(layout.attrs, stored.identity)
     if reference[:1] in ("", "<"):
         raise InputError(
             "this cube's numbers come from no file that could be run. Use lampost.evaluate in Python."
         )
+    if missing := [name for name in _varying(layout) if name not in chosen]:
+        raise InputError(f"name one call: give a value for {', '.join(missing)} too, as NAME=VALUE.")
     if place_of(reference) is None and user_code.read(reference, locator_of(location)).lies_in(
         Path(location).resolve()
     ):

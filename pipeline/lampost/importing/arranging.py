@@ -64,9 +64,15 @@ def arrange(
         parts.append((Dimension(RUN, columns), runs.codes))
     else:
         parts += [(dimension_of(name, axis), axis.codes) for name, axis in outer.items()]
-    parts += [(dimension_of(REPEAT.name, repeat), repeat.codes)] if repeat else []
+    scalars = {}
+    if repeat is not None and len(repeat.labels) == 1:
+        scalars[REPEAT.name] = repeat.labels[0, ...]
+    elif repeat is not None:
+        parts.append((dimension_of(REPEAT.name, repeat), repeat.codes))
     parts += [(dimension_of(name, axes[name]), axes[name].codes) for name in whole]
-    return Arrangement(Grid(tuple(each for each, _ in parts), {}), list(whole), [codes for _, codes in parts])
+    return Arrangement(
+        Grid(tuple(each for each, _ in parts), scalars), list(whole), [codes for _, codes in parts]
+    )
 
 
 def _is_grid(points: int, sizes: list[int]) -> bool:

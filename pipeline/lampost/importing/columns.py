@@ -15,6 +15,7 @@ from lampost.data.options import counted, fold, listing
 from lampost.errors import InputError
 
 NULL = "null"
+_SAMPLED = 1000  # distinct texts, after which a column with no number is not read further
 _ROUNDING = 4 * np.finfo(float).eps
 _BLANKS = {"", "-", "--", "–", "—", "nan", "na", "n/a", "#n/a", "null", "none"}
 
@@ -142,7 +143,9 @@ def measured(column: pd.Series) -> Measured | None:
     if pd.api.types.is_numeric_dtype(column):
         return Measured(column.to_numpy(dtype=float, na_value=np.nan))
     codes, cells = pd.factorize(column.astype(str))
-    texts, decimal = [str(cell).strip() for cell in cells], column.attrs.get("decimal") or "point"
+    texts, decimal = [str(cell).strip() for cell in cells], column.attrs.get("decimal")
+    if len(texts) > _SAMPLED and all(np.isnan(_number(text, decimal)) for text in texts[:_SAMPLED]):
+        return None
     numbers = np.array([*(_number(text, decimal) for text in texts), np.nan])
     is_word = np.isnan(numbers) & np.array([*(text.lower() not in _BLANKS for text in texts), False])
     if np.count_nonzero(~np.isnan(numbers)) < np.count_nonzero(is_word):
@@ -157,6 +160,9 @@ def measured(column: pd.Series) -> Measured | None:
     return Measured(numbers[codes], words)
 
 
-def _number(text: str, decimal: str) -> float:
-    spelt = {"infinity": "inf", "-infinity": "-inf"}.get(text.lower(), text)
-    return parse(spelt, decimal)[0]
+def _number(text: str, decimal: str | None) -> float:
+    """Unless the file has shown its decimal mark, 1,234 is in doubt."""
+    value, change = parse(
+        {"infinity": "inf", "-infinity": "-inf"}.get(text.lower(), text), decimal or "point"
+    )
+    return np.nan if "thousands" in change and not decimal else value

@@ -21,7 +21,7 @@ _SETTINGS = ".hydra"
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 _MAPPINGS = (".json", ".yaml", ".yml")
 _NOT_RESULTS = ("config", "hparams", "args", "params")
-_JOB = "job"
+_JOB, _JOBS = "job", "the jobs"
 
 
 @dataclass(frozen=True)
@@ -89,12 +89,12 @@ def runs_of_folder(
     if not frames:
         raise InputError(f"no job logged {listing(wanted)} against {listing(steps)}.")
     table = pd.concat(frames).infer_objects()
-    if not any(name not in axes for name in marks) or _has_reruns(settings, jobs, [*axes, *marks]):
-        # Each job is a run of its own, whatever its rows look like.
-        table = table.drop(columns=[name for name in marks if name not in axes])
-        table["trial"] = [f"{number:09}" for number in pd.factorize(table.index)[0]]
+    mark = next((name for name in marks if name not in (*axes, *values)), "")
+    if not mark or _has_reruns(settings, jobs, [*axes, mark]):
+        table = table.drop(columns=[mark] if mark else [])
+        table[mark := _JOBS] = [f"{number:09}" for number in pd.factorize(table.index)[0]]
     summaries = [name for name in table if name not in logged] if steps else []
-    return runs_of_table(table, axes, values, steps if whole is None else whole, notes, summaries)
+    return runs_of_table(table, axes, values, steps if whole is None else whole, notes, summaries, mark)
 
 
 def _has_reruns(settings: pd.DataFrame, jobs: list[_Job], names: list[str]) -> bool:

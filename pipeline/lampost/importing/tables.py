@@ -22,8 +22,9 @@ def runs_of_table(
     whole: list[str] | None,
     notes: list[str],
     summaries: Collection[str] = (),
+    mark: str = "",
 ) -> Runs:
-    """`summaries` are columns that hold one number a run, given again in each of its rows."""
+    """`summaries` hold one number a run, given again in each of its rows. `mark` is known to tell repeats apart."""
     columns = list(table.columns)
     if not axes:
         raise InputError(
@@ -40,7 +41,7 @@ def runs_of_table(
         raise InputError(f"--axes needs a column other than {REPEAT.name}.")
     whole = whole_axes(whole, axes, notes)
     others = [name for name in columns if name not in (*axes, *values, *given_marks)]
-    marks = given_marks or first_of(REPEAT_NAMES, others)
+    marks = given_marks or ([mark] if mark else first_of(REPEAT_NAMES, others))
     others = [name for name in others if name not in marks]
     numbers = _numbers(table, values, others, notes)
     is_blank = np.logical_and.reduce([np.isnan(each.numbers) for each in numbers.values()])
@@ -52,9 +53,10 @@ def runs_of_table(
     whole = [names[name] for name in whole]
     repeat = _repeats(table, labelled, whole, marks, numbers, notes, summaries)
     if repeat is not None:
-        _note_differences(table, [name for name in others if name not in numbers], labelled, repeat, notes)
+        _note_differences(table, others, labelled, repeat, notes)
     arrangement = arrange(labelled, whole, repeat)
-    if taken := [name for name in numbers if names[name] in {REPEAT.name, RUN} & {*arrangement.grid.dims}]:
+    reserved = {REPEAT.name, RUN} & {*arrangement.grid.dims, *arrangement.grid.scalars}
+    if taken := [name for name in numbers if names[name] in reserved]:
         raise InputError(f"the cube needs the name {names[taken[0]]} for a dimension. Rename that column.")
     failures = _failures(table, numbers, is_blank, notes)
     spans = {names[name]: [] if name in summaries else arrangement.whole for name in numbers}
@@ -114,12 +116,14 @@ def _repeats(
         )
         return len(places.labels) < rows and any(np.bincount(each).max(initial=0) > 1 for each in known)
 
-    if marks:
+    has_clashes = clashes(cells)
+    if marks and (has_clashes or first_of((REPEAT.name, "seed"), marks)):
         mark = axis_of(table[marks[0]])
         repeat = repeats_by(mark, runs)
-        if not clashes(combined([cells, repeat], rows)):
-            if len(repeat.labels) == 1 and (repeat is not mark or plain(marks[0]) == RUN):
-                return None
+        if len(repeat.labels) == 1 and repeat is not mark and not has_clashes:
+            notes.append(f"left out {marks[0]}, since no run is repeated")
+            return None
+        if not has_clashes or not clashes(combined([cells, repeat], rows)):
             if plain(marks[0]) != REPEAT.name or repeat is not mark:
                 how = "labelled by" if repeat is mark else "numbered in the order of"
                 notes.append(f"the repeats are {how} {marks[0]}")
@@ -127,7 +131,7 @@ def _repeats(
         notes.append(
             f"some rows share their {marks[0]} as well as their axes, so it does not label the repeats"
         )
-    elif not clashes(cells):
+    if not has_clashes:
         return None
     repeat = repeats_in_order(cells, runs)
     notes.append(f"rows with the same {', '.join(axes)} became up to {len(repeat.labels):,} repeats")
@@ -142,10 +146,13 @@ def _note_differences(
     notes: list[str],
 ) -> None:
     """A forgotten axis makes different runs look like repeats, and its sign is a column with few labels."""
+    head = table.head(10_000)
+    counts = {name: head[name].astype(str).nunique() for name in unused}
     few = [
         name
-        for name in unused
-        if 1 < table[name].head(10_000).astype(str).nunique() <= max(2 * len(repeat.labels), 2)
+        for name, count in counts.items()
+        if 1 < count <= 2 * len(repeat.labels)
+        and (2 * count <= len(head) or head[name].dtype.kind not in "iuf")
     ]
     if few:
         cells = combined(axes.values(), len(table))
