@@ -266,27 +266,6 @@ def _merged(states: xr.Variable, dims: Sequence[str]) -> xr.Variable:
     return states.max(along, keep_attrs=True).where(~is_done, np.uint8(Status.DONE))
 
 
-def over_repeats(cube: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
-    """These variables as means over their finished repeats, each with the standard error of that mean."""
-    if REPEAT not in cube.dims:
-        return cube
-    means = cube.drop_dims(REPEAT)
-    for name in names:
-        status = status_of(cube, name)
-        values = cube[name]
-        if status:
-            values = values.where(narrowed(cube, [name])[status] == Status.DONE.value)
-            means[status] = _merged(cube.variables[status], [REPEAT])
-        count, mean = values.count(REPEAT), values.mean(REPEAT)
-        squares = ((values - mean) ** 2).sum(REPEAT)
-        means[name] = mean.assign_attrs(
-            cube[name].attrs, estimates=variable(cube, name).estimates, standard_error=f"{name}_se"
-        )
-        means[f"{name}_se"] = (squares / (count * (count - 1)).where(count > 1)) ** 0.5
-        means[f"{name}_se"].attrs = {"method": variable(cube, name).method, "estimates": ""}
-    return means
-
-
 def cells(
     cube: xr.Dataset,
     variables: Sequence[str],

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from contextlib import closing
 
@@ -60,6 +61,25 @@ def test_a_report_has_its_page_results_figures_and_tables(written):
     assert "<script" not in page
 
 
+def test_the_front_page_says_what_was_swept_and_found_before_the_checks(written):
+    page = written.path.read_text()
+    marks = ["What was swept", "What was found", 'class="headline"', "Contents", 'id="checks"', 'id="claims"']
+    assert sorted(marks, key=page.index) == marks
+    front = re.sub(r"<[^>]*>", "", page[page.index(marks[0]) : page.index(marks[3])]).replace("\xa0", " ")
+    assert "grid of 30 points" in front and "x (5 values from 0.1 to 0.5)" in front
+    assert "loss is least, 0.001, at" in front and "Random sampling agrees" in front
+    assert all(f'id="{target}"' in page for target in re.findall(r'href="#([^"]+)"', page))
+
+
+def test_the_front_page_gives_a_claim_only_with_its_verdict(tmp_path, point):
+    def judged(title, check):
+        return section(title, claim=f"{title} is so.")(lambda cube: [check])
+
+    checks = {"A": Check.never("a", 0, ""), "B": Check.never("b", 1, ""), "C": Check.undecided("c", "more")}
+    page = report(point, tmp_path, sections=[judged(*each) for each in checks.items()]).path.read_text()
+    assert page.index("Not borne out:</b> B is so.") < page.index("<li>A is so.") and "C is so" not in page
+
+
 @pytest.mark.slow
 def test_pages_render_offline_in_chromium(written, tmp_path):
     from playwright.sync_api import sync_playwright
@@ -81,6 +101,10 @@ def test_pages_render_offline_in_chromium(written, tmp_path):
         assert len(widths) >= 4 and min(widths) > 1000
         assert page.eval_on_selector("math", "math => math instanceof MathMLElement && math.clientWidth >= 0")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": 680, "height": 1000})  # A4, less its margins
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert page.locator(".front").bounding_box()["height"] < 900
         page.goto(overview.as_uri())
         page.click(".card")
         page.wait_for_selector("#claims")

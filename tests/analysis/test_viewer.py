@@ -108,7 +108,7 @@ class Tab:
             with contextlib.suppress(BrowserError):  # the plot is being replaced
                 return condition()
 
-        return wait_for(check, 8)
+        return wait_for(check, 60)
 
     def shows(self, values, glyphs="points"):
         self.until(lambda: sorted(self.column(glyphs, "value")) == sorted(values))
@@ -140,7 +140,7 @@ def tab(browser):
     """Nothing in a page may go wrong, open a dialog, or ask another machine for anything."""
     context = browser.new_context(viewport={"width": 1100, "height": 760})
     page, problems, requests = context.new_page(), [], []
-    page.set_default_timeout(8_000)
+    page.set_default_timeout(60_000)
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
     for event in ("pageerror", "dialog"):

@@ -10,6 +10,7 @@ from lampost.errors import InputError
 from lampost_analysis.blocks import spread
 from lampost_analysis.fits._collapse import CollapseFit
 from lampost_analysis.fits._finite_size import FiniteSizeFit
+from lampost_analysis.plotting.style import finish
 
 
 def _current_axes() -> Axes:
@@ -42,6 +43,7 @@ def plot_finite_size(fit: FiniteSizeFit, ax: Axes | None = None, *, label: str |
     ax.set(xscale="log", xlabel=fit._size_name, ylabel=f"|{fit._value_name} − limit|")
     ax.set_yscale("log", nonpositive="mask")
     ax.legend()
+    finish(ax)
     return points
 
 
@@ -61,6 +63,7 @@ def plot_finite_size_residuals(
         ax.yaxis.get_major_locator().set_params(numticks=9)  # type: ignore[call-arg]
     if label:
         ax.legend()
+    finish(ax)
     return points
 
 

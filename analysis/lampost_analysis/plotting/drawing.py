@@ -1,7 +1,9 @@
 """A picture, drawn by matplotlib."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from matplotlib import colormaps, rcParams
@@ -15,11 +17,13 @@ from lampost_analysis.blocks import spread
 from lampost_analysis.labels import method_name, plain
 from lampost_analysis.plotting.cells import Layer
 from lampost_analysis.plotting.picture import MOST_TICKS, Axis, Line, Picture, tiles
+from lampost_analysis.plotting.scales import scale
 from lampost_analysis.plotting.style import series, shades
 
 _DASHES = ("-", "--", ":", "-.")
 _SAMPLED_MARKERS = "os^"
 _MOST_MARKED = 30  # points of a line
+_DRAWN: WeakKeyDictionary[Axes, list[tuple[str, Picture]]] = WeakKeyDictionary()
 
 
 def colours(
@@ -62,28 +66,37 @@ def joined_rows(line: Line, layer: Layer) -> np.ndarray:
 
 
 def draw(picture: Picture, ax: Axes, name: str = "") -> None:
-    """Draw on the axes, beside what is there. `name` tells this cube's lines from others' in the legend."""
-    is_first = not ax.has_data()
-    ax.set(xlabel=picture.x.label, title=picture.title)
+    """Draw on the axes, with labels and scales that suit earlier pictures there too. `name` tells it from those."""
+    earlier = _DRAWN.get(ax, []) if ax.has_data() else []
+    if any(each.up or picture.up or each.x.ticks != picture.x.ticks for _, each in earlier):
+        raise InputError("several cubes share a figure only as lines, over numbers or over the same labels.")
+    drawn = _DRAWN[ax] = [*earlier, (name, picture)]
+    view, pictures = picture.cut.view, [each for _, each in drawn]
+    x, up = picture.x, picture.up or Axis(picture.value_label, np.zeros(0), picture.value_scale)
     if picture.up is None:
         _lines(picture, ax, name)
-        ax.set_ylabel(picture.value_label)
     else:
         _map(picture, picture.up, ax)
-    view = picture.cut.view
-    up = picture.up or Axis("", np.zeros(0), picture.value_scale)
-    for axis, own, ends, is_given in (
-        (ax.xaxis, picture.x, view.xlim, view.xscale != "auto"),
-        (ax.yaxis, up, view.ylim, view.yscale != "auto"),
-    ):
-        key = "x" if axis is ax.xaxis else "y"
-        # Lines already there may have values that a log scale would hide.
-        if is_first or is_given or own.scale == "linear":
-            ax.set(**{f"{key}scale": own.scale})
+    ax.set(xlabel=x.label, ylabel=up.label, title=picture.title)
+    if earlier:
+        ax.set_xlabel(",  ".join(dict.fromkeys(each.x.label for each in pictures)))
+        ax.set_ylabel(",  ".join(dict.fromkeys(each.value_label for each in pictures)))
+        if len({each.title for each in pictures}) > 1:
+            ax.set_title(
+                "\n".join(f"{plain(own)}: " * bool(own) + each.title for own, each in drawn if each.title)
+            )
+        places = np.concatenate([each.x.places for each in pictures])
+        heights = np.concatenate([each.heights(layer) for each in pictures for layer in each.cells.layers])
+        x = replace(
+            x, scale=scale(places) if view.xscale == "auto" and not x.ticks else x.scale, is_whole=False
+        )
+        up = replace(up, scale=scale(heights) if view.yscale == "auto" else up.scale)
+    for key, axis, own, ends in (("x", ax.xaxis, x, view.xlim), ("y", ax.yaxis, up, view.ylim)):
+        ax.set(**{f"{key}scale": own.scale})
         if own.ticks:
             ticks = spread(range(len(own.ticks)), MOST_TICKS * (1 + (key == "y")))
             axis.set_ticks(ticks, [own.ticks[each] for each in ticks])
-        elif own.is_whole and is_first and own.scale == "linear":
+        elif own.is_whole and own.scale == "linear":
             axis.set_major_locator(MaxNLocator("auto", steps=(1, 2, 5, 10), integer=True))
         if ends != (None, None):
             if axis.get_scale() == "log" and any(end is not None and end <= 0 for end in ends):
@@ -164,4 +177,3 @@ def _map(picture: Picture, up: Axis, ax: Axes) -> None:
         if np.isnan(heights).any():
             ax.patch.set(hatch="////", edgecolor="0.8")
     ax.figure.colorbar(mesh, ax=ax, label=picture.value_label)
-    ax.set_ylabel(up.label)

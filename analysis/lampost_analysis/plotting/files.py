@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,20 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.figure
-import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
 from matplotlib.cbook import is_math_text
 from matplotlib.mathtext import MathTextParser
 
 from lampost.errors import InputError
 from lampost_analysis.cube_view import as_cube, reading
-from lampost_analysis.labels import plain
 from lampost_analysis.plotting.drawing import draw
 from lampost_analysis.plotting.picture import Picture, picture, require_something
 from lampost_analysis.plotting.reader import Reader
-from lampost_analysis.plotting.scales import scale
 from lampost_analysis.plotting.style import finish, styled
 from lampost_analysis.plotting.view import View
 from lampost_analysis.tables import replacing, write_table
@@ -88,41 +85,26 @@ def render(
     pictures: Sequence[Picture], names: Sequence[str], format: str, sheet: Sheet
 ) -> tuple[bytes, list[str]]:
     """Pictures on one pair of axes, as the bytes of a file; and notes on its text."""
-    if len(pictures) > 1 and any(each.up or each.x.ticks != pictures[0].x.ticks for each in pictures):
-        raise InputError("several cubes share a figure only as lines, over numbers or over the same labels.")
     settings = {"figure.figsize": sheet.size, "font.size": sheet.font_size}
     with styled(sheet.style, {key: value for key, value in settings.items() if value}):
         canvas = matplotlib.figure.Figure(layout="constrained")
         ax = canvas.add_subplot()
         for each, name in zip(pictures, names, strict=True):
             draw(each, ax, name)
-        if len(pictures) > 1:
-            _share(pictures, names, ax)
         for key in ("title", "xlabel", "ylabel"):
             if (text := getattr(sheet, key)) is not None:
                 ax.set(**{key: _checked(text, key)})
         notes = finish(ax)
-        canvas.savefig(stream := io.BytesIO(), format=format, metadata=_NO_DATE.get(format))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "constrained_layout not applied")
+            try:
+                canvas.savefig(stream := io.BytesIO(), format=format, metadata=_NO_DATE.get(format))
+            except UserWarning:
+                raise InputError(
+                    "the legend and labels leave no room for the axes. Raise --size, lower --font-size, "
+                    "or select fewer lines."
+                ) from None
     return stream.getvalue(), notes
-
-
-def _share(pictures: Sequence[Picture], names: Sequence[str], ax: Axes) -> None:
-    """Labels and scales that suit all the cubes."""
-    view = pictures[0].cut.view
-    titles = [
-        f"{plain(name)}: {each.title}" for each, name in zip(pictures, names, strict=True) if each.title
-    ]
-    ax.set(
-        xlabel=",  ".join(dict.fromkeys(each.x.label for each in pictures)),
-        ylabel=",  ".join(dict.fromkeys(each.value_label for each in pictures)),
-        title=pictures[0].title if len({each.title for each in pictures}) == 1 else "\n".join(titles),
-    )
-    if view.xscale == "auto" and view.xlim == (None, None) and not pictures[0].x.ticks:
-        ax.set_xscale(scale(np.concatenate([each.x.places for each in pictures])))
-    if view.yscale == "auto" and view.ylim == (None, None):
-        ax.set_yscale(
-            scale(np.concatenate([each.heights(layer) for each in pictures for layer in each.cells.layers]))
-        )
 
 
 def _checked(text: str, key: str) -> str:

@@ -17,7 +17,7 @@ from lampost_analysis.blocks import spread
 from lampost_analysis.labels import number, plain
 from lampost_analysis.markup import to_text
 
-_MOST_TICKS = 16
+_MOST_TICKS = 24
 _LETTER = 0.5  # the width of one, in units of the font's size
 _WORD = re.compile(r"(?:\\\$|\$[^$]*\$|[^\s$]|\$| = )+\s*")
 

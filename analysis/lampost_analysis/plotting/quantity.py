@@ -69,6 +69,12 @@ def _typeset(node: ast.expr, cube: xr.Dataset, least: int = 0) -> str:
             written = symbol(cube, name)
             text = r"\mathrm{" + name.replace("_", r"\_") + "}" if written == plain(name) else written[1:-1]
             binding = 1 if re.search(r"[-+/ ]", text) else 3 if "^" in text else 4
+            if (
+                written != plain(name)
+                and (output := cube[name].attrs.get("output", name) if name in cube else name) != name
+            ):
+                suffix = name.removeprefix(output).replace("_", r"\,")  # the methods share an output's symbol
+                text, binding = rf"{{{f'({text})' if binding < 3 else text}}}^{{\mathrm{{{suffix}}}}}", 3
         case ast.Constant(int() | float() as value):
             text = number(value, 8)
             binding = 2 if "^" in text else 4

@@ -59,7 +59,7 @@ class Front:
         if not (findings and is_packaged(cube)):
             findings += [Finding(text) for name in leading(cube) if (text := _extremes(cube, name))]
         if failed := int(count_states(cube)["failed"].sum()):
-            text = f"{failed:,} cell{'s' * (failed > 1)} failed, and nothing here counts them. `lampost status` says why."
+            text = f"Failed cells, which are left out: {failed:,}. `lampost status` says why."
             findings.insert(0, Finding(text))
         # The distance between two methods says little to one who has not yet seen either.
         ranked = sorted(chapters, key=lambda each: each.title == SECTIONS["differences"].title)

@@ -20,8 +20,9 @@ def heat_map(
     cube: xr.Dataset, ax: Axes, *, variable: str | None = None, x: str | None = None, y: str | None = None
 ) -> pd.DataFrame:
     """`variable` over the axes `x` and `y`. Cells without a finite result are left hatched."""
-    variable = check_variable(cube, variable)
-    x, y = _two_axes(cube, variable, x, y)
+    variable = variable if variable and variable in cube.coords else check_variable(cube, variable)
+    if not (x and y):
+        x, y = _two_axes(cube, variable, x, y)
     shown = picture(Reader(cube), View(variable, x, map=y))
     if shown.is_empty:
         raise Needs(f"finished, finite cells of `{variable}`")

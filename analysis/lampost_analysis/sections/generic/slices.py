@@ -26,6 +26,8 @@ _MOST_LISTED = 12
 
 def family(cube: xr.Dataset, y: str, variable: str, along: str | None, by: str | None) -> Picture:
     """A few lines of `y`, along and across the axes that suit `variable`."""
+    if along and along not in axes(cube):  # a derived coordinate, or an expression
+        return picture(Reader(cube), View(y, along, by=(by,) if by else ()), _MOST_CURVES)
     ranked = ranked_axes(cube, variable, [along])
     if not ranked:
         raise Needs("an axis with two values or more")
@@ -57,7 +59,7 @@ def slice_curves(
     by: str | None = None,
 ) -> pd.DataFrame:
     """`variable` along one axis, for a few values of the axis `by`, with the other methods beside it."""
-    variable = check_variable(cube, variable)
+    variable = variable if variable and variable in cube.coords else check_variable(cube, variable)
     shown = family(cube, variable, variable, along, by)
     table = finished_rows(shown)
     if table.empty:
