@@ -92,6 +92,15 @@ def test_an_optimum_is_drawn_and_one_on_the_edge_is_ringed():
     assert ax.collections[0].get_offsets().tolist() == [[9, 4]] and "edge" in table.attrs["notes"][0]
 
 
+def test_the_best_prior_variance_is_drawn_against_nu():
+    nus = np.array([0.5, 2, 4])
+    cube = grid(
+        "deep_linear", ["exact"], nu=nus, sigma2="optimal", depth=1, width=10_000, n_data=10_000, alpha0=0.5
+    )
+    figures.plot(cube, ax := new_axes(), y="sigma2_realised", x="nu")
+    np.testing.assert_allclose(curves(ax)[0].get_xydata(), np.c_[nus, nus**0.5], rtol=1e-3)
+
+
 def test_repeats_are_a_mean_and_a_band_and_a_failed_one_is_told():
     cube = measured(("a", "repeat"), [[1.0, 3, 5], [2, 4, 99]], a=[1, 2], repeat=[0, 1, 2])
     cube["status_measured"][1, 2] = Status.FAILED

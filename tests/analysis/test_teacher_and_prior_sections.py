@@ -114,15 +114,16 @@ def test_right_numbers_pass_every_check_and_give_figures(named_cube):
     assert len(drawn) >= 2 and all(len(data) for data in drawn)
 
 
-def test_the_formula_as_printed_can_be_left_out(named_cube):
-    name, cube = named_cube
-    if draw := {"double_descent": figures.double_descent_curve, "prior": figures.prior_norm_moments}.get(
-        name
-    ):
-        for printed in (True, False):
-            draw(cube, ax := matplotlib.figure.Figure().add_subplot(), printed=printed)
-            assert ("as printed" in ax.get_legend_handles_labels()[1]) == printed
-            assert any(line.get_linestyle() == "--" for line in ax.lines) == printed
+@pytest.mark.parametrize(
+    ("named_cube", "name"),
+    [("descent", "double_descent_curve"), ("prior", "prior_norm_moments")],
+    indirect=["named_cube"],
+)
+def test_the_formula_as_printed_can_be_left_out(named_cube, name):
+    for printed in (True, False):
+        getattr(figures, name)(named_cube[1], ax := matplotlib.figure.Figure().add_subplot(), printed=printed)
+        assert ("as printed" in ax.get_legend_handles_labels()[1]) == printed
+        assert any(line.get_linestyle() == "--" for line in ax.lines) == printed
 
 
 def test_each_check_fails_on_altered_numbers(named_cube):
