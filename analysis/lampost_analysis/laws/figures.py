@@ -1,8 +1,8 @@
 """Figures of a fitted law. Each draws on the axes, and returns the data drawn."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,9 @@ from lampost_analysis.blocks import as_numbers, spread
 from lampost_analysis.labels import describe, formula_or_name, plain
 from lampost_analysis.laws.budget import spend
 from lampost_analysis.laws.finding import Finding
-from lampost_analysis.laws.fitting import FittedLaw
 from lampost_analysis.laws.held_out import keeps_its_sign
 from lampost_analysis.laws.points import evaluated
+from lampost_analysis.laws.statement import Law
 from lampost_analysis.laws.typesetting import name_latex, to_latex
 from lampost_analysis.plotting.scales import scale
 from lampost_analysis.plotting.style import figure, series
@@ -27,7 +27,21 @@ MOST_GROUPS = 6
 _MOST_LEVELS = 8
 
 
-def draw(fitted: FittedLaw, what: str, ax: Axes | None, **options: Any) -> pd.DataFrame:
+class Fitted(Protocol):
+    """What the figures read of a `FittedLaw`."""
+
+    @property
+    def groups(self) -> list[Finding]:
+        """A finding for each group."""
+
+    @property
+    def _law(self) -> Law: ...
+
+    @property
+    def _symbols(self) -> Mapping[str, str]: ...
+
+
+def draw(fitted: Fitted, what: str, ax: Axes | None, **options: Any) -> pd.DataFrame:
     if what not in _FIGURES:
         raise unknown("figure of a law", what, _FIGURES)
     groups = [each for each in fitted.groups if each.constants]
@@ -40,7 +54,7 @@ def draw(fitted: FittedLaw, what: str, ax: Axes | None, **options: Any) -> pd.Da
 class _Canvas:
     """The axes, and how the law's variables are laid out on them: one along x, and a second as colour."""
 
-    def __init__(self, fitted: FittedLaw, groups: list[Finding], ax: Axes) -> None:
+    def __init__(self, fitted: Fitted, groups: list[Finding], ax: Axes) -> None:
         self.law, self.symbols, self.ax, self.every_group = fitted._law, fitted._symbols, ax, groups
         self.groups = spread(groups, MOST_GROUPS)
         self.points = pd.concat(each.points.assign(**each.group) for each in self.groups)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 from lampost.cube.lease import Release
-from lampost.cube.storage import Writes
+from lampost.cube.writes import Writes
 from lampost.errors import InputError
 
 

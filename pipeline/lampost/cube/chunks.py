@@ -10,7 +10,8 @@ import numpy as np
 from lampost.cube.arrays import Array
 from lampost.cube.blocks import Index
 from lampost.cube.layout import METADATA, Layout
-from lampost.cube.storage import Storage, Writes, open_storage
+from lampost.cube.storage import Storage, open_storage
+from lampost.cube.writes import Writes
 from lampost.errors import InputError
 from lampost.status import Status
 

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from lampost.cube.chunks import LOGS
-from lampost.cube.storage import Storage, Writes
+from lampost.cube.storage import Storage
+from lampost.cube.writes import Writes
 
 _FILE_BYTES = 2**20  # the newest file is written anew at each save
 MOST_BYTES = 2**27  # of one method in one run; as much again is kept for calls that fail

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from lampost.cube.lease import Lease, Release, Tagged
-from lampost.cube.storage import Writes, pieces_of
+from lampost.cube.writes import Writes, pieces_of
 from lampost.errors import InputError, import_extra
 
 _WRONG_REGION = ("PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException")

@@ -14,13 +14,12 @@ from pathlib import Path
 from typing import Protocol
 
 from lampost.cube.lease import Lease, Release, Tagged
+from lampost.cube.writes import Writes, pieces_of
 from lampost.errors import InputError
 
 PARTIAL = ".partial"
 _CACHED_BYTES = 2**20
 _RIVAL_SECONDS = 1.0
-# Keys in order, each with its bytes, whole or in pieces, or None to delete it.
-Writes = list[tuple[str, bytes | list[bytes] | None]]
 
 
 class Storage(Protocol):
@@ -65,10 +64,6 @@ def open_storage(location: str | os.PathLike[str]) -> Storage:
 
         return ZipStorage(path)
     return LocalStorage(text)
-
-
-def pieces_of(data: bytes | list[bytes]) -> list[bytes]:
-    return data if isinstance(data, list) else [data]
 
 
 def is_disk_full(error: OSError) -> bool:

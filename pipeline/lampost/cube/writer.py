@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from lampost.cube.arrays import CHUNK_KEY
 from lampost.cube.chunks import BACKUP, PRIVATE, REASONS, STATE, read_state
 from lampost.cube.layout import METADATA, Layout
-from lampost.cube.storage import PARTIAL, Storage, Writes
+from lampost.cube.storage import PARTIAL, Storage
 from lampost.cube.threads import in_threads
+from lampost.cube.writes import Writes
 from lampost.errors import SweepError
 
 LOCK = f"{PRIVATE}/lock"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lampost.cube.blocks import Index
-from lampost.cube.storage import Writes
+from lampost.cube.writes import Writes
 from lampost.engine.outcome import Outcome
 from lampost.execution.orders import Job, Results
 from lampost.status import Status

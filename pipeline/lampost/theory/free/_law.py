@@ -1,20 +1,15 @@
-"""What every law can do, and the laws that arithmetic makes."""
+"""Laws and their arithmetic: sums, products, and the atoms that a number stands for."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from lampost.errors import InputError, NotConverged
-from lampost.theory._arguments import finite_array, number_text, shaped, whole_number
-from lampost.theory._boundary import Boundary
-from lampost.theory._continuation import ROUNDING
-from lampost.theory.free import _subordination
+from lampost.errors import InputError
+from lampost.theory._arguments import number_text
 from lampost.theory.free._cumulants import (
     Series,
     exact,
@@ -23,14 +18,14 @@ from lampost.theory.free._cumulants import (
     product_moments,
 )
 from lampost.theory.free._dual import Dual
-from lampost.theory.free._subordination import Descent, Node, Pass
+from lampost.theory.free._subordination import Descent, Pass
+from lampost.theory.free._transforms import Masses, Transforms
 
-Masses = dict[Fraction, Fraction]
-_CLEAR_HEIGHT = 1e-8  # relative to x: well above the blur of rounding
-_VANISHING = 1e-3  # G times the support's width: even a cube root sinks into the rounding below this
+Energy = tuple[np.ndarray, np.ndarray, np.ndarray]
+_BLOCK_ENTRIES = 1 << 16
 
 
-class Law(Node):
+class Law(Transforms):
     """The limiting distribution of the eigenvalues of a symmetric random matrix.
 
     `a + b`, `a - b` and `a * b` are the free sum, difference and product. The operands are always free of
@@ -39,41 +34,6 @@ class Law(Node):
     """
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the operators here
-
-    def cauchy(self, z: ArrayLike) -> Any:
-        """G(z) = tr (z - A)^-1, for complex z in either half-plane or real z off the support."""
-        points = finite_array(z, "z")
-        flat = points.ravel().astype(complex)
-        values = self._cauchy(flat)
-        values = np.where(flat.imag == 0, values.real, np.where(flat.imag < 0, values.conj(), values))
-        return shaped(values, points.shape, real=np.isrealobj(points))
-
-    def density(self, x: ArrayLike) -> Any:
-        """The density of the continuous part. It leaves out `point_masses()`, and is 0 on them."""
-        points = finite_array(x, "x", real=True)
-        return shaped(self._density(points.ravel()), points.shape, real=True)
-
-    def r_transform(self, g: ArrayLike) -> Any:
-        """R(g) = G^-1(g) - 1/g, on the branch that is the mean at g = 0. It adds under free sums."""
-        points = finite_array(g, "g")
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self._transformed("R", "g", points, self._r(points.ravel()))
-
-    def s_transform(self, y: ArrayLike) -> Any:
-        """S(y) = (1 + y)/(y z) where z G(z) - 1 = y; 1/mean at y = 0. It multiplies under free products."""
-        points = finite_array(y, "y")
-        if self._mean == 0:
-            raise InputError(f"the S-transform needs a mean other than 0, and {self!r} has mean 0.")
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self._transformed("S", "y", points, self._s(points.ravel()))
-
-    def moments(self, n: int) -> list[Fraction]:
-        """The exact moments m_1..m_n. A float parameter counts as the decimal that it prints as."""
-        return self._moments(whole_number(n, "n", 0))
-
-    def point_masses(self) -> dict[float, float]:
-        """The weight of each atom, by position."""
-        return dict(self._float_masses)
 
     def __add__(self, other: "Law | float") -> "Law":
         return _Sum(self, _as_law(other)) if isinstance(other, Law | Real) else NotImplemented
@@ -99,118 +59,8 @@ class Law(Node):
     def __truediv__(self, other: float) -> "Law":
         return self * _as_law(1 / exact(other, "the divisor of a law"))
 
-    @abstractmethod
-    def _moments(self, n: int) -> Series: ...
-
-    @abstractmethod
-    def _masses(self) -> Masses: ...
-
-    @cached_property
-    def _float_masses(self) -> dict[float, float]:
-        return {float(point): float(weight) for point, weight in sorted(self._masses().items())}
-
-    @cached_property
-    def _mean(self) -> float:
-        return float(self._moments(1)[0])
-
-    def _cauchy(self, z: np.ndarray) -> np.ndarray:
-        """G at Re z + i |Im z|."""
-        self._refuse_in_spectrum(z, self._on_atom(z.real))
-        found = self._solved(z)
-        self._refuse_in_spectrum(z, found.in_spectrum)
-        # Where G passes through zero, only its absolute error can be small.
-        lost = found.blurred & (found.error * self._radius > 1e-6)
-        if lost.any():
-            raise NotConverged(
-                f"z = {number_text(z[lost][0])} is too near an atom or an edge of {self!r} for double "
-                "precision. Move it further from the real axis."
-            )
-        return found.value
-
-    def _density(self, x: np.ndarray) -> np.ndarray:
-        density, places = np.zeros_like(x), np.flatnonzero(~self._on_atom(x))
-        found = self._solved(x[places])
-        density[places] = found.density
-        for point in np.flatnonzero(found.diverges):
-            doubt = found.error[point] / abs(found.value[point])
-            density[places[point]] = self._singular_density(x[places[point]], found.growth[point], doubt)
-        return density
-
-    def _on_atom(self, x: np.ndarray) -> np.ndarray:
-        """The atoms are known exactly, whereas the equations may be singular on them."""
-        found = np.zeros(x.shape, dtype=bool)
-        for position in self._float_masses:
-            found |= np.abs(x - position) <= ROUNDING * np.abs(x)
-        return found
-
-    def _singular_density(self, x: float, growth: complex, doubt: float) -> float:
-        """0 beside an atom and inf on a hard edge. A bulk too narrow to resolve makes G grow too, and is refused."""
-        if x == 0:  # where rounding hides nothing
-            return np.inf
-        height = _CLEAR_HEIGHT * abs(x)
-        above = self._solved(np.array([x + 1j * height]))
-        explained = sum(weight / (x + 1j * height - at) for at, weight in self._float_masses.items())
-        if abs(above.value[0] - explained) < 1e-5 * abs(explained):
-            return 0.0
-        # At a hard edge G follows one power of the height, whereas a narrow bulk looks like an atom from above.
-        if abs(above.growth[0] - growth) < 0.01 + 2 * doubt and above.growth[0].real < 0.98:
-            return np.inf
-        raise NotConverged(
-            f"the spectrum of {self!r} near {number_text(x)} is too narrow for double precision. "
-            "Build the law without its shift, and subtract that from x."
-        )
-
-    def _solved(self, z: np.ndarray) -> Boundary:
-        found = _subordination.cauchy(self, z)
-        if (stuck := np.isnan(found.value)).any():
-            raise NotConverged(
-                f"subordination did not converge at {number_text(z[stuck][0])} for {self!r}. "
-                "Try a point further from the real axis."
-            )
-        # A zero of G is a pole of the self-energy, where rounding leaves the phase and the slope at random.
-        width = self._bounds[1] - self._bounds[0]
-        vanishes = (z.imag == 0) & found.blurred & (np.abs(found.value) * width < _VANISHING)
-        real, imaginary = found.value.real[vanishes], found.value.imag[vanishes]
-        found.value[vanishes] = np.where(np.abs(real) > 2 * np.abs(imaginary), real, 0)
-        found.slope[vanishes] = 0
-        return found
-
-    def _refuse_in_spectrum(self, z: np.ndarray, covered: np.ndarray) -> None:
-        if (inside := covered & (z.imag == 0)).any():
-            raise InputError(
-                f"z = {number_text(z[inside][0])} is in the spectrum of {self!r}, where G has no value. "
-                "Give z an imaginary part, or call density(x)."
-            )
-
-    def _r(self, g: np.ndarray) -> np.ndarray:
-        return self._energy_where(g, multiplicative=False)
-
-    def _s(self, y: np.ndarray) -> np.ndarray:
-        return 1 / self._energy_where(y, multiplicative=True)
-
-    def _energy_where(self, points: np.ndarray, *, multiplicative: bool) -> np.ndarray:
-        energy = np.full(points.size, self._mean, complex)
-        away = points != 0
-        found = _subordination.energy_where(
-            self, points[away], multiplicative=multiplicative, mean=self._mean
-        )
-        energy[away] = np.where(
-            found.blurred & (multiplicative or found.error > 1e-6 * self._radius), np.nan, found.value
-        )
-        return energy
-
-    def _transformed(self, transform: str, name: str, points: np.ndarray, values: np.ndarray) -> Any:
-        if (beyond := ~np.isfinite(values)).any():
-            raise InputError(
-                f"{name} = {number_text(points.ravel()[beyond][0])} is beyond the range of the "
-                f"{transform}-transform of {self!r}. Take {name} nearer to 0."
-            )
-        return shaped(values, points.shape, real=np.isrealobj(points))
-
 
 def _as_law(value: Any) -> Law:
-    from lampost.theory.free._named import Atoms  # which derives from Law
-
     if isinstance(value, Law):
         return value
     return Atoms({exact(value, "a number combined with a law"): Fraction(1)})
@@ -310,3 +160,81 @@ class _Product(Law):
         if kernel := max(left.get(zero, zero), right.get(zero, zero)):
             masses[zero] = kernel
         return masses
+
+
+class Leaf(Law):
+    """A law whose transforms have closed forms."""
+
+    def __init__(self, lower: float, upper: float) -> None:
+        self._bounds, self._leaves = (lower, upper), (self,)
+
+    @abstractmethod
+    def _energy(self, w: np.ndarray) -> Energy:
+        """K(w) = w - 1/G(w) free of cancellation, K'(w), and the size of the terms that gave K."""
+
+    def _ascend(self, energies: Iterator[Dual]) -> tuple[Dual, Descent]:
+        def hand_down(w: Dual, found: Pass) -> None:
+            found.images.append(w.through(*self._energy(w.value)))
+            found.arguments.append(w)
+
+        return next(energies), hand_down
+
+
+def upper_half(z: np.ndarray) -> np.ndarray:
+    """Each point, or its mirror image in the upper half-plane."""
+    return z.real + 1j * np.abs(z.imag)
+
+
+class Atoms(Leaf):
+    def __init__(self, masses: Masses) -> None:
+        self._exact_masses = masses
+        self._points, self._weights = np.array([(float(t), float(p)) for t, p in masses.items()]).T
+        super().__init__(float(self._points.min()), float(self._points.max()))
+
+    def __repr__(self) -> str:
+        if self._points.size == 1:
+            return number_text(self._points[0])
+        if self._points.size > 6:
+            return f"atoms({self._points.size} points from {self._bounds[0]:g} to {self._bounds[1]:g})"
+        points, weights = (", ".join(map(number_text, row)) for row in (self._points, self._weights))
+        return f"atoms([{points}], [{weights}])"
+
+    def _blocks(self, w: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(w, 1 + w.size * self._points.size // _BLOCK_ENTRIES)
+
+    def _energy(self, w: np.ndarray) -> Energy:
+        if self._points.size == 1:
+            return np.full_like(w, self._mean), np.zeros_like(w), np.full(w.shape, abs(self._mean))
+        energy, derivative, magnitude = np.concatenate(
+            [self._block_energy(b) for b in self._blocks(w)], axis=1
+        )
+        return energy, derivative, magnitude.real
+
+    def _block_energy(self, w: np.ndarray) -> Energy:
+        t, p, mean = self._points, self._weights, self._mean
+        poles = 1 / (w[:, None] - t)
+        sizes, g = np.abs(poles), poles @ p
+        # K is the mean of t under the weights p / (w - t). Far away, centre it, lest a zero mean cancel.
+        far = np.abs(w - mean) > 2 * self._radius
+        excess = poles @ (p * (t - mean) ** 2) / ((w - mean) * g)
+        energy = np.where(far, mean + excess, poles @ (p * t) / g)
+        near_magnitude = (sizes @ (p * np.abs(t)) + np.abs(energy) * (sizes @ p)) / np.abs(g)
+        # Two forms of (t - K) / (w - t): the first cancels next to an atom, and the second far from all.
+        spread = np.where(far[:, None], (t - energy[:, None]) * poles, poles / g[:, None] - 1)
+        return energy, -(spread**2) @ p, np.where(far, abs(mean) + 2 * np.abs(excess), near_magnitude)
+
+    def _cauchy(self, z: np.ndarray) -> np.ndarray:
+        self._refuse_in_spectrum(z, np.isin(z.real, self._points))
+        return np.concatenate(
+            [1 / (w[:, None] - self._points) @ self._weights for w in self._blocks(upper_half(z))]
+        )
+
+    def _density(self, x: np.ndarray) -> np.ndarray:
+        return np.zeros_like(x)
+
+    def _moments(self, n: int) -> Series:
+        masses = self._exact_masses.items()
+        return [sum((p * t**order for t, p in masses), Fraction(0)) for order in range(1, n + 1)]
+
+    def _masses(self) -> Masses:
+        return self._exact_masses

@@ -1,7 +1,6 @@
 """The laws that have names."""
 
 import math
-from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
@@ -14,11 +13,9 @@ from lampost.errors import InputError
 from lampost.theory._arguments import finite_array, number_text, positive_number, whole_number
 from lampost.theory.free._cumulants import Series, exact, moments_from_free_cumulants
 from lampost.theory.free._dual import Dual
-from lampost.theory.free._law import Law, Masses
+from lampost.theory.free._law import Atoms, Energy, Law, Leaf, upper_half
 from lampost.theory.free._subordination import Descent, Pass
-
-_Energy = tuple[np.ndarray, np.ndarray, np.ndarray]
-_BLOCK_ENTRIES = 1 << 16
+from lampost.theory.free._transforms import Masses
 
 
 def semicircle(variance: float = 1.0) -> Law:
@@ -95,34 +92,12 @@ def _exact_parameter(value: Any) -> Fraction:
     return exact(np.asarray(value).item())
 
 
-class _Leaf(Law):
-    """A law whose transforms have closed forms."""
-
-    def __init__(self, lower: float, upper: float) -> None:
-        self._bounds, self._leaves = (lower, upper), (self,)
-
-    @abstractmethod
-    def _energy(self, w: np.ndarray) -> _Energy:
-        """K(w) = w - 1/G(w) free of cancellation, K'(w), and the size of the terms that gave K."""
-
-    def _ascend(self, energies: Iterator[Dual]) -> tuple[Dual, Descent]:
-        def hand_down(w: Dual, found: Pass) -> None:
-            found.images.append(w.through(*self._energy(w.value)))
-            found.arguments.append(w)
-
-        return next(energies), hand_down
-
-
-def _upper(z: np.ndarray) -> np.ndarray:
-    return z.real + 1j * np.abs(z.imag)
-
-
 def _edge_root(w: np.ndarray, lower: float, upper: float) -> np.ndarray:
     """sqrt((w - lower)(w - upper)), cut between the edges only, which one principal root would not be."""
     return np.sqrt(w - lower) * np.sqrt(w - upper)
 
 
-class _Semicircle(_Leaf):
+class _Semicircle(Leaf):
     def __init__(self, variance: Fraction) -> None:
         self._exact_variance, self._variance = variance, float(variance)
         super().__init__(-2 * math.sqrt(variance), 2 * math.sqrt(variance))
@@ -130,14 +105,14 @@ class _Semicircle(_Leaf):
     def __repr__(self) -> str:
         return f"semicircle({number_text(self._variance)})"
 
-    def _energy(self, w: np.ndarray) -> _Energy:
+    def _energy(self, w: np.ndarray) -> Energy:
         root = _edge_root(w, *self._bounds)
         energy = 2 * self._variance / (w + root)
         return energy, -energy / root, np.abs(energy)
 
     def _cauchy(self, z: np.ndarray) -> np.ndarray:
         self._refuse_in_spectrum(z, np.abs(z.real) < self._radius)
-        return 2 / (_upper(z) + _edge_root(_upper(z), *self._bounds))
+        return 2 / (upper_half(z) + _edge_root(upper_half(z), *self._bounds))
 
     def _density(self, x: np.ndarray) -> np.ndarray:
         return _edge_root(x + 0j, *self._bounds).imag / (2 * np.pi * self._variance)
@@ -152,7 +127,7 @@ class _Semicircle(_Leaf):
         return {}
 
 
-class _MarchenkoPastur(_Leaf):
+class _MarchenkoPastur(Leaf):
     def __init__(self, phi: Fraction) -> None:
         self._exact_phi, self._phi = phi, float(phi)
         root = math.sqrt(phi)
@@ -168,14 +143,14 @@ class _MarchenkoPastur(_Leaf):
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(np.abs(b + root) >= np.abs(b - root), 2 * product / (b + root), (b - root) / 2)
 
-    def _energy(self, w: np.ndarray) -> _Energy:
+    def _energy(self, w: np.ndarray) -> Energy:
         phi, root = self._phi, _edge_root(w, *self._edges)
         energy = self._small_root(w, (phi - 1) / phi, w)
         excess = self._small_root(w, -(phi + 1) / phi, 1 / phi)  # K - 1
         return energy, -excess / root, np.abs(energy)
 
     def _cauchy(self, z: np.ndarray) -> np.ndarray:
-        phi, (lower, upper), w = self._phi, self._edges, _upper(z)
+        phi, (lower, upper), w = self._phi, self._edges, upper_half(z)
         self._refuse_in_spectrum(z, ((lower < z.real) & (z.real < upper)) | ((z == 0) & (phi <= 1)))
         b, root = w + (1 - phi) / phi, _edge_root(w, lower, upper)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -232,58 +207,3 @@ class _FussCatalan(Law):
 
     def _masses(self) -> Masses:
         return {}
-
-
-class Atoms(_Leaf):
-    def __init__(self, masses: Masses) -> None:
-        self._exact_masses = masses
-        self._points, self._weights = np.array([(float(t), float(p)) for t, p in masses.items()]).T
-        super().__init__(float(self._points.min()), float(self._points.max()))
-
-    def __repr__(self) -> str:
-        if self._points.size == 1:
-            return number_text(self._points[0])
-        if self._points.size > 6:
-            return f"atoms({self._points.size} points from {self._bounds[0]:g} to {self._bounds[1]:g})"
-        points, weights = (", ".join(map(number_text, row)) for row in (self._points, self._weights))
-        return f"atoms([{points}], [{weights}])"
-
-    def _blocks(self, w: np.ndarray) -> list[np.ndarray]:
-        return np.array_split(w, 1 + w.size * self._points.size // _BLOCK_ENTRIES)
-
-    def _energy(self, w: np.ndarray) -> _Energy:
-        if self._points.size == 1:
-            return np.full_like(w, self._mean), np.zeros_like(w), np.full(w.shape, abs(self._mean))
-        energy, derivative, magnitude = np.concatenate(
-            [self._block_energy(b) for b in self._blocks(w)], axis=1
-        )
-        return energy, derivative, magnitude.real
-
-    def _block_energy(self, w: np.ndarray) -> _Energy:
-        t, p, mean = self._points, self._weights, self._mean
-        poles = 1 / (w[:, None] - t)
-        sizes, g = np.abs(poles), poles @ p
-        # K is the mean of t under the weights p / (w - t). Far away, centre it, lest a zero mean cancel.
-        far = np.abs(w - mean) > 2 * self._radius
-        excess = poles @ (p * (t - mean) ** 2) / ((w - mean) * g)
-        energy = np.where(far, mean + excess, poles @ (p * t) / g)
-        near_magnitude = (sizes @ (p * np.abs(t)) + np.abs(energy) * (sizes @ p)) / np.abs(g)
-        # Two forms of (t - K) / (w - t): the first cancels next to an atom, and the second far from all.
-        spread = np.where(far[:, None], (t - energy[:, None]) * poles, poles / g[:, None] - 1)
-        return energy, -(spread**2) @ p, np.where(far, abs(mean) + 2 * np.abs(excess), near_magnitude)
-
-    def _cauchy(self, z: np.ndarray) -> np.ndarray:
-        self._refuse_in_spectrum(z, np.isin(z.real, self._points))
-        return np.concatenate(
-            [1 / (w[:, None] - self._points) @ self._weights for w in self._blocks(_upper(z))]
-        )
-
-    def _density(self, x: np.ndarray) -> np.ndarray:
-        return np.zeros_like(x)
-
-    def _moments(self, n: int) -> Series:
-        masses = self._exact_masses.items()
-        return [sum((p * t**order for t, p in masses), Fraction(0)) for order in range(1, n + 1)]
-
-    def _masses(self) -> Masses:
-        return self._exact_masses
