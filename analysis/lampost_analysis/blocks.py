@@ -43,6 +43,7 @@ def blocks(cube: xr.Dataset, names: Iterable[str], cells: float = math.inf) -> I
 
 
 def block_shape(block: Block) -> tuple[int, ...]:
+    """The number of cells along each dimension of a block."""
     return tuple(part.stop - part.start for part in block.values())
 
 

@@ -58,6 +58,7 @@ def method_name(method: str) -> str:
 
 
 def formula_or_name(formula: str | None, name: str) -> str:
+    """The formula between dollars if it can be typeset, and else the name as plain text."""
     return f"${formula}$" if formula and _can_typeset(formula) else plain(name)
 
 

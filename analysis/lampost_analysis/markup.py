@@ -38,6 +38,7 @@ def _tokens(prose: str) -> Iterator[tuple[str, str]]:
 
 
 def to_html(prose: str) -> Markup:
+    """Prose as HTML, with its formulas in MathML and its text escaped."""
     pieces = []
     for kind, text in _tokens(prose):
         if kind == "text":
@@ -100,6 +101,7 @@ def _spell(formula: str) -> str:
 
 
 def to_latex(prose: str) -> str:
+    """Prose as LaTeX, with its formulas kept and its text escaped."""
     forms = {"text": "%s", "code": r"\texttt{%s}"}
     return "".join(
         forms[kind] % escape_latex(text) if kind in forms else f"${text}$" for kind, text in _tokens(prose)
@@ -107,6 +109,7 @@ def to_latex(prose: str) -> str:
 
 
 def escape_latex(text: str) -> str:
+    """Text that LaTeX prints as it stands."""
     return "".join(_LATEX_ESCAPES.get(character) or _greek(character) for character in text)
 
 

@@ -201,6 +201,7 @@ def readable(table: pd.DataFrame, hoist: bool = True) -> pd.DataFrame:
 
 
 def cell_text(value: Any, digits: int) -> str:
+    """A value as a table shows it: whole numbers in full, others to `digits`, and a dash for none."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if pd.isna(value):
@@ -212,6 +213,7 @@ def cell_text(value: Any, digits: int) -> str:
 
 
 def is_number(value: Any) -> bool:
+    """Whether a value is a real number, and neither a truth value nor NaN."""
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and not math.isnan(value)
 
 

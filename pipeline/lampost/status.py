@@ -15,6 +15,7 @@ class Status(IntEnum):
 
 
 def status_variable(method: str) -> str:
+    """The name of a method's status array."""
     return f"status_{method}"
 
 

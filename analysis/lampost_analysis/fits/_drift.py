@@ -23,6 +23,7 @@ def drifts(values: ArrayLike) -> dict[str, np.ndarray]:
 
 
 def describe_drift(name: str, drift: np.ndarray, is_removed: bool) -> str:
+    """The note that tells how far a ratio drifts, and what the fit did about it."""
     remedy = (
         "The limit given for each size removes its leading effect."
         if is_removed

@@ -48,8 +48,10 @@ def as_formula(estimate: Estimate) -> str:
 
 
 def as_comments(notes: Iterable[str]) -> str:
+    """Notes as LaTeX comment lines."""
     return "".join(f"% {line}\n" for note in notes for line in note.splitlines())
 
 
 def judge_exponent(exponent: Estimate, expected: float) -> Verdict:
+    """The verdict on a fitted exponent against the expected one."""
     return compare(exponent.value, expected, exponent.uncertainty, DECISIVE)

@@ -13,6 +13,7 @@ from lampost_analysis.labels import symbol
 
 
 def refuse_whole_cube(values: object) -> None:
+    """Raises `InputError` for a Dataset, where one of its variables is meant."""
     if isinstance(values, xr.Dataset):
         raise InputError(
             f"the values are a whole cube. Choose one variable of: {', '.join(map(str, values))}."
@@ -20,6 +21,7 @@ def refuse_whole_cube(values: object) -> None:
 
 
 def numbers(values: object, name: str) -> np.ndarray:
+    """The values as floats. Raises `InputError` for text."""
     try:
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
@@ -27,6 +29,7 @@ def numbers(values: object, name: str) -> np.ndarray:
 
 
 def coordinate(values: object, name: str) -> xr.DataArray:
+    """A DataArray's coordinate by name. Raises `InputError` if there is none."""
     if not isinstance(values, xr.DataArray):
         raise InputError(
             f"{name!r} names a coordinate, but the values are no DataArray. Pass the sizes as arrays."
@@ -49,6 +52,7 @@ def alongside(other: ArrayLike, values: ArrayLike, name: str) -> np.ndarray:
 
 
 def positive(sizes: np.ndarray, name: str) -> np.ndarray:
+    """The sizes themselves. Raises `InputError` unless all are positive and finite."""
     if not (np.isfinite(sizes) & (sizes > 0)).all():
         raise InputError(
             f"{name} must be positive and finite wherever there is a value. Select those points."

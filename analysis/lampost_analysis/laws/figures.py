@@ -42,6 +42,7 @@ class Fitted(Protocol):
 
 
 def draw(fitted: Fitted, what: str, ax: Axes | None, **options: Any) -> pd.DataFrame:
+    """Draws the figure named `what`, for every fitted group or for the one numbered `group`."""
     if what not in _FIGURES:
         raise unknown("figure of a law", what, _FIGURES)
     groups = [each for each in fitted.groups if each.constants]

@@ -77,6 +77,8 @@ class Holdout:
 
 @dataclass(frozen=True)
 class Rival:
+    """Another formula fitted to the same points, and how it fared."""
+
     formula: str
     objective: float
     holdout_error: float

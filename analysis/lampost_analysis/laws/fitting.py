@@ -94,6 +94,7 @@ class FittedLaw:
 
 
 def fit_source(source: Source, name: str = "law", **keys: Any) -> FittedLaw:
+    """States a law from its keys, and fits it to a cube, a table or a file."""
     return _with_data(source, keys, lambda data: fit_stated(state_law(name, keys, names_of(data)), data))
 
 

@@ -22,6 +22,7 @@ MOST_EXCESS = 1.5  # of the scatter over the standard errors
 
 
 def varying(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns that hold more than one value."""
     return {name: column for name, column in columns.items() if np.ptp(column) > 0}
 
 
@@ -34,6 +35,7 @@ def trend_of(
     values: np.ndarray,
     scale: np.ndarray,
 ) -> Trend:
+    """The trend in a fit's residuals, along the law's variables or the inputs that it leaves out."""
     variables = varying({name: points.column(name) for name in used})
     others = other_inputs(points, used, finding.points[".fitted"].to_numpy())
     return find_trend(residual, jacobian, values, scale, variables, others, points.run)
@@ -97,6 +99,7 @@ def judge_form(
 
 
 def advice(trend: Trend, used: list[str]) -> str:
+    """What to do about a trend along an input that the law leaves out; empty for any other."""
     missed = [name for name in trend.along if name not in used]
     return (
         f"The law leaves out {missed[0]}: bring it in, fix it with `where`, or add by: {missed[0]}."

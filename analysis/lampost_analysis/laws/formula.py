@@ -22,10 +22,12 @@ def names_in(node: ast.AST) -> list[str]:
 
 
 def tree_of(expression: Expression) -> ast.expr:
+    """An expression's syntax tree."""
     return ast.parse(expression.canonical, mode="eval").body
 
 
 def require_names(expression: Expression, known: Collection[str]) -> Expression:
+    """The expression itself. Raises `InputError` if it uses a name that is not known."""
     for name in sorted(expression.names - set(known) - set(NAMED_NUMBERS)):
         raise unknown(f"name in {expression.key}:", name, known)
     return expression

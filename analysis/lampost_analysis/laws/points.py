@@ -90,6 +90,7 @@ def evaluated(expression: Expression, table: pd.DataFrame) -> np.ndarray:
 
 
 def chosen(condition: Expression, table: pd.DataFrame) -> np.ndarray:
+    """The rows in which a condition holds. Raises `InputError` if it is no condition."""
     flags = evaluated(condition, table)
     if flags.dtype != bool:
         raise InputError(f"{condition.key} must be a condition, such as N > 1e9, and not {condition.text!r}.")
@@ -104,6 +105,7 @@ def codes(table: pd.DataFrame, names: list[str]) -> np.ndarray:
 
 
 def is_table_file(source: Source) -> bool:
+    """Whether the source is a table's file, and not a cube, packed or not."""
     return isinstance(source, str | os.PathLike) and (
         os.path.isfile(path := os.path.expanduser(source)) and not path.lower().endswith(".zip")
     )
@@ -122,6 +124,7 @@ def with_plain_names(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def names_of(data: Data) -> set[str]:
+    """The names that a law may use: a table's columns, or a cube's variables and dimensions."""
     return set(map(str, data.columns if isinstance(data, pd.DataFrame) else {*data.variables, *data.dims}))
 
 

@@ -14,6 +14,7 @@ from lampost_analysis.verdicts import UNDECIDED
 
 
 def expand_exact(law: Law, points: Points, known: np.ndarray) -> Expansion:
+    """The leading power and the coefficients of a series, by extrapolation."""
     ratios = [name for name in points.table if f"{name}_realised" in points.table]
     coords = {each: ("point", points.column(each)) for name in ratios for each in (name, f"{name}_realised")}
     values = xr.DataArray(points.value, coords, "point")

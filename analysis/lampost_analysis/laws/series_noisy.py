@@ -33,6 +33,8 @@ def _orders(fit: Callable[[int, Profile | None], Profile], most: int) -> tuple[P
 
 
 def free_orders(ladder: Ladder) -> tuple[Profile, Profile]:
+    """Fits with a free leading power: at the order that the values show, and at the next."""
+
     def fit(terms: int, last: Profile | None) -> Profile:
         if last is None:
             return ladder.free(*POWERS, 1.0, 1)
@@ -65,6 +67,7 @@ def expand_noisy(
     value: np.ndarray,
     scale: np.ndarray,
 ) -> Expansion:
+    """The leading power and the coefficients of a series, with intervals that allow for truncation."""
     shown, profile = free
     power, notes = profile.power_interval(), []
     plausible = profile.power_interval(0.998)

@@ -135,6 +135,7 @@ def project(
 
 
 def batches(problem: Problem, count: int) -> list[slice]:
+    """Slices of the starts or resamples, each small enough to descend together."""
     size = max(_BATCH_VALUES // len(problem.values), 8)
     return [slice(start, start + size) for start in range(0, count, size)]
 

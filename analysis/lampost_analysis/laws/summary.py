@@ -10,6 +10,7 @@ from lampost_analysis.tables import cell_text
 
 
 def group_text(group: Mapping[str, Any]) -> str:
+    """A group's labels as `name = value`, with commas."""
     return ", ".join(
         f"{name} = {f'{value:.6g}' if isinstance(value, float) else cell_text(value, 6)}"
         for name, value in group.items()
@@ -17,10 +18,12 @@ def group_text(group: Mapping[str, Any]) -> str:
 
 
 def percent(share: float) -> str:
+    """A share as a percentage, to two digits."""
     return f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def holdout_text(test: Holdout) -> str:
+    """How well the held-out points were predicted, in one clause."""
     return (
         f"{test.points:,} point{'s' * (test.points != 1)} with {test.condition}, predicted from the others with a "
         f"mean relative error of {percent(test.mean_relative_error)} (at worst {percent(test.max_relative_error)})"
@@ -28,6 +31,7 @@ def holdout_text(test: Holdout) -> str:
 
 
 def summary(law: Law, finding: Finding) -> str:
+    """One group's constants, tests and verdict."""
     rows = [
         (name, f"{interval}{'  not identified' * (name in finding.unidentified)}")
         for name, interval in finding.constants.items()

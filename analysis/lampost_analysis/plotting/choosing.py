@@ -34,6 +34,7 @@ def leading(cube: xr.Dataset) -> list[str]:
 
 
 def check_variable(cube: xr.Dataset, variable: str | None) -> str:
+    """The variable that was named, if the cube holds it, or the cube's leading one if none was."""
     if variable is not None and variable not in results(cube):
         raise unknown("variable", variable, results(cube))
     if not (variable or leading(cube)):

@@ -42,6 +42,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class Line:
+    """The cells that make one curve of a figure."""
+
     label: str
     rows: np.ndarray  # of the cells, in the order in which to join them
     is_joined: bool

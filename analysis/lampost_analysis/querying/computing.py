@@ -27,6 +27,7 @@ _CHUNK_CELLS = 2**20
 
 
 def formulas_of(given: Formulas) -> dict[str, str]:
+    """The expressions by name, from a mapping or from `NAME = EXPRESSION` texts."""
     texts = (
         [f"{name} = {text}" for name, text in given.items()] if isinstance(given, Mapping) else given or []
     )

@@ -154,6 +154,7 @@ class Statistics(Groups):
 
 
 def column_of(variable: str, operation: str, operations: Sequence[str]) -> str:
+    """A statistic's column: the variable's name, with the operation's if there are several."""
     return variable if len(operations) == 1 else f"{variable}_{operation}"
 
 

@@ -47,4 +47,5 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **context: Any) -> str:
+    """One of the package's templates, filled in."""
     return _environment().get_template(template).render(context)

@@ -65,6 +65,7 @@ def _title(name: str) -> str:
 
 
 def section_of(fitted: FittedLaw) -> Section:
+    """The section that shows a law which is fitted already."""
     return Section(_title(fitted._law.name), lambda _: parts(fitted))
 
 

@@ -141,6 +141,7 @@ def _gaps(cube: xr.Dataset, outputs: list[str]) -> Table:
 
 @section("Trained networks beside their tangent kernel", list(_CLAIMS.values()))
 def beside_theory(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the trained networks to their tangent kernel, where that applies."""
     outputs = [output for output in _OUTPUTS if output in cube]
     if not outputs:
         raise Needs("`test_error` or `train_error`")

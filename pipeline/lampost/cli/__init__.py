@@ -46,6 +46,7 @@ def commands() -> None:
 
 
 def main() -> None:
+    """Runs a command, and turns lampost's errors into one line and an exit status."""
     try:
         status = commands.main(prog_name="lampost", standalone_mode=False)
     except click.ClickException as error:

@@ -28,6 +28,7 @@ format_option = click.option(
 
 
 def study_arguments(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command the arguments `[STUDY] [KEY=VALUE]...`, and Hydra's `-m`."""
     multirun = click.option(
         "-m",
         "--multirun",
@@ -39,6 +40,7 @@ def study_arguments(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def study_from(arguments: Sequence[str]) -> "Study":
+    """The checked study that those arguments name: the default one, if they are all overrides."""
     import os
 
     from lampost.config.checking import load_study
@@ -65,6 +67,7 @@ def pairs(option: str, texts: Sequence[str], form: str) -> dict[str, str]:
 
 
 def selections_from(texts: Sequence[str]) -> dict[str, str]:
+    """The `--sel` options, by name."""
     return pairs("--sel", texts, "NAME=VALUES, such as width=100")
 
 
@@ -84,6 +87,7 @@ def prints_to_stderr() -> contextlib.AbstractContextManager[object]:
 
 
 def echo_json(value: Any) -> None:
+    """Prints strict JSON."""
     click.echo(json.dumps(_strict(value), indent=2, ensure_ascii=False))
 
 
@@ -99,6 +103,7 @@ def _strict(value: Any) -> Any:
 
 
 def echo_rows(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    """Prints rows in aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo(
@@ -121,6 +126,7 @@ def echo_cube(cube: "Cube") -> None:
 
 
 def echo_tallies(tallies: Mapping[str, "Tally"], failures: int) -> None:
+    """Prints each method's cells by state, and up to `failures` of those that failed."""
     from lampost.status import Status
 
     order = (Status.DONE, Status.PENDING, Status.FAILED, Status.INVALID, Status.SKIPPED)

@@ -41,6 +41,7 @@ def compare(spectrum: Spectrum, fixed: Fixed) -> dict[str, Optimum]:
 def summarise(
     file: str, data: Dataset, spectrum: Spectrum, scaled: bool, fixed: Fixed, rows: dict[str, Optimum]
 ) -> dict[str, Any]:
+    """The data set and the compared models, as `--format json` prints them."""
     summary = {
         "file": file,
         "target": data.target,
@@ -111,6 +112,7 @@ def _remarks(
 
 
 def as_text(summary: dict[str, Any]) -> str:
+    """The same summary for a terminal."""
     centred = "centred (an intercept with a flat prior)" if summary["centred"] else "not centred"
     scaled = (
         "scaled (prior and ν on standardised data; the rest in the file's units)"

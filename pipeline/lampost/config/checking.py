@@ -63,6 +63,7 @@ KEYS = (*_BLOCKS, *(option.name for option in _OPTIONS))
 
 
 def load_study(source: StudySource, overrides: Sequence[str] = ()) -> Study:
+    """Composes a config and checks every key. Raises `InputError`, and writes nothing."""
     config = compose(source, [overrides] if isinstance(overrides, str) else overrides)
     values = config.values
     _check_keys(values)

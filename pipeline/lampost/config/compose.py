@@ -48,6 +48,7 @@ class Config:
 
 
 def compose(study: StudySource, overrides: Sequence[str] = ()) -> Config:
+    """One config from the defaults, a study (a name, a file or a mapping) and its overrides."""
     parsed = [Override.parse(text) for text in overrides]
     live = {}
     if isinstance(study, Mapping):

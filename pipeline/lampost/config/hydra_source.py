@@ -73,6 +73,7 @@ def check_settings(config: dict[str, Any], source: str) -> int:
 
 
 def unpack(value: Any) -> Any:
+    """The config with its plain values back in place of those that were packed as text to pass through Hydra."""
     if isinstance(value, dict):
         return {key: unpack(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -116,6 +117,8 @@ class BoundedLoader(ConfigLoaderImpl):
 
 
 class StrictSource(FileConfigSource):
+    """Hydra's file source, reading with lampost's YAML reader and finding the studies of other packages too."""
+
     @staticmethod
     def scheme() -> str:
         return "lampost"

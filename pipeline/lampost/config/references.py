@@ -53,6 +53,7 @@ class _Budget:
 
 
 def resolve(config: dict[str, Any]) -> dict[str, Any]:
+    """The config with each reference replaced by its value. Raises `InputError` beyond the limits on their size."""
     texts = [text for text in _texts(config) if _is_open(text)]
     if not texts:
         return config

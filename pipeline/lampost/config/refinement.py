@@ -23,6 +23,7 @@ _FIELDS = (
 def check_refinement(
     block: Any, problem: Problem, grid: Grid, variables: dict[str, list[Variable]]
 ) -> Refinement | None:
+    """The checked block, or None without one. The axis is split in ratio if its values are more even so."""
     if block is None:
         return None
     checked = check_block("refine", block, *_FIELDS)

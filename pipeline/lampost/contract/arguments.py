@@ -119,6 +119,7 @@ def _is_a_word(text: str) -> bool:
 
 
 def signature_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """A function's arguments, with their annotations evaluated where that is possible."""
     for evaluated in (
         True,
         False,
@@ -131,6 +132,7 @@ def signature_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def describe_argument(argument: inspect.Parameter, whole: Sequence[str]) -> Argument:
+    """The parameter that one argument stands for, by its annotation and its default."""
     if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
         raise InputError(f"a model function needs named arguments, but it has {argument}.")
     annotation, default = argument.annotation, argument.default

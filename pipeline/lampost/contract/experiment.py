@@ -24,5 +24,6 @@ class Experiment:
 
 
 def experiment_of(model: Model) -> Experiment:
+    """The model's whole axes and randomness. An ordinary model has neither."""
     found = getattr(model, "_experiment", None)
     return found if isinstance(found, Experiment) else Experiment()

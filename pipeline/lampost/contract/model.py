@@ -59,10 +59,12 @@ class Method:
 
     @property
     def is_sampled(self) -> bool:
+        """Whether it draws random numbers, and so takes `samples` and `rng`."""
         return self.name == "monte_carlo" if self.sampled is None else self.sampled
 
     @property
     def variable_suffix(self) -> str:
+        """What follows an output's name in the name of this method's variable."""
         return _SUFFIXES.get(self.name, f"_{self.name}") if self.suffix is None else self.suffix
 
 
@@ -93,7 +95,7 @@ class Model:
     # The parameters, given or derived, that key a cell's random stream. Default: all that were given.
     # Names that a study does not have are passed over.
     stream_keys: Sequence[str] | None = None
-    # Parameters along which cells share work. Chunks are cut along them last.
+    # Parameters along which cells share work. Their calls go to one worker together where possible.
     keep_together: Sequence[str] = ()
     # Extras that are stored only when a study's `outputs` names them.
     on_request: Sequence[str] = ()
@@ -121,8 +123,9 @@ class Model:
     def seconds(self, cells: Cells, method: str, samples: int) -> np.ndarray | float | None:
         """A rough cost of each cell on one core, from a formula and not from a clock; None if unknown.
 
-        It sizes the chunks, and a sampled method leaves out cells above `monte_carlo.max_seconds`.
-        Infinity says that the method cannot handle the cell, which is then skipped.
+        A sampled method leaves out cells above `monte_carlo.max_seconds`; infinity says that it cannot handle the
+        cell. A call priced above the queue's walltime is refused at the start. Work is shared out by measured
+        time, so a model need not state any cost.
         """
         return None
 

@@ -37,6 +37,7 @@ class Parameter:
 
     @property
     def is_numeric(self) -> bool:
+        """Whether its kind is real or integer. It may still take the words in `choices`."""
         return self.kind in ("real", "integer")
 
     @property

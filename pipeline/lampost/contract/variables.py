@@ -90,6 +90,7 @@ def choose_variables(
 
 
 def check_names(what: str, given: Sequence[str] | str | None, known: Collection[str]) -> list[str] | None:
+    """The given names in the order of `known`, or None if none were given. Refuses an unknown one."""
     if given is None:
         return None
     names = [given] if isinstance(given, str) else given

@@ -22,10 +22,12 @@ _FILLS = {"float64": "NaN", "int64": 0, "uint8": 0, "bool": False, "string": ""}
 
 
 def data_type(values: np.ndarray) -> str:
+    """The Zarr type in which such values are stored."""
     return {"f": "float64", "i": "int64", "b": "bool"}.get(values.dtype.kind, "string")
 
 
 def is_intact(raw: bytes | None) -> bool:
+    """Whether a chunk is there, and matches the CRC32C in its last four bytes."""
     return (
         raw is not None
         and len(raw) > 4

@@ -63,6 +63,7 @@ def method_arrays(
 
 
 def check_free(storage: Storage, overwrite: bool) -> Layout | None:
+    """The layout of the cube that would be replaced, if any. Refuses one without `overwrite`."""
     previous = find_layout(storage)
     if previous is not None and not overwrite:
         raise InputError(

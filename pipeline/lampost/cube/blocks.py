@@ -38,14 +38,17 @@ def _without_padding(shape: Sequence[int], block: list[int], cells: float) -> li
 
 
 def block_counts(shape: Sequence[int], block: Sequence[int]) -> tuple[int, ...]:
+    """How many blocks lie along each axis."""
     return tuple(-(-size // length) for size, length in zip(shape, block, strict=True))
 
 
 def block_indices(shape: Sequence[int], block: Sequence[int]) -> Iterator[Index]:
+    """Every block's index, with the last axis running fastest."""
     return itertools.product(*map(range, block_counts(shape, block)))
 
 
 def block_slices(shape: Sequence[int], block: Sequence[int], index: Index) -> tuple[slice, ...]:
+    """The cells of one block, cut short at the end of each axis."""
     return tuple(
         slice(position * length, min((position + 1) * length, size))
         for size, length, position in zip(shape, block, index, strict=True)

@@ -167,6 +167,7 @@ def find_layout(storage: Storage) -> Layout | None:
 
 
 def load_cube(location: str | os.PathLike[str]) -> Cube:
+    """The cube at a location, at its present layout. Raises `InputError` if there is none."""
     storage = open_storage(location)
     if layout := _stored_layout(storage):
         return Cube(storage, layout)

@@ -58,6 +58,7 @@ class Log:
 
 
 def log_keys(storage: Storage, method: str) -> list[str]:
+    """The keys of a method's log files, oldest first."""
     keys = (key for key, _ in storage.sizes(LOGS))
     return sorted(key for key in keys if key.startswith(f"{LOGS}/{method}.") and key.endswith(".jsonl"))
 

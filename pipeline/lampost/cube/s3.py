@@ -23,6 +23,8 @@ _TO_READ = "s3:GetObject, and s3:ListBucket, without which S3 denies a key that 
 
 
 class S3Storage:
+    """A prefix in a bucket. Conditional PUTs do the work that renaming does in a folder."""
+
     def __init__(self, url: str) -> None:
         match = re.fullmatch(r"s3://([\w.-]+)/([^?#]*[^?#/])/*", url)
         if match is None:  # the URL is not echoed: it may hold a key

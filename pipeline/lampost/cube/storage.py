@@ -50,6 +50,7 @@ class Storage(Protocol):
 
 
 def open_storage(location: str | os.PathLike[str]) -> Storage:
+    """The storage that a location names: `s3://`, a zip file that exists, or else a folder."""
     text = os.fspath(location).removeprefix("file://")
     if text.startswith("s3://"):
         from lampost.cube.s3 import S3Storage
@@ -67,6 +68,7 @@ def open_storage(location: str | os.PathLike[str]) -> Storage:
 
 
 def is_disk_full(error: OSError) -> bool:
+    """Whether the disk or the user's quota has run out."""
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -215,6 +217,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
+    """Makes a folder's renamed and new entries survive a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -96,6 +96,7 @@ class Writer:
 
 
 def is_litter(key: str, layout: Layout | None, keys: dict[str, int]) -> bool:
+    """Whether a key was left by a killed run or an earlier layout. What the user added never is."""
     arrays = layout.arrays if layout else {}
     if key.endswith(PARTIAL):
         return True
@@ -114,6 +115,7 @@ def is_litter(key: str, layout: Layout | None, keys: dict[str, int]) -> bool:
 
 @contextlib.contextmanager
 def writing(storage: Storage) -> Iterator[Writer]:
+    """Holds the cube's lease, with a fresh token that is withdrawn at the end."""
     with contextlib.ExitStack() as stack:
         stack.callback(storage.lock(LOCK))
         writer = Writer(storage, uuid.uuid4().hex)

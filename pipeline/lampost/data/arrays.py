@@ -14,6 +14,7 @@ from lampost.errors import InputError
 
 
 def read_npy(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd.DataFrame:
+    """An NPY file as a table, after its size has been checked from the header."""
     with path.open("rb") as file:
         check_size(math.prod(_shape(file)))
     return _array_frame(np.load(path, allow_pickle=False), options)

@@ -22,6 +22,8 @@ _NO_NAME = re.compile(r"|Unnamed: \d+(\.\d+)*|__index_level_\d+__|\.\.\.\d+")
 
 @dataclass(frozen=True)
 class Dataset:
+    """A file's features and target as arrays, with where each row came from."""
+
     x: np.ndarray
     y: np.ndarray  # empty for inputs to predict at
     features: list[str]

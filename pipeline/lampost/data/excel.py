@@ -15,6 +15,7 @@ _MAX_UNPACKED = 5 * 10**8  # bytes: some ten million cells, which take minutes t
 
 
 def read_excel(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd.DataFrame:
+    """One sheet of a workbook as a table."""
     import_extra("openpyxl", "data", "reading Excel")
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())

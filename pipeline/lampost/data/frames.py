@@ -65,6 +65,7 @@ def _typed(column: pd.Series, decimal: str, notes: list[str]) -> pd.Series | np.
 
 @contextmanager
 def naming(source: Path | str) -> Iterator[None]:
+    """Puts the file's name in front of any `InputError` raised inside."""
     try:
         yield
     except InputError as error:

@@ -39,10 +39,12 @@ def parse(cell: object, decimal: str) -> tuple[float, str]:
 
 
 def is_number(cell: Cell) -> bool:
+    """Whether the cell is a number under either decimal mark."""
     return any(not math.isnan(parse(cell, decimal)[0]) for decimal in _PATTERNS)
 
 
 def is_blank(cell: Cell) -> bool:
+    """Whether the cell is text with nothing but spaces."""
     return isinstance(cell, str) and not cell.strip()
 
 

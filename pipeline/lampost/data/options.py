@@ -32,15 +32,18 @@ def fold(name: str) -> str:
 
 
 def listing(items: Sequence[object], most: int = 8) -> str:
+    """The first few items for a message, and how many more there are."""
     shown = ", ".join(f"{item!r:.40}" for item in items[:most])
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, plural where needed."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def check_size(numbers: int) -> None:
+    """Raises `InputError` for a file of too many cells."""
     if numbers > MAX_NUMBERS:
         raise InputError(
             f"it holds {numbers:,} cells or more, and the limit is {MAX_NUMBERS:,}. Save fewer rows or columns."

@@ -24,6 +24,8 @@ _RANGE = 1e50
 
 
 class Spectrum(NamedTuple):
+    """The modes that a user's file lists."""
+
     eigenvalue: np.ndarray  # positive and falling
     signal: np.ndarray | None  # eigenvalue × teacher², if the file gives either
     notes: list[str]

@@ -23,6 +23,7 @@ _DECIMAL_COMMA = re.compile(r"(?!^[^ \t;|]*$)(?<![^ \t;|])[-+]?\d+(\s\d{3})*,\d+
 
 
 def read_text(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd.DataFrame:
+    """A delimited text file as a table, with its encoding, separator, header and decimal mark found."""
     encoding, separator, head = _read_head(path)
     start, names, notes = find_header(head, wanted)
     width, first = len(names or head[start]), start + bool(names)

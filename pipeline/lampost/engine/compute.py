@@ -33,6 +33,7 @@ class Sampling:
 
 
 def explain(error: BaseException) -> str:
+    """An exception as the reason that is stored with a failed cell."""
     return str(error) if isinstance(error, LampostError) else describe_error(error)
 
 

@@ -106,6 +106,7 @@ def evaluate_points(
     invalid: Literal["raise", "flag"] = "raise",
     seed: int = 0,
 ) -> Evaluation:
+    """The chosen methods at the given points. `invalid` says whether one outside the domain raises."""
     settings = MonteCarlo.parse(monte_carlo)
     if digits is not None:
         digits, methods = int(_DIGITS.check(digits)), methods or "exact"

@@ -23,10 +23,12 @@ def identity_of(computation: Computation) -> dict[str, str]:
 
 
 def stored_sampling(identity: Mapping[str, str]) -> Sampling | None:
+    """The samples and seed that a stored method records, or None if it is not sampled."""
     return Sampling(int(identity[_SAMPLES]), int(identity[_SEED])) if _SEED in identity else None
 
 
 def differences(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    """A line for each change that makes the stored cells stale. A further file is no such change."""
     further = {key: new[key] for key in new.keys() - old.keys() if key.startswith(_FILE)}  # only extends
     return _unlike(old | further, new, "in the cube", "now")
 

@@ -73,6 +73,7 @@ def as_numbers(returned: Any) -> np.ndarray | None:
 
 
 def refusal(name: str, wanted: str, returned: Any) -> TypeError:
+    """The error for an output of the wrong shape or kind, saying what came back."""
     array = as_numbers(returned)
     found = f"has the shape {array.shape}" if array is not None else f"is {returned!r:.60}"
     return TypeError(f"{name} must be {wanted}, but {found}")

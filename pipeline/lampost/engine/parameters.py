@@ -12,6 +12,7 @@ from lampost.expression import Expression
 
 
 def parameters_of(model: Model) -> dict[str, Parameter]:
+    """The model's parameters by name, with `repeat` if it is random."""
     repeat = {REPEAT.name: REPEAT} if experiment_of(model).is_random else {}
     return {parameter.name: parameter for parameter in model.parameters} | repeat
 
@@ -27,6 +28,7 @@ def find_parameter(model: Model, name: str, entry: Any = 0.0) -> Parameter:
 
 
 def defaults_for(model: Model, named: Collection[str]) -> dict[str, Any]:
+    """The default of each parameter that has one and is not named."""
     return {
         name: parameter.check(parameter.default)
         for name, parameter in parameters_of(model).items()

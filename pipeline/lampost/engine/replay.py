@@ -134,6 +134,7 @@ def origin(attrs: Mapping[str, Any], identity: Mapping[str, str]) -> str:
 def stored_problem(
     reference: str, identity: Mapping[str, str], labels: Mapping[str, np.ndarray], location: str | None
 ) -> Problem:
+    """The problem that made a stored method. It loads the model, so `check_trusted` comes first."""
     locate = locator_of(location or "")
     derive = {
         key.removeprefix("derive."): text for key, text in identity.items() if key.startswith("derive.")
@@ -144,6 +145,7 @@ def stored_problem(
 def stored_computation(
     problem: Problem, name: str, identity: Mapping[str, str], variables: Collection[str]
 ) -> Computation:
+    """A stored method with its recorded seed and samples. Raises `InputError` if those are lacking."""
     method, sampling = problem.method(name), stored_sampling(identity)
     if (method.is_sampled and sampling is None) or (problem.experiment.is_random and "seed" not in identity):
         raise InputError("its seed is not recorded.")
@@ -154,6 +156,7 @@ def stored_computation(
 def check_trusted(
     reference: str, identity: Mapping[str, str], labels: Mapping[str, np.ndarray], location: str | None
 ) -> None:
+    """Raises `InputError` if recomputing would run code, or open a file, on the cube's word alone."""
     if not reference:
         raise InputError("the cube was not computed by a model.")
     if place_of(reference) is None:

@@ -15,6 +15,7 @@ REPEATS = Parameter("repeats", kind="integer", low=1, high=1e6)
 
 
 def as_mapping(key: str, value: Any) -> dict[str, Any]:
+    """A config block as a dict, empty for null. Refuses anything else by its key."""
     if value is None:
         return {}
     if not isinstance(value, Mapping):

@@ -26,6 +26,7 @@ def take_from(descriptor: int) -> str:
 
 
 def flush() -> None:
+    """Flushes Python's streams and the C library's, so that output stays with the call that made it."""
     sys.stdout.flush()
     sys.stderr.flush()
     _flush_c_streams(None)

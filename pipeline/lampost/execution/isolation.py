@@ -106,6 +106,7 @@ class Child:
 
 
 def compute_calls(job: Any, method: str, numbers: np.ndarray) -> Outcome:
+    """Makes the calls with these numbers, in this process."""
     computation = job.design.computations[method]
     points = computation.problem.points(*job.design.request.calls.at(numbers))
     return attempt(computation, points, np.arange(len(numbers)))

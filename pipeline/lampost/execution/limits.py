@@ -15,6 +15,7 @@ _COMPRESSION = 0.8  # of smooth float64 data
 
 
 def human_bytes(count: float) -> str:
+    """A size to three digits, in decimal units."""
     power = min(int(math.log10(max(count, 1)) // 3), 5)
     return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
 
@@ -30,6 +31,7 @@ def stored_bytes(design: Design) -> int:
 
 
 def check_disk(design: Design, storage: Storage) -> None:
+    """Refuses a sweep or an extension that would not fit."""
     free = storage.free_bytes()
     if free == math.inf:
         return

@@ -13,6 +13,7 @@ from lampost.plugins import pickling
 
 
 def settle_in() -> None:
+    """Tunes this process's allocator, and lets the model start processes of its own."""
     _keep_freed_memory()
     # A model's own pools then start as they do in the user's scripts, however this process was started.
     multiprocessing.set_start_method(None, force=True)

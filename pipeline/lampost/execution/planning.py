@@ -58,6 +58,7 @@ class Plan:
 
 
 def make_plan(design: Design, storage: Storage, settings: dict[str, Any], timeout: float | None) -> Plan:
+    """Counts the cells that are asked for and stored, and times a sample of the rest."""
     layout, request, inner = design.layout, design.request, design.request.problem.cells_a_call
     found = {name: _find_cells(request, name) for name in request.computations}
     asked = {name: round(each.count) for name, each in found.items()}

@@ -12,10 +12,12 @@ STALL_SECONDS = 8.0
 
 
 def announce(message: str) -> None:
+    """Tells the user one line, on stderr."""
     print(message, file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:
+    """Seconds as text, in the largest unit of which there are at least two."""
     for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.1f} {unit}"

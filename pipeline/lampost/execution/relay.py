@@ -48,6 +48,7 @@ class _Relay:
 
 
 def open_relay(name: str, token: str, dask_scheduler: Scheduler) -> None:
+    """Runs on the scheduler: installs the relay once, and gives this run an empty inbox."""
     if "lampost" not in dask_scheduler.extensions:
         dask_scheduler.extensions["lampost"] = _Relay(dask_scheduler)
     dask_scheduler.extensions["lampost"].inboxes[name] = token, asyncio.Queue()

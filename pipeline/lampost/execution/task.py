@@ -14,6 +14,7 @@ from lampost.execution.orders import Receipt, Results
 
 
 def carry_out(runner: Runner, serial: int) -> Receipt:
+    """Copies chunks, fills them or makes single calls, as the order says, and returns its receipt."""
     job, order, receipt = runner.job, runner.order, runner.receipt
     writer = replace(job.writer, task=serial)
     try:

@@ -45,6 +45,7 @@ class Pace:
 
 
 def time_method(design: Design, method: str, found: Found, budget: float, threads: int) -> Pace:
+    """A method's pace, from calls made here for about `budget` seconds."""
     pace, computation = Pace(), design.request.computations[method]
     began = time.monotonic(), time.process_time()
     with threadpool_limits(threads):  # as on a worker

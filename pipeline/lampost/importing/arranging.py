@@ -81,6 +81,7 @@ def _is_grid(points: int, sizes: list[int]) -> bool:
 
 
 def dimension_of(name: str, axis: Axis) -> Dimension:
+    """A column's distinct values as a dimension of the cube."""
     labels = axis.labels
     if labels.dtype.kind == "f":  # as a study's are, unless that makes two of them one
         rounded = np.array([canonical(label) for label in labels.tolist()])

@@ -27,6 +27,7 @@ _LONGEST_RUN = 2**23  # cells along the whole axes, which one chunk must hold
 
 
 def open_dataset(path: Path) -> xr.Dataset:
+    """Opens a netCDF file or a Zarr folder lazily. Refuses one that holds a pickle."""
     options: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "chunks": None}
     if path.is_dir():
         documents = (
@@ -58,6 +59,7 @@ def _unreadable(error: Exception) -> InputError:
 def runs_of_dataset(
     dataset: xr.Dataset, axes: list[str], values: list[str], whole: list[str] | None, notes: list[str]
 ) -> Runs:
+    """A dataset's numeric variables as runs. `notes` gains what was assumed or left out."""
     dataset = dataset.reset_index([name for name in dataset.dims if _is_stacked(dataset, name)])
     known = list(dict.fromkeys(map(str, (*dataset.dims, *dataset.variables))))
     axes, values = ([find(name, known, "variable") for name in each] for each in (axes, values))

@@ -41,6 +41,7 @@ def runs_of_folder(
     options: ReadOptions,
     notes: list[str],
 ) -> Runs:
+    """The jobs below a folder as runs. `notes` gains what was assumed or left out."""
     places = sorted(_job_folders(folder), key=lambda each: [(len(part), part) for part in each.parts])
     if not places:
         raise InputError(

@@ -58,6 +58,7 @@ def store_runs(
     store: str | os.PathLike[str],
     overwrite: bool,
 ) -> tuple[Cube, list[str]]:
+    """Reads the source and writes its cube. Returns that, with notes on what was assumed."""
     if options.decimal not in (None, "point", "comma"):
         raise InputError(f"decimal must be 'point' or 'comma', but is {options.decimal!r}.")
     storage, notes = open_storage(store), list[str]()

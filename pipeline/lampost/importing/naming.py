@@ -17,6 +17,7 @@ REPEAT_NAMES = (REPEAT.name, "seed", "trial", "run_id", RUN)
 
 
 def listed(names: Names) -> list[str]:
+    """Names from a list, or from text with commas, each once and in order."""
     parts = names.split(",") if isinstance(names, str) else names or ()
     return list(dict.fromkeys(name for part in parts if (name := str(part).strip())))
 
@@ -44,6 +45,7 @@ def first_of(names: Sequence[str], known: Collection[str]) -> list[str]:
 
 
 def stored_names(columns: Sequence[str], notes: list[str]) -> dict[str, str]:
+    """The name under which each column is stored. Refuses two columns that would get the same."""
     names = {column: plain(column) for column in columns}
     for column, name in names.items():
         if (first := next(each for each in names if names[each] == name)) != column:

@@ -37,6 +37,7 @@ class Runs:
 
 
 def contents_of(runs: Runs, sources: list[str]) -> Contents:
+    """The runs as a cube's contents, which name their sources in place of a model."""
     grid, labels = runs.grid, runs.grid.labels
     check_size(grid)
 

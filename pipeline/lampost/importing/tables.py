@@ -68,6 +68,7 @@ def runs_of_table(
 
 
 def whole_axes(asked: list[str] | None, axes: list[str], notes: list[str]) -> list[str]:
+    """The axes along which points form one run's curve: those asked, or else one named like a step."""
     if asked is not None:
         return [*dict.fromkeys(find(name, axes, "axis in --whole:") for name in asked)]
     found = first_of(STEP_NAMES, axes)

@@ -28,6 +28,7 @@ from lampost.study.study import check_size
 
 
 def union_of(parts: Sequence[Part]) -> Grid:
+    """The least grid that holds every part's. Refuses grids that cannot be joined."""
     grid = parts[0].layout.grid
     for part in parts[1:]:
         try:

@@ -51,6 +51,7 @@ def _location(cube: "Location | xr.Dataset") -> str:
 
 
 def merge(names: Sequence[str], store: Location, overwrite: bool) -> Cube:
+    """Writes the cube that holds all the named ones, or refuses them by name."""
     if len(names) < 2:
         raise InputError("name two or more cubes to merge.")
     storage = open_storage(store)

@@ -65,11 +65,13 @@ class Part:
 
 
 def refusal(first: Part, second: Part, found: list[str]) -> InputError:
+    """The error that lists how two cubes disagree."""
     lines = "".join(f"\n  {line}" for line in dict.fromkeys(found))
     return InputError(f"{first.name} and {second.name} cannot be merged:{lines}\nNothing was written.")
 
 
 def check_alike(parts: list[Part]) -> None:
+    """Raises `InputError` unless every two parts hold the same computation."""
     distinct = {
         repr((each.layout.methods, each.layout.derive, each.layout.whole)): each for each in parts[::-1]
     }

@@ -18,6 +18,7 @@ from lampost.status import Status
 
 
 def is_scattered(part: Part) -> bool:
+    """Whether its runs lie along the dimension `run`, and not on a grid."""
     return any(each.name == RUN and RUN not in each.columns for each in part.layout.grid.dimensions)
 
 

@@ -25,6 +25,7 @@ def file_name(value: Any) -> str:
 
 @functools.lru_cache(maxsize=256)
 def say_once(file: str, note: str) -> None:
+    """Warns of something in a user's file, once in a process."""
     logging.getLogger("lampost").warning("%s: %s.", file, note)
 
 

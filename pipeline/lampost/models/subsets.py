@@ -25,6 +25,8 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Subset:
+    """One training subset, decomposed, with the held-out rows that score it."""
+
     spectrum: "Spectrum"
     inputs: "Inputs"
     labels: np.ndarray

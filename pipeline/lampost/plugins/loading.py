@@ -70,10 +70,12 @@ def _arrive(
 
 
 def mpmath_precision() -> int:
+    """mpmath's working precision in bits, without importing it."""
     return sys.modules["mpmath"].mp.prec if "mpmath" in sys.modules else _DEFAULT_PRECISION
 
 
 def set_mpmath_precision(bits: int) -> None:
+    """Sets that precision, and imports mpmath only if it must change."""
     if bits != mpmath_precision():
         import_module("mpmath").mp.prec = bits
 

@@ -32,6 +32,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def dumps(value: Any) -> bytes:
+    """A pickle that holds the user's modules by value, and installed ones by name."""
     with _REGISTRY:
         registered = cloudpickle.list_registry_pickle_by_value()
         modules = {

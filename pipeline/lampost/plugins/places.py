@@ -18,6 +18,7 @@ def way_to(path: str | Path, start: str | Path) -> str | None:
 
 
 def portable_reference(reference: str, folder: Path) -> str:
+    """A model's reference with its absolute path made relative to the folder, or cut to the file's name."""
     file, _, name = reference.rpartition(":")
     if not os.path.isabs(file):
         return reference

@@ -36,6 +36,7 @@ def registered_models() -> dict[str, str]:
 
 
 def place_of(name: str) -> str | None:
+    """The `module:attribute` of a bundled or registered model, or None."""
     return _OURS.get(name) or registered_models().get(name)
 
 

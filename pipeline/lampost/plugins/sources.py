@@ -224,6 +224,7 @@ def _own_numba_cache(digest: str) -> Iterator[None]:
 
 
 def module_file(root: Path, name: str) -> Path | None:
+    """The file of a dotted module's name below a folder, or None."""
     base = root.joinpath(*name.split("."))
     return next((path for path in (base / "__init__.py", Path(f"{base}.py")) if path.is_file()), None)
 

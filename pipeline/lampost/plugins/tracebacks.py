@@ -11,6 +11,7 @@ _OURS = Path(__file__).resolve().parents[1]
 
 @lru_cache(maxsize=1024)
 def is_installed(path: Path) -> bool:
+    """Whether a file belongs to a library, and not to the user."""
     return "site-packages" in path.parts or not _LIBRARY_FOLDERS.isdisjoint(path.resolve().parents)
 
 

@@ -117,6 +117,7 @@ def load(reference: str, locate: Locate) -> UserCode:
 
 
 def pick(reference: str, sources: Sources) -> UserCode:
+    """Runs the sources, and takes the object that the reference names."""
     place, _, attribute = reference.rpartition(":")
     module = sources.load()
     if not hasattr(module, attribute):

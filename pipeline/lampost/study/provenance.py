@@ -51,6 +51,7 @@ def with_last_study_listed(layout: Layout) -> Layout:
 
 
 def studies_of(layout: Layout) -> list[dict[str, Any]]:
+    """The studies that filled a cube, oldest first."""
     if "studies" in layout.attrs:
         return json.loads(layout.attrs["studies"])
     # The first release kept only its last study. Over the cube's whole grid, that covers the earlier ones.

@@ -52,6 +52,7 @@ def with_defaults(model: Model, grid: Grid, wanted: Collection[str], derived: Co
 
 
 def refusal(store: str, found: list[str], effect: str) -> InputError:
+    """The error that lists how a study differs from its store, and what `overwrite` would do."""
     lines = "".join(f"\n  {line}" for line in found)
     return InputError(
         f"this study does not match the results in {store}:{lines}\n"

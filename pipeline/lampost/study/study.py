@@ -52,6 +52,7 @@ class Study:
 
 
 def check_size(grid: Grid) -> None:
+    """Raises `InputError` for a grid of too many axes or points."""
     if len(grid.shape) > MAX_DIMENSIONS:
         raise InputError(
             f"the grid has {len(grid.shape)} axes, above the limit of {MAX_DIMENSIONS}. Zip some."

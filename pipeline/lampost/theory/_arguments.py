@@ -26,6 +26,7 @@ def finite_array(value: ArrayLike, name: str, *, real: bool = False) -> np.ndarr
 
 
 def positive_number(value: Any, name: str, *, or_zero: bool = False) -> float:
+    """The value as a float. Raises `InputError` unless it is finite and positive, or zero where allowed."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if not (isinstance(value, Real) and 0 <= float(value) < math.inf and (or_zero or value != 0)):
@@ -35,6 +36,7 @@ def positive_number(value: Any, name: str, *, or_zero: bool = False) -> float:
 
 
 def whole_number(value: Any, name: str, least: int) -> int:
+    """The value as an `int`. Raises `InputError` unless it is whole and at least `least`."""
     is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
     if not is_whole or value < least:
         raise InputError(f"{name} must be a whole number, {least} or more, but it is {value!r}.")
@@ -48,4 +50,5 @@ def shaped(values: np.ndarray, shape: tuple[int, ...], *, real: bool) -> Any:
 
 
 def number_text(value: complex) -> str:
+    """A real or complex number for a message, to 12 digits."""
     return f"{value.real:.12g}" if value.imag == 0 else f"({value:.12g})"

@@ -92,6 +92,7 @@ def measured_by(law: Mapping[str, Any], table: pd.DataFrame) -> Finding:
 
 
 def as_estimate(interval: Interval) -> Estimate:
+    """An interval as a value, with half its width for the uncertainty."""
     return Estimate(interval.value, (interval.upper - interval.lower) / 2)
 
 

@@ -218,6 +218,7 @@ def _on_the_curve(table: pd.DataFrame) -> Part:
     " / width.",
 )
 def collapse_law(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the exact variance ratios to the curve in λ_post."""
     table = against_limit(cube)
     yield (
         r"The posterior variance of a prediction is $c\,\nu\,\|x_\perp\|^2/N_0$. At $\sigma^2 = 1$ and large sizes, "

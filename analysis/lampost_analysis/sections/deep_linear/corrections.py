@@ -86,6 +86,7 @@ def depth_correction(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFra
     claim="At finite data size and depth, the posterior departs from its limit as predicted.",
 )
 def collapse_corrections(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that measures both corrections against their predicted sizes."""
     rows = _terms(cube)
     neglected, limit = rows["neglected"].to_numpy(), rows["limit"].to_numpy()
     design = rows[[f"{name}_term" for name in _TERMS]].to_numpy() / neglected[:, None]

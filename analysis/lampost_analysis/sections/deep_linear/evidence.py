@@ -135,6 +135,7 @@ def evidence_convergence(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     claim="More depth for the same width raises the evidence, at the predicted rate.",
 )
 def evidence_growth(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the slope of the log evidence in λ_post to P t²/4."""
     table = _slope_ratios(cube)
     ratios, exponents = zip(*(_slope_trials(rows) for _, rows in table.groupby("nu")), strict=True)
     if not any(trial.is_decisive for trial in ratios):
@@ -217,6 +218,7 @@ def evidence_penalty(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd.DataFra
     claim="A shallow network with a badly scaled prior loses evidence exponentially in its width.",
 )
 def shallow_penalty(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the evidence lost at fixed depth to the rate κ."""
     trials = [trial for _, trial in _penalties(cube)]
     yield (
         r"At $\sigma^2 = 1$ the evidence of a fixed depth is $e^{-\kappa N}$ of that at the best "

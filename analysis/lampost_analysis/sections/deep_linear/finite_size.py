@@ -55,6 +55,7 @@ class Curve:
 
 
 def at_fixed_depth(rows: pd.DataFrame) -> FiniteDepth:
+    """The fixed-depth theory at the rows of one curve, which share their layers."""
     widths, counts = layers_of_shape(rows["shape"].iloc[0], rows["depth"].iloc[0])
     return deep_linear.finite_depth(counts, rows["alpha"], rows["nu"], rows["sigma2"], relative_widths=widths)
 
@@ -280,6 +281,7 @@ def _findings(cube: xr.Dataset, fixed: str) -> Iterator[Part]:
     "and the gap falls as 1/width.",
 )
 def fixed_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
+    """The section on the exponent, limit and coefficient when depth grows with width."""
     curves = _curves(cube, "lambda_prior")
     yield (
         r"When depth and data grow in step with the width, at $\sigma^2 = 1$, the posterior becomes the one "
@@ -300,6 +302,7 @@ def fixed_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
     "as 1/width.",
 )
 def fixed_depth_law(cube: xr.Dataset) -> Iterator[Part]:
+    """The section on the exponent, limit and coefficient at fixed depth, for equal and unequal widths."""
     curves = _curves(cube, "depth")
     yield (
         r"At fixed depth and $\alpha = P/N$ the prior keeps a say (Hanin and Zlokapa, version of January 3, 2023, "

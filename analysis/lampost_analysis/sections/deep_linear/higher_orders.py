@@ -196,6 +196,7 @@ def _findings(cube: xr.Dataset, output: str) -> Iterator[Part]:
     claim="Each further term of the large-size series improves it by the predicted power of the size.",
 )
 def higher_orders(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that sets the series' coefficients and truncation errors against the exact values."""
     _lines(cube, "variance_ratio")
     yield (
         r"With $n$ the size that grows, Laplace's method gives every term of "

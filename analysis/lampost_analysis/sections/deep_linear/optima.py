@@ -175,6 +175,7 @@ def _findings(cube: xr.Dataset, parameter: str) -> Iterator[Part]:
     claim="The evidence prefers the prior whose scale matches the data's.",
 )
 def best_sigma2_law(cube: xr.Dataset) -> Iterator[Part]:
+    """The section on the σ² of greatest evidence, and the posterior there."""
     parts: list[Part] = []
     for name, more in (
         (_claim("sigma2"), _findings(cube, "sigma2")),
@@ -200,6 +201,7 @@ def best_sigma2_law(cube: xr.Dataset) -> Iterator[Part]:
     claim="At a given prior variance, the evidence prefers the depth that brings the prior to the data's scale.",
 )
 def best_depth_law(cube: xr.Dataset) -> Iterator[Part]:
+    """The section on the depth of greatest evidence at a given σ²."""
     parts = list(_findings(cube, "depth"))
     yield (
         r"At a given $\sigma^2 \neq 1$, the same match picks a depth (Hanin and Zlokapa, version of January 3, "
@@ -221,6 +223,7 @@ def best_depth_law(cube: xr.Dataset) -> Iterator[Part]:
     claim="At unit prior variance, the evidence prefers a depth in proportion to the width.",
 )
 def best_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
+    """The section on the λ_prior of greatest evidence at σ² = 1."""
     parts = list(_findings(cube, "lambda_prior"))
     yield (
         r"At $\sigma^2 = 1$ the evidence asks for a depth in proportion to the width (Hanin and Zlokapa, version "

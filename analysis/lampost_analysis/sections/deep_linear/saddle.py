@@ -40,6 +40,7 @@ def _check(cube: xr.Dataset, output: str) -> Check:
     "The saddle point", list(_CLAIMS.values()), claim="One large-size equation matches the exact results."
 )
 def saddle_point(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the exact variance ratio and log D to their limits."""
     verdicts = [_check(cube, output) for output in _CLAIMS]
     if all(check.verdict == UNDECIDED for check in verdicts):
         raise Needs(verdicts[0].needs)

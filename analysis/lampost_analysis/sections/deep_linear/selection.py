@@ -129,6 +129,7 @@ def optimal_variance(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.DataFra
 
 
 def variance_at_optimum(cube: xr.Dataset) -> Iterator[Part]:
+    """The check, and its figure, that the variance ratio is 1 where the evidence peaks."""
     table = _variances(cube)
     strain = ((table["value"] - 1).abs() / table["allowed"]).fillna(np.inf).to_numpy()
     passed = strain.max() <= 1

@@ -119,6 +119,7 @@ def _check(table: pd.DataFrame) -> Check:
 
 @section("Where the limits fail", [_CLAIM], claim="The large-size formulas can tell how far off they are.")
 def validity(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that shows where the limits fail, and checks their error estimates."""
     table = _errors(cube)
     yield (
         r"The limits are series in $1/(a + \tau)$, over the shapes $a = P/2, N_1/2, \ldots, N_L/2$ with $\tau$ the "

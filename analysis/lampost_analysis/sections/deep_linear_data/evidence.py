@@ -90,6 +90,7 @@ def _edges(cube: xr.Dataset, table: pd.DataFrame, best: pd.Series) -> str:
 
 @section("The evidence landscape")
 def evidence(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that describes the data and ranks the models by their evidence."""
     table, which = comparable(cube)
     last, names = largest_subset(table).iloc[0], model_axes(cube, largest_subset(table))
     yield (

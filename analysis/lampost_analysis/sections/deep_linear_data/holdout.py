@@ -117,6 +117,7 @@ def interval_calibration(cube: xr.Dataset, ax: Axes, *, most: int = 4) -> pd.Dat
 
 @section("Held-out error")
 def prediction(cube: xr.Dataset) -> Iterator[Part]:
+    """The section on the held-out error, against the subset's size and against the evidence."""
     table = _scored(cube, "holdout_error")
     yield (
         "No subset trains on the held-out rows, and the evidence never sees them. A model that assumes little "
@@ -131,6 +132,7 @@ def prediction(cube: xr.Dataset) -> Iterator[Part]:
 
 @section("Calibration of the intervals")
 def calibration(cube: xr.Dataset) -> Iterator[Part]:
+    """The section on how often the predictive intervals cover a held-out label."""
     best = preferred(_scored(cube, "holdout_coverage"))
     yield (
         "The intervals are those of a new label, noise included. They are calibrated if the data come from the "

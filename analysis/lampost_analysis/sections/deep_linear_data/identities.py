@@ -46,6 +46,7 @@ def _violations(name: str, holds: pd.Series, needs: str) -> Check:
     claim="Without hidden layers, the results are those of Bayesian ridge regression.",
 )
 def identities(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the exact results to ridge regression and to the bound on the evidence."""
     table = exact_cells(cube)
     yield (
         "At depth 0 the model is Bayesian ridge regression, which the method `ridge` computes by a QR "

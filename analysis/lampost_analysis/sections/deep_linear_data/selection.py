@@ -50,6 +50,7 @@ def preferred(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def largest_subset(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows with the most training data."""
     return table[table["n_data"] == table["n_data"].max()]
 
 

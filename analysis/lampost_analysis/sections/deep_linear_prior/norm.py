@@ -116,6 +116,7 @@ def prior_norm_quantiles(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd.Dat
     claim="Under the prior, the size of a network's end-to-end weights is log-normal.",
 )
 def norm(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the distribution of log ‖θ‖² to its limit."""
     table = _moments(cube)
     yield (
         r"Each layer multiplies $\|\theta\|^2$ by an independent $\sigma^2 \chi^2_N/N$. At $\sigma^2 = 1$, as the "

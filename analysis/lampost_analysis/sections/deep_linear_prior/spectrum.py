@@ -113,6 +113,7 @@ def prior_spectrum_gap(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     claim="The singular values of a product of layers follow the law of free probability.",
 )
 def spectrum(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the drawn singular values to the Fuss-Catalan law."""
     rows = _gains(cube)
     yield (
         r"For wide square layers the squared singular values $s^2$ of $W^{(L)} \cdots W^{(1)}$ follow the "

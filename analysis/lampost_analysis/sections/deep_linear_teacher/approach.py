@@ -77,6 +77,7 @@ def generalisation_approach(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     claim="The test error nears its limit as 1/size, with the predicted coefficient.",
 )
 def approach(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the test error of large cells to its first-order formula."""
     rows = large(with_limits(cube))
     if rows.empty:
         raise Needs(f"cells in which $P$, $|N_0 - P|$ and the widths are at least {SMALLEST_SIZE}")

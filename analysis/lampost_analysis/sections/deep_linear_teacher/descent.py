@@ -125,6 +125,7 @@ def bias_and_variance(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     claim="The test error follows the predicted curve on both sides of the point where samples equal inputs.",
 )
 def double_descent(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that draws and checks the curve, beside the printed one."""
     _, shown = _curves(cube, 4)
     yield (
         r"Under the prior of greatest evidence, or at large $\lambda_\mathrm{post}$, the test error tends to "

@@ -112,6 +112,7 @@ def generalisation_residuals(cube: xr.Dataset, ax: Axes, *, most: int = 5) -> pd
     claim="In large networks the test error depends on depth and width only through depth × data size / width.",
 )
 def effective_depth(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the test errors of deep networks to the curve in λ_post."""
     table = _rows(cube)
     yield (
         r"Inputs are $N(0, I)$, the teacher has unit norm and the labels carry noise of variance $\epsilon$, so "

@@ -107,6 +107,7 @@ def _check(cube: xr.Dataset, output: str, suffix: str) -> Check:
     claim="The exact test error at finite size matches simulations.",
 )
 def exact_means(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the simulated variance and test error to their exact means."""
     if "test_error" not in cube or "variance" not in cube:
         raise Needs("`variance` and `test_error` by the method `exact`")
     yield (

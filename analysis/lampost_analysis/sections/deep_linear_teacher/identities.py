@@ -20,6 +20,7 @@ _REAL = {"test_error": "Test error on real input matrices", "variance": "Varianc
     claim="Simulations agree with the identities that hold at any size.",
 )
 def identities(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that checks the drawn bias, and that bias and variance add up."""
     if not all(f"{name}_mc" in cube for name in ("bias", "variance", "test_error")):
         raise Needs("the method `monte_carlo`, with all three outputs")
     rows = networks(cube, "bias_mc", "bias_mc_se", "variance_mc", "test_error_mc")

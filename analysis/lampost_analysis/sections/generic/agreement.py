@@ -144,6 +144,7 @@ def _worst(table: pd.DataFrame, column: str) -> tuple[pd.Series, str]:
     claim="Random sampling agrees with the exact results, within its error bars.",
 )
 def agreement(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that scores every sampled estimate, and judges the scores."""
     scores = _scores(cube)
     table = _summary(cube, scores)
     yield (

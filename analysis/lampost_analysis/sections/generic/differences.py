@@ -122,6 +122,7 @@ def _compare(cube: xr.Dataset, variable: str, reference: str) -> dict[str, Any]:
 
 @section("Differences between methods")
 def differences(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that tabulates the largest differences, and where they lie."""
     table = pd.DataFrame([_compare(cube, *pair) for pair in _references(cube).items()]).query("cells > 0")
     if table.empty:
         raise Needs("cells that two deterministic methods have both finished")

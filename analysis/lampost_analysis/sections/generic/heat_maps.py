@@ -39,6 +39,7 @@ def _two_axes(cube: xr.Dataset, variable: str, x: str | None, y: str | None) -> 
 
 @section("Heat maps")
 def heat_maps(cube: xr.Dataset) -> Iterator[Part]:
+    """The section with a map of each leading variable."""
     for variable in leading(cube):
         try:
             x, y = _two_axes(cube, variable, None, None)

@@ -53,6 +53,7 @@ def _replays(cube: xr.Dataset) -> dict[str, Replay]:
 
 @section("Stored against recomputed", [_CLAIM], "integrity")
 def recomputation(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that computes some cells of each method again, and counts those that differ."""
     counts = count_states(cube)[["done"]].assign(recomputed=0, differences=0)
     examples: list[tuple[str, float, float, str]] = []
     for method, replay in _replays(cube).items():

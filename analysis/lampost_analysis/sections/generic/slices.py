@@ -72,6 +72,7 @@ def slice_curves(
 
 @section("Slices")
 def slices(cube: xr.Dataset) -> Iterator[Part]:
+    """The section with the curves of each leading variable."""
     if not axes(cube):
         raise Needs("an axis with two values or more")
     variables = leading(cube)

@@ -27,6 +27,7 @@ def count_states(cube: xr.Dataset) -> pd.DataFrame:
 
 @section("Cells")
 def states(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that counts cells by state. It reads every chunk, and so finds any damage."""
     counts = count_states(cube)
     if counts.empty:
         return

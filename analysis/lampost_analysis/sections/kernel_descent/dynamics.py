@@ -68,6 +68,7 @@ def _ends_at_ridge(cube: xr.Dataset, output: str) -> Check:
     claim="Gradient descent lowers the training error steadily, and ends where ridge regression does.",
 )
 def dynamics(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that draws the curves, and checks that they end at the ridge solution."""
     figures = [each for output in stored_outputs(cube) for each in curve_figures(cube, output, 2)]
     yield (
         r"Gradient descent on $|wZ - y|^2 + \gamma |w|^2$ starts from $w = 0$. After $t$ steps a mode of the kernel "

@@ -92,6 +92,7 @@ def best_stopping_time(cube: xr.Dataset, ax: Axes, *, most: int = 6) -> pd.DataF
     claim="Training for too long overfits, so there is a best time to stop.",
 )
 def stopping(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that marks and tabulates the least test error of each curve."""
     optima = _optima(cube)
     yield (
         "Stopping early acts as a ridge of about $1/(2 \\eta t)$. With noisy labels and little or no ridge, the test "

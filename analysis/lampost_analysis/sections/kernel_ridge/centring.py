@@ -66,6 +66,7 @@ def _simulated_trends(cube: xr.Dataset) -> Iterator[Part]:
     claim="A wide network pays for its random initial output, unless it is centred.",
 )
 def centring(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that sets centred networks beside uncentred ones."""
     require(cube, along="centred")
     pairs = _side_by_side(cube)
     yield (

@@ -19,6 +19,7 @@ _EXPONENT = r"Exponent of the peak's height in $\gamma$"
 
 @section("Training and test error")
 def error_curves(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that draws each stored error along the grid's main axis."""
     along, homes = main_axis(cube), free_axes(cube)
     yield (
         r"The fit minimises $|wZ - y|^2 + \gamma |w|^2$ over $m$ samples in $n_0$ dimensions, with $n_1$ hidden "
@@ -92,6 +93,7 @@ def _peak_exponent(cube: xr.Dataset, table: pd.DataFrame) -> Check:
     claim="Without a ridge, the test error blows up where the model can just fit its data.",
 )
 def threshold(cube: xr.Dataset) -> Iterator[Part]:
+    """The section on the place of the peak, and on how it falls with the ridge."""
     table = _with_threshold(theory(cube, "test_error", "gamma"))
     if table.empty or not table.capacity.min() <= 1 <= table.capacity.max():
         raise Needs(

@@ -145,6 +145,7 @@ def _second_peak(cube: xr.Dataset) -> Iterator[Part]:
     claim="As the network widens, its test error peaks twice.",
 )
 def triple_descent(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that looks for both peaks, in the simulation and in the theory at its widths."""
     _widenings(cube)
     yield (
         "As the linearised network widens, its test error can peak twice: where its $n_1 (n_0 + 1)$ parameters "

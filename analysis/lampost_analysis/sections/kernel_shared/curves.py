@@ -23,6 +23,7 @@ _MOST_CURVES = 5
 
 
 def free_axes(cube: xr.Dataset) -> dict[str, str]:
+    """The parameters that vary along a free dimension, each with that dimension."""
     return {name: dimension for name, dimension in axes(cube).items() if dimension in free_dimensions(cube)}
 
 
@@ -137,6 +138,7 @@ def curve_figures(cube: xr.Dataset, output: str, most: int, without: str = "") -
 
 
 def curve_figure(output: str, along: str, by: str | None) -> Figure:
+    """The figure of one error along an axis, with its caption and its file's name."""
     caption = (
         f"The {OUTPUTS[output]} along `{along}`{f', by `{by}`' if by else ''}. Lines are the limit, and any "
     )

@@ -203,6 +203,7 @@ def kernel_gap_by_size(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     claim="The error of real networks comes closer to the theory as they grow.",
 )
 def approach(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that judges whether the simulated errors tend to the limit."""
     outputs = _judged(cube)
     yield (
         "The simulation draws real data and weights, with the true nonlinear features and the exact tangent "

@@ -30,6 +30,7 @@ def constants(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def narrowest(table: pd.DataFrame) -> pd.Series:
+    """Each cell's least size: of the data, the input and any hidden layer."""
     return np.fmin(np.minimum(table.n_data, table.n_input), table.width.where(table.kernel != "linear"))
 
 
@@ -40,6 +41,7 @@ def finite_size_effect(table: pd.DataFrame) -> pd.Series:
 
 
 def is_asymptotic(table: pd.DataFrame) -> pd.Series:
+    """Whether each cell is large enough, and far enough from a threshold, to be judged by the limit."""
     m, n0, n1 = table.n_data.astype(float), table.n_input.astype(float), table.width
     f = constants(table)
     has_first, has_second = (table.kernel.isin([layer, "ntk"]) for layer in ("first_layer", "second_layer"))

@@ -131,6 +131,7 @@ def kernel_spectrum_gap(cube: xr.Dataset, ax: Axes) -> pd.DataFrame:
     claim="The spectra of real matrices come closer to the theory as they grow.",
 )
 def approach(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that judges whether the simulated spectra tend to the limit."""
     verdict = _verdict(cube)
     yield (
         r"$F(\lambda)$ is the fraction of the eigenvalues at or below $\lambda$, from real data and weights, with "

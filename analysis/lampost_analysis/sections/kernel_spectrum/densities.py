@@ -125,6 +125,7 @@ def _landmarks(cube: xr.Dataset) -> Iterator[Table]:
 
 @section("Spectra")
 def densities(cube: xr.Dataset) -> Iterator[Part]:
+    """The section with a figure for each of a few settings."""
     chosen = spread(range(len(_drawable(cube))), _MOST_FIGURES)
     yield (
         r"The eigenvalues of the $m \times m$ kernel matrix $\Theta$, as all sizes grow at fixed $\phi = n_0/m$ "

@@ -44,6 +44,7 @@ def _differences(rows: pd.DataFrame) -> np.ndarray:
 
 @section("A second solver", [_CLAIM], claim="An independent solver gives the same spectra.")
 def second_solver(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that solves some settings again as pencils, and compares the densities."""
     table = needed(cube, "density_limit")
     is_linear = table.kernel == "linear"
     is_known = is_linear | constants(table).zeta.notna()

@@ -85,6 +85,7 @@ def numeric_axes(cube: xr.Dataset) -> list[str]:
 
 
 def curve_figure(cube: xr.Dataset, output: str, along: str, by: str, simulated: bool = False) -> Figure:
+    """The figure of one error along an axis, with its caption and its file's name."""
     shown = (
         "Lines are the theory" + ", and points are means over real matrices with standard errors" * simulated
     )
@@ -96,6 +97,7 @@ def curve_figure(cube: xr.Dataset, output: str, along: str, by: str, simulated: 
 
 @section("Learning curves")
 def learning_curves(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that draws the error along the grid's numeric axes."""
     if not (numeric := numeric_axes(cube)):
         raise Needs("a numeric axis, such as `n_data` or `width`")
     yield (

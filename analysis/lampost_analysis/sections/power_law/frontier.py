@@ -71,6 +71,7 @@ def _slopes(rows: pd.DataFrame) -> dict[str, float]:
 
 @section("The compute-optimal frontier")
 def frontier(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that draws the compute-optimal cells, and measures their exponents."""
     found = _frontiers(cube)
     yield (
         r"For source $r \le 1/2$, without ridge or noise, the best split of a budget $C = NP$ has $N$ and $P$ grow "

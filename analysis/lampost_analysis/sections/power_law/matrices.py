@@ -61,6 +61,7 @@ def _checks(cube: xr.Dataset) -> Iterator[Check]:
 
 @section("Real matrices", [_EACH, _MEAN], claim="Regression on real random matrices has the predicted error.")
 def real_matrices(cube: xr.Dataset) -> Iterator[Part]:
+    """The section that holds the simulated errors to the theory, away from the thresholds."""
     checks, output = list(_checks(cube)), leading_output(cube)
     yield (
         "The theory replaces each random matrix by its deterministic equivalent. Drawn matrices differ from it by a "

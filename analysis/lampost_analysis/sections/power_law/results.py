@@ -12,6 +12,7 @@ _UNLIMITED = 1e6  # a size this many times the next below stands for infinity
 
 
 def leading_output(cube: xr.Dataset) -> str:
+    """The test error if the cube holds it, and else the training error."""
     return "test_error" if "test_error" in estimates(cube) else "train_error"
 
 

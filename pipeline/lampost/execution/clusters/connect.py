@@ -36,6 +36,7 @@ _DASKS_LOGGERS = (
 
 @contextlib.contextmanager
 def connect(settings: dict[str, Any], client: Client | None, tasks: int) -> Iterator[Connection]:
+    """A connection to the given client, or to the cluster of the settings. What it starts, it stops."""
     if client is not None:
         yield Connection(client, settings["timeout"], "Scale it up.")
         return

@@ -76,6 +76,7 @@ def script_left_alone(variables: Iterable[str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def environment(variables: dict[str, str]) -> Iterator[None]:
+    """Sets environment variables for processes that start inside, and restores them afterwards."""
     with _restoring(variables):
         os.environ.update(variables)
         yield

@@ -31,6 +31,7 @@ def _cluster_class(kind: str) -> Any:
 
 
 def check_queue(settings: dict[str, Any]) -> None:
+    """Raises `InputError` if this machine cannot submit such jobs."""
     kind = settings["kind"]
     _cluster_class(kind)
     if settings["tls"]:
@@ -108,6 +109,7 @@ def _job_named(cluster: Any, name: str) -> Any:
 
 @contextlib.contextmanager
 def queue_connection(settings: dict[str, Any], workers: int) -> Iterator[Connection]:
+    """A scheduler on this machine, with a keeper that holds its batch jobs until the end."""
     logs, cores = _logs(settings), settings["cores"]
     with queue_cluster(settings) as cluster, Client(cluster, set_as_default=False) as client:
         queue = Queue(settings["kind"], partial(_job_named, cluster), logs)

@@ -60,6 +60,7 @@ _QUEUE_LISTS = (
 
 
 def check_cluster(block: dict[str, Any]) -> dict[str, Any]:
+    """The settings for the block's kind of cluster, with defaults filled in."""
     kind = _COMMON[0].check(block.get("kind") or "local")
     if kind == "address":
         settings = check_block("cluster", block, *_COMMON, *_ADDRESS)
@@ -109,6 +110,7 @@ def _local_workers(settings: dict[str, Any]) -> int:
 
 
 def walltime_seconds(text: str) -> int:
+    """The length of `[days-]hours:minutes:seconds`."""
     days, _, clock = text.rpartition("-")
     hours, minutes, seconds = map(int, clock.split(":"))
     return ((24 * int(days or 0) + hours) * 60 + minutes) * 60 + seconds

@@ -22,6 +22,7 @@ EARLY_THREADS = (
 
 
 def thread_variables(threads: int) -> dict[str, str]:
+    """The environment that gives the numerical libraries this many threads."""
     # numba's is a ceiling, and would make a model's own `set_num_threads` an error by default.
     names = (*EARLY_THREADS, "NUMEXPR_NUM_THREADS", *["NUMBA_NUM_THREADS"] * (threads > 1))
     return dict.fromkeys(names, str(threads))
@@ -41,6 +42,7 @@ def visible_gpus() -> list[str]:
 
 
 def share(gpus: list[str], each: int, worker: int) -> str:
+    """One worker's GPUs, as a list with commas."""
     return ",".join(gpus[worker * each : (worker + 1) * each])
 
 

@@ -53,6 +53,8 @@ _LARGEST_MATRIX = 4e8  # entries
 
 
 class KernelModel(Model):
+    """The base of the kernel models: it resolves their sizes, ratios and activations."""
+
     stream_keys: Sequence[str] = KERNEL_KEYS
 
     def __init__(self) -> None:

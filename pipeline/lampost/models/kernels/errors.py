@@ -47,6 +47,8 @@ MEDIANS = tuple(extra for output in ERRORS for extra in median_outputs(output))
 
 
 class ErrorModel(KernelModel):
+    """A kernel model that learns a teacher's labels, and so has a training and a test error."""
+
     outputs = ERRORS
 
     def rules(self, given: Mapping[str, np.ndarray | None]) -> Sequence[Rule]:

@@ -8,6 +8,7 @@ from lampost.contract.model import Output
 
 
 def mean(name: str, values: np.ndarray) -> dict[str, float]:
+    """The `_mc` and `_mc_se` variables of some draws. The error is infinite if it cannot be measured."""
     is_measurable = values.size > 1 and np.isfinite(values).all()
     error = np.std(values, ddof=1) / math.sqrt(values.size) if is_measurable else math.inf
     return {f"{name}_mc": float(np.mean(values)), f"{name}_mc_se": float(error)}
@@ -25,6 +26,7 @@ def mean_and_median(name: str, values: np.ndarray) -> dict[str, float]:
 
 
 def median_outputs(output: Output) -> tuple[Output, Output]:
+    """The declarations of an output's median and of its standard error."""
     name = f"{output.name}_mc_median"
     return (
         Output(name, f"{output.description}, median over drawn matrices", output.symbol),

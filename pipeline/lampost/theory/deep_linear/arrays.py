@@ -18,6 +18,8 @@ _PIECE = 2**13  # cells at a time: the copies stay in cache, and Ctrl-C is heard
 
 
 class Posterior(NamedTuple):
+    """The four numbers that describe a posterior, as arrays or as mpmath numbers."""
+
     log_evidence: Any
     log_density: Any
     variance_ratio: Any
@@ -25,6 +27,7 @@ class Posterior(NamedTuple):
 
 
 def pairs(layers: Layers) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The layers as (width, count) arrays of floats. Raises `InputError` for any other form."""
     try:
         return [(np.asarray(width, dtype=float), np.asarray(count, dtype=float)) for width, count in layers]
     except (TypeError, ValueError):
@@ -32,14 +35,17 @@ def pairs(layers: Layers) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def depth_of(layers: Layers) -> np.ndarray:
+    """The number of hidden layers."""
     return sum((count for _, count in pairs(layers)), np.zeros(()))
 
 
 def within(values: np.ndarray, low: float = SMALLEST, high: float = LARGEST) -> np.ndarray:
+    """Where the values lie between the bounds, ends included. NaN does not."""
     return (values >= low) & (values <= high)
 
 
 def whole_number(value: Any, name: str, low: int, high: int) -> int:
+    """The value as an `int`. Raises `InputError` unless it is a whole number between the bounds."""
     is_number: bool = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high and value == int(value)):
         raise InputError(f"{name} must be a whole number from {low} to {high:g}, but is {value!r:.80}.")
@@ -47,6 +53,7 @@ def whole_number(value: Any, name: str, low: int, high: int) -> int:
 
 
 def is_group(width: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """Where a (width, count) pair is one that the kernel accepts."""
     return within(width, 1e-30, 1e30) & within(count, 0, 1e15)
 
 
@@ -98,6 +105,7 @@ def _stack(rows: Sequence[np.ndarray], piece: slice) -> np.ndarray:
 def in_posterior_domain(
     n_data: np.ndarray, n_input: np.ndarray, nu: np.ndarray, sigma2: np.ndarray
 ) -> np.ndarray:
+    """Where 1 ≤ P ≤ N0, and N0, ν and σ² lie in the kernel's range."""
     return (n_data >= 1) & (n_data <= n_input) & (n_input <= 1e30) & within(nu) & within(sigma2)
 
 

@@ -90,6 +90,7 @@ def log_near_one(ratio: float, excess: float) -> tuple[float, float]:
 
 @inlined
 def log(x: float) -> float:
+    """The natural logarithm of a positive number."""
     return log_near_one(x, x - 1.0)[0]
 
 
@@ -117,6 +118,7 @@ def _half_turns(size: float, angle: float) -> tuple[float, float]:
 
 @inlined
 def complex_exp(real: float, imag: float) -> complex:
+    """exp(real + i imag)."""
     size, r = _half_turns(exp_pair(real)[0], imag)
     return complex(size * polynomial(_COSINE, r * r), size * r * polynomial(_SINE, r * r))
 
@@ -157,10 +159,12 @@ def imaginary_log1p(v: float) -> complex:
 
 @inlined
 def times(a: complex, b: complex) -> complex:
+    """The complex product, by fused multiply-adds."""
     return complex(fma(a.real, b.real, -a.imag * b.imag), fma(a.real, b.imag, a.imag * b.real))
 
 
 @inlined
 def reciprocal(z: complex) -> complex:
+    """1/z, with no guard against overflow."""
     scale = 1.0 / fma(z.real, z.real, z.imag * z.imag)
     return complex(z.real * scale, -z.imag * scale)

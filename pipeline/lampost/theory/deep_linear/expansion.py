@@ -28,6 +28,8 @@ class LogDensitySeries(NamedTuple):
 
 
 class Series(NamedTuple):
+    """The coefficients of the variance ratio and of log D in powers of 1/n."""
+
     variance_ratio: np.ndarray  # c = Σ variance_ratio[k]/n^k
     log_density: LogDensitySeries
 

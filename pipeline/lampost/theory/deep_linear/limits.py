@@ -22,6 +22,8 @@ _ITERATIONS = 200
 
 
 class Limits(NamedTuple):
+    """The large-size values of the outputs, and the variance ratio with its first correction."""
+
     log_evidence: np.ndarray
     log_density: np.ndarray
     variance_ratio: np.ndarray
@@ -29,6 +31,8 @@ class Limits(NamedTuple):
 
 
 class Saddle(NamedTuple):
+    """The saddle point, and all that the limits take from it."""
+
     log_evidence: np.ndarray
     log_density: np.ndarray
     variance_ratio: np.ndarray

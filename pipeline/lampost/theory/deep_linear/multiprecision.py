@@ -26,6 +26,7 @@ _ANGLE = math.pi / 8
 
 @contextmanager
 def working_digits(digits: int) -> Iterator[Any]:
+    """Our own mpmath context at this precision, for one thread at a time. The user's is left alone."""
     with _LOCK, _CONTEXT.workdps(digits):
         yield _CONTEXT
 

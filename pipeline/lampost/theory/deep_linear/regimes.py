@@ -12,6 +12,8 @@ from lampost.theory.deep_linear.arrays import within
 
 
 class FiniteDepth(NamedTuple):
+    """The limit and its 1/N term at fixed depth and α = P/N."""
+
     variance_ratio: np.ndarray  # c as N → ∞
     correction: np.ndarray  # C in c ≈ variance_ratio (1 + C/N)
     penalty: np.ndarray  # κ: the evidence is e^(−κN) of the best, up to powers of N
@@ -19,6 +21,8 @@ class FiniteDepth(NamedTuple):
 
 
 class FixedLambdaPrior(NamedTuple):
+    """The limit and its 1/N term at fixed λ_prior = L/N and α = P/N."""
+
     variance_ratio: np.ndarray  # c as N → ∞, which is 1
     correction: np.ndarray  # C in c ≈ 1 + C/N
     printed_correction: np.ndarray  # C as Theorem 4.1 prints it, which the exact results do not follow
@@ -26,6 +30,8 @@ class FixedLambdaPrior(NamedTuple):
 
 
 class FixedLambdaPost(NamedTuple):
+    """The limit and its 1/P and 1/L terms at fixed λ_post = LP/N."""
+
     variance_ratio: np.ndarray  # c as P, L → ∞
     data_correction: np.ndarray  # c ≈ variance_ratio (1 + data_correction/P + depth_correction/L)
     depth_correction: np.ndarray

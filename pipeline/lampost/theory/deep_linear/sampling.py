@@ -23,6 +23,8 @@ _SECONDS_A_POINT, _SECONDS_A_SAMPLE, _SECONDS_A_VARIATE = 2e-3, 3e-7, 2e-8
 
 
 class Estimate(NamedTuple):
+    """A sampled posterior with its standard errors."""
+
     value: Posterior
     error: Posterior  # standard errors
     effective_samples: float  # (Σ w)²/Σ w², the least over the three moments

@@ -20,6 +20,8 @@ _STEP = 1e-2  # of ν, relative, in a second difference
 
 
 class Errors(NamedTuple):
+    """The test error of a posterior draw, and the bias and variance that add up to it."""
+
     test_error: np.ndarray
     bias: np.ndarray
     variance: np.ndarray

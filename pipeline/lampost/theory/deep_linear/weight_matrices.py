@@ -27,6 +27,8 @@ _MAX_ENTRIES, _MAX_DEPTH = 10**8, 10**6
 
 
 class Estimate(NamedTuple):
+    """An estimate from drawn networks, with its standard error."""
+
     value: np.ndarray
     standard_error: np.ndarray
 
@@ -133,6 +135,7 @@ def layer_sizes(n_input: int, layers: Layers) -> list[int]:
 
 
 def require_drawable(entries: int) -> None:
+    """Raises `InputError` if one draw would hold too many numbers."""
     if entries > _MAX_ENTRIES:
         raise InputError(
             f"one draw of real matrices would have {entries:.3g} entries, and the limit is {_MAX_ENTRIES:.0e}. "

@@ -9,6 +9,8 @@ from lampost.theory._continuation import ROUNDING
 
 @dataclass(frozen=True)
 class Dual:
+    """A value at many points, with its gradient and an estimate of its rounding error."""
+
     value: np.ndarray  # (points,)
     gradient: np.ndarray  # (variables, points)
     noise: np.ndarray  # (points,)

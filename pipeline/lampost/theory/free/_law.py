@@ -186,6 +186,8 @@ def upper_half(z: np.ndarray) -> np.ndarray:
 
 
 class Atoms(Leaf):
+    """A law with all its weight on finitely many points."""
+
     def __init__(self, masses: Masses) -> None:
         self._exact_masses = masses
         self._points, self._weights = np.array([(float(t), float(p)) for t, p in masses.items()]).T

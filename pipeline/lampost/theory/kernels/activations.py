@@ -34,6 +34,8 @@ class ActivationConstants(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Activation:
+    """A function of the pre-activation, with its derivative and its Gaussian constants."""
+
     name: str
     function: Function
     derivative: Function

@@ -38,11 +38,13 @@ class State(NamedTuple):
 
 @inlined
 def kernel_row(rows: np.ndarray, cell: int) -> Row:
+    """One cell's kernel constants as a tuple, which compiled code keeps in registers."""
     return rows[cell, 0], rows[cell, 1], rows[cell, 2], rows[cell, 3], rows[cell, 4]
 
 
 @inlined
 def task_row(rows: np.ndarray, cell: int) -> Row:
+    """One cell's task constants as a tuple."""
     return rows[cell, 0], rows[cell, 1], rows[cell, 2], rows[cell, 3]
 
 

@@ -49,6 +49,7 @@ class Task(NamedTuple):
 
 
 def is_one_of(names: np.ndarray, choices: tuple[str, ...]) -> np.ndarray:
+    """Where the names are among the choices."""
     return np.logical_or.reduce([names == choice for choice in choices])
 
 

@@ -50,6 +50,7 @@ def sample(function: Function, feature_size: float) -> Sampled:
 
 
 def sample_between(function: Function, cuts: np.ndarray) -> Sampled:
+    """The function and its slope at Gaussian-weighted nodes, on panels that respect the cuts."""
     centre, radius, coefficients = _resolve(function, cuts)
     node = centre[:, None] + radius[:, None] * _NODES
     weight = radius[:, None] * _WEIGHTS * _density(node)

@@ -32,6 +32,8 @@ class Network:
 
 @dataclass(frozen=True)
 class Labels:
+    """How the targets are made: their teacher and noise, and whether the initial output is subtracted."""
+
     teacher: Activation | None
     noise: float
     centred: bool
@@ -73,6 +75,7 @@ def draw_eigenvalues(network: Network, rng: np.random.Generator) -> np.ndarray:
 
 
 def draw_problem(network: Network, labels: Labels, rng: np.random.Generator) -> Draw:
+    """Draws one data set and one network, with the labels to learn."""
     m = network.n_data
     x = _draw_inputs(m + TEST_POINTS, network.n_input, rng)
     theta, initial = draw_kernel(network, x, rng)

@@ -15,6 +15,8 @@ _NEAREST = 1e-140  # to a hard edge; nearer, the density is a power law to the l
 
 
 class Spectrum(NamedTuple):
+    """The density and cumulative distribution at the eigenvalues asked, with the atom and the edges."""
+
     density: np.ndarray
     cumulative: np.ndarray
     atom: np.ndarray

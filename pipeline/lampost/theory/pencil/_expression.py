@@ -101,6 +101,8 @@ class Source:
 
 
 class Gaussian(Expression):
+    """One Gaussian matrix, or its transpose."""
+
     def __init__(self, source: Source, transposed: bool) -> None:
         sides = (source.rows, source.columns)
         super().__init__(sides[transposed], sides[not transposed])
@@ -108,15 +110,15 @@ class Gaussian(Expression):
 
 
 class Identity(Expression):
-    pass
+    """The identity matrix of one dimension."""
 
 
 class Sum(Expression):
-    pass
+    """The sum of its parts."""
 
 
 class Product(Expression):
-    pass
+    """The matrix product of its parts, in order."""
 
 
 class Scaled(Expression):
@@ -128,6 +130,8 @@ class Scaled(Expression):
 
 
 class Resolvent(Expression):
+    """The inverse of its part less z times the identity."""
+
     def __init__(self, part: Expression, z: np.ndarray, asked: np.ndarray | None = None) -> None:
         super().__init__(*part.shape, part)
         self._z = z
@@ -172,6 +176,7 @@ def flipped(expression: Expression, *, conjugate: bool) -> Expression:
 
 
 def walk(expression: Expression) -> Iterator[Expression]:
+    """The expression and everything in it, parents first."""
     yield expression
     for part in expression._parts:
         yield from walk(part)
@@ -184,6 +189,7 @@ def _numbers(expression: Expression) -> list[np.ndarray]:
 
 
 def is_real(expression: Expression) -> bool:
+    """Whether every number in the expression is real."""
     return all(map(np.isrealobj, _numbers(expression)))
 
 
@@ -199,6 +205,7 @@ def batch_shape(expression: Expression) -> tuple[int, ...]:
 
 
 def checked(expression: Any, purpose: str) -> Expression:
+    """The argument itself. Raises `InputError`, naming the purpose, unless it is an expression."""
     if not isinstance(expression, Expression):
         raise InputError(
             f"{purpose} needs an expression built from pencil.gaussian, not {type(expression).__name__}."
@@ -207,6 +214,7 @@ def checked(expression: Any, purpose: str) -> Expression:
 
 
 def square(expression: Expression, purpose: str) -> Dimension:
+    """The side of a square expression. Raises `InputError`, naming the purpose, for any other."""
     rows, columns = checked(expression, purpose).shape
     if rows is not columns:
         raise InputError(

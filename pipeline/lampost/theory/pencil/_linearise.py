@@ -25,6 +25,8 @@ from lampost.theory.pencil._expression import (
 
 
 class Entry(NamedTuple):
+    """A multiple of one Gaussian matrix, in one block of the pencil."""
+
     row: int
     column: int
     factor: complex

@@ -29,6 +29,8 @@ _PROBE_SIZE = 6
 
 
 class Estimate(NamedTuple):
+    """A mean over drawn matrices, with its standard error."""
+
     mean: Any
     standard_error: Any
 

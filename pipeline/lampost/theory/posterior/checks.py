@@ -25,6 +25,7 @@ class Sample(NamedTuple):
 def plain_sample(
     x: np.ndarray, y: np.ndarray, x_test: np.ndarray, y_test: np.ndarray, centre: bool, scale: bool
 ) -> Sample:
+    """The training and test rows, centred and scaled by plain arithmetic."""
     train, test = np.column_stack([x, y]), np.column_stack([x_test, y_test])
     if centre:
         train, test = train - train[0], test - train[0]

@@ -34,6 +34,7 @@ class Scores(NamedTuple):
 def score(
     spectrum: Spectrum, priors: Priors, inputs: Inputs, labels: np.ndarray, levels: np.ndarray
 ) -> Scores:
+    """Each prior's evidence, and its error, density and coverage on the held-out rows."""
     count, step = len(priors), max(1, min(_BATCH, _BATCH_ROWS // max(1, labels.size)))
     evidence, sums = np.empty(count), np.zeros((count, 2 + len(levels)))
     for start in range(0, count, step):

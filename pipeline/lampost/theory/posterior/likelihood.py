@@ -17,6 +17,8 @@ _LOG_HUGE = 600.0
 
 
 class Terms(NamedTuple):
+    """The parts of the log likelihood: the determinant's, the labels', and the slope of the labels'."""
+
     volume: np.ndarray
     fit: np.ndarray
     fit_slope: np.ndarray

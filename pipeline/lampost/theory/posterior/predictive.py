@@ -17,6 +17,7 @@ _LOG_RANGE = 300.0  # a product of two exponentials within it is a normal float
 
 
 def row_blocks(mixture: Mixture, count: int) -> Iterator[slice]:
+    """Slices of rows, each small enough to hold against every node of the mixture."""
     step = max(1, _BLOCK // mixture.log_scale.size)
     return (slice(start, start + step) for start in range(0, max(count, 1), step))
 

@@ -47,6 +47,8 @@ class Mixture:
 
 @dataclass(frozen=True)
 class Mixtures:
+    """The evidence of each model of a batch. Indexing gives one model's nodes and weights."""
+
     log_evidence: np.ndarray  # NaN where the integral failed
     _starts: np.ndarray
     _log_scale: np.ndarray

@@ -48,6 +48,8 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Optimum:
+    """The model of greatest evidence, and how sharply the data single it out."""
+
     layers: list[tuple[int, int]]
     sigma2: float
     noise_variance: float
@@ -59,6 +61,7 @@ class Optimum:
 
 
 def maximise(spectrum: Spectrum, fixed: Fixed) -> Optimum:
+    """The model of greatest evidence, over all that `fixed` leaves free."""
     if not spectrum.rank:
         raise InputError("the features are all zero, or constant and centred, so there is nothing to fit.")
     if not spectrum.label_norm2:

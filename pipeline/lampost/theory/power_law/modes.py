@@ -21,6 +21,7 @@ class Modes(NamedTuple):
 
 
 def power_law_modes(n_modes: int, capacity: float, source: float) -> Modes:
+    """Mode k has the eigenvalue k^-capacity and the signal k^-(1 + 2 capacity source)."""
     rank = np.arange(1.0, n_modes + 1)
     return Modes(rank**-capacity, rank ** -(1 + 2 * capacity * source))
 

@@ -128,6 +128,7 @@ def _integrals(tail: Tail, power: float, log_kappa: float) -> tuple[float, float
 
 @inner
 def sums(rows: np.ndarray, tail: Tail, kappa: float, with_signal: bool) -> Sums:
+    """Every sum that the theory needs at one κ, over the rows and the tail."""
     whole = lost = gained = lost_slope = gained_slope = squares = bias = leak = 0.0
     for row in range(rows.shape[0]):
         inverse, count = 1 / (rows[row, EIGENVALUE] + kappa), rows[row, COUNT]
