@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
-.PHONY: run install test test-all lint studies benchmarks pins
+.PHONY: run install test test-all lint studies benchmarks api pins
 
 run: .venv/installed
 	$(BIN)/lampost run $(ARGS)
@@ -27,6 +27,9 @@ studies: .venv/installed-dev
 
 benchmarks: .venv/installed-dev
 	$(BIN)/python benchmarks/run_all.py $(ARGS)
+
+api: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python tests/release/api_page.py docs/api.md
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \

@@ -44,6 +44,7 @@ class PositiveLaw:
         return np.exp(self._logarithm.log_density(log_x - self._offset) - np.nan_to_num(log_x))
 
     def cdf(self, x: ArrayLike) -> np.ndarray:
+        """The probability of a value at or below x."""
         return np.exp(self._logarithm.log_tail(_log(x) - self._offset, upper=False))
 
     def survival(self, x: ArrayLike) -> np.ndarray:
@@ -51,6 +52,7 @@ class PositiveLaw:
         return np.exp(self._logarithm.log_tail(_log(x) - self._offset, upper=True))
 
     def quantile(self, probability: ArrayLike) -> np.ndarray:
+        """The inverse of `cdf`."""
         below = _probabilities(probability)
         with np.errstate(over="ignore"):
             return np.exp(self._offset + self._logarithm.quantile(below, 1 - below))
