@@ -13,13 +13,14 @@ from test_release import PACKAGES
 
 INTRODUCTION = """# API reference
 
-Every public name, from its signature and docstring. [A release keeps these working](architecture.md#what-a-release-promises); all
-else is private. `make api` writes this page, so correct a docstring and not the page."""
+Every public name, from its signature and docstring.
+[A release keeps these working](architecture.md#what-a-release-promises); all else is private.
+`make api` writes this page, so correct a docstring and not the page."""
 WIDTH = 110
 
 
 def prose(value):
-    """A docstring as Markdown: its examples and tables are fenced, and its formulas are not taken for emphasis or tags."""
+    """A docstring as Markdown: examples and tables are fenced, and formulas are not taken for emphasis or tags."""
     paragraphs = []
     for paragraph in inspect.cleandoc(value.__doc__ or "").split("\n\n"):
         if paragraph.startswith(">>>") or "  " in paragraph:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.core.indexing import IndexSelResult
+from xarray import IndexSelResult
 from xarray.indexes import PandasIndex
 
 from lampost.contract.parameter import as_number

@@ -134,16 +134,18 @@ def _access() -> dict[str, Any]:
         return {}
     boto3 = import_extra("boto3", "s3", "An s3:// store without AWS_ACCESS_KEY_ID")
     from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.session import get_session
     from obstore.auth.boto3 import Boto3CredentialProvider
 
     try:
-        session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
+        profile = get_session()
+        session = boto3.Session(region_name=os.environ.get("AWS_REGION"), botocore_session=profile)
         if session.get_credentials() is None:
             raise InputError(f"store: there are no AWS credentials on {os.uname().nodename}. {_CREDENTIALS}.")
         # boto3 hands out credentials that have as little as ten minutes left.
         provider = Boto3CredentialProvider(session, ttl=timedelta(minutes=10))
         provider()
-        endpoint = session._session.get_scoped_config().get("endpoint_url")
+        endpoint = profile.get_scoped_config().get("endpoint_url")
     except (BotoCoreError, ClientError) as error:
         raise InputError(
             f"store: the AWS credentials cannot be had: {str(error).strip().rstrip('.')}. {_CREDENTIALS}."
