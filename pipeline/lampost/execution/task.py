@@ -1,5 +1,6 @@
 """Carrying out one order on a worker."""
 
+from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -11,6 +12,8 @@ from lampost.cube.writer import Withdrawn, Writer
 from lampost.execution.calling import Runner
 from lampost.execution.filling import Filling
 from lampost.execution.orders import Receipt, Results
+
+_WRITES_AT_ONCE = 3
 
 
 def carry_out(runner: Runner, serial: int) -> Receipt:
@@ -36,36 +39,39 @@ def carry_out(runner: Runner, serial: int) -> Receipt:
 def _fill_chunks(runner: Runner, writer: Writer) -> None:
     """A worker writes only finished chunks. If time runs out within one, its results go to the driver.
 
-    One chunk is written while the next is computed: syncing to a disk or to S3 is mostly waiting.
+    Chunks are written while the next are computed: syncing to a disk or to S3 is mostly waiting.
     """
     receipt = runner.receipt
-    saving: tuple[Future[None], Index, list[Results]] | None = None
+    saving: deque[tuple[Future[None], Index, list[Results]]] = deque()
+    unfinished: list[tuple[Index, list[Results]]] = []
 
-    def hand_back(index: Index, found: list[Results]) -> None:
-        numbers = partial(runner.job.numbers, runner.order.method, index)
-        receipt.results += [replace(results, calls=numbers(results.calls)) for results in found]
-
-    def await_saving() -> None:
-        if saving is not None:
+    def await_saving(left: int) -> None:
+        while len(saving) > left or (saving and saving[0][0].done()):
+            saved, index, found = saving.popleft()
             try:
-                saving[0].result()
+                saved.result()
             except Withdrawn:
-                hand_back(*saving[1:])
+                unfinished[:] = [(index, found)]
                 raise
             receipt.written += 1
 
-    with ThreadPoolExecutor(1) as pool:
-        for index in runner.order.chunks:
-            if saving is not None and runner.is_over:
-                break
-            filling, found = _compute_chunk(runner, index)
-            if filling is None:
-                hand_back(index, found)
-                break
-            writes = filling.writes()
-            await_saving()
-            saving = pool.submit(writer.save, writes), index, found
-        await_saving()
+    try:
+        with ThreadPoolExecutor(_WRITES_AT_ONCE) as pool:
+            for count, index in enumerate(runner.order.chunks):
+                if count and runner.is_over:
+                    break
+                filling, found = _compute_chunk(runner, index)
+                if filling is None:
+                    unfinished.append((index, found))
+                    break
+                writes = filling.writes()
+                await_saving(_WRITES_AT_ONCE - 1)
+                saving.append((pool.submit(writer.save, writes), index, found))
+            await_saving(0)
+    finally:
+        for index, found in unfinished:
+            numbers = partial(runner.job.numbers, runner.order.method, index)
+            receipt.results += [replace(results, calls=numbers(results.calls)) for results in found]
 
 
 def _compute_chunk(runner: Runner, index: Index) -> tuple[Filling | None, list[Results]]:
