@@ -50,6 +50,7 @@ def slider_times(cube: Path) -> dict[str, list[float]]:
         for name, query in _VIEWS.items():
             page.goto(f"{viewer.url}?x=lambda_post&{query}")
             page.wait_for_function("window.Bokeh?.documents[0]?.is_idle")
+            page.wait_for_timeout(1000)  # the first painting is no part of a move
             times[name] = [page.evaluate(_MOVE, move) for move in moves]
     return times
 

@@ -16,7 +16,7 @@ with sync_playwright() as playwright:
     page = browser.new_page(viewport={"width": 1240, "height": 750})
     page.goto(f"{viewer.url}?y=test_error&x=depth*n_data/width&by=n_data&sel=depth=32&sel=label_noise=1.5")
     page.wait_for_function("window.Bokeh?.documents[0]?.is_idle")
-    page.mouse.move(940, 245)
+    page.mouse.move(999, 218)
     page.wait_for_timeout(500)
     page.screenshot(path=path)
 Image.open(path).convert("RGB").quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=2).save(path, optimize=True)

@@ -155,12 +155,20 @@ def test_what_is_not_drawn_is_counted_by_cause_and_breaks_the_line():
         ({"x": "product", "reduce": "min:x"}, "takes away x"),
         ({"sel": {"width": 11}}, "Nearest: 10 and 100"),
         ({"where": "width > 5000"}, "leaves none"),
-        ({"x": "width", "xlim": (0, 10)}, "positive"),
+        ({"x": "width", "xlim": (0, 10), "xscale": "log"}, "positive"),
     ],
 )
 def test_a_bad_request_is_refused_by_cause(options, message):
     with pytest.raises(InputError, match=message):
         figures.plot(bowl(), new_axes(), **options)
+
+
+def test_scales_start_sensibly():
+    cube = measured("step", [9.0, 5, 0.5, 0.05, 0.005], step=[0, 1, 10, 100, 1000])
+    figures.slice_curves(cube, ax := new_axes())
+    assert (ax.get_xscale(), ax.get_yscale(), ax.get_title()) == ("log", "log", "Not drawn: step = 0")
+    table = figures.plot(cube, ax := new_axes(), xlim=(0, 100), ylim=(0, None))
+    assert (ax.get_xscale(), ax.get_yscale()) == ("linear", "linear") and not table.attrs["notes"]
 
 
 def test_one_point_is_drawn():

@@ -17,7 +17,7 @@ from lampost_analysis.blocks import spread
 from lampost_analysis.labels import method_name, plain
 from lampost_analysis.plotting.cells import Layer
 from lampost_analysis.plotting.picture import MOST_TICKS, Axis, Line, Picture, tiles
-from lampost_analysis.plotting.scales import scale
+from lampost_analysis.plotting.scales import settled
 from lampost_analysis.plotting.style import series, shades
 
 _DASHES = ("-", "--", ":", "-.")
@@ -87,10 +87,8 @@ def draw(picture: Picture, ax: Axes, name: str = "") -> None:
             )
         places = np.concatenate([each.x.places for each in pictures])
         heights = np.concatenate([each.heights(layer) for each in pictures for layer in each.cells.layers])
-        x = replace(
-            x, scale=scale(places) if view.xscale == "auto" and not x.ticks else x.scale, is_whole=False
-        )
-        up = replace(up, scale=scale(heights) if view.yscale == "auto" else up.scale)
+        x = x if x.ticks else replace(x, scale=settled(view.xscale, places, view.xlim), is_whole=False)
+        up = replace(up, scale=settled(view.yscale, heights, view.ylim))
     for key, axis, own, ends in (("x", ax.xaxis, x, view.xlim), ("y", ax.yaxis, up, view.ylim)):
         ax.set(**{f"{key}scale": own.scale})
         if own.ticks:

@@ -17,7 +17,7 @@ from lampost_analysis.plotting.cells import Cells, Layer, read_cells
 from lampost_analysis.plotting.choosing import naming
 from lampost_analysis.plotting.cut import MOST_LINES, Cut, cut
 from lampost_analysis.plotting.reader import Reader
-from lampost_analysis.plotting.scales import LARGEST, scale
+from lampost_analysis.plotting.scales import LARGEST, scale, settled
 from lampost_analysis.plotting.view import View
 from lampost_analysis.querying.condition import STATES
 from lampost_analysis.tables import is_number
@@ -112,7 +112,13 @@ def picture(reader: Reader, view: View, most_lines: int = MOST_LINES, with_deriv
     if is_tiled and part.x.text in cube.coords and cube[part.x.text].ndim == 1:
         x = _side(cube, cells, part.x.text, view.xscale, "\n")
     else:
-        x = _axis(part.x.label(cube), cells.x, view.xscale, is_wanted)
+        is_numeric = cells.x.dtype.kind in "iuf"
+        wanted = (
+            settled(view.xscale, cells.x[is_wanted], view.xlim, part.x.text in cube.coords)
+            if is_numeric
+            else ""
+        )
+        x = _axis(part.x.label(cube), cells.x, wanted, is_wanted)
     up = None
     if view.map:
         values = cells.columns[view.map]
@@ -125,7 +131,7 @@ def picture(reader: Reader, view: View, most_lines: int = MOST_LINES, with_deriv
 
     rows = np.concatenate([line.rows for line in lines])
     values = np.concatenate([layer.values[rows] for layer in cells.layers])
-    value_scale = scale(_showable(values, "linear")) if view.yscale == "auto" else view.yscale
+    value_scale = settled(view.yscale, values, () if view.map else view.ylim)
     notes += _omissions(part, cells, rows, x, value_scale)
     held = [name for name, home in axes(cube).items() if home in part.pinned]
     title = describe(cube, {name: _label(cells.columns[name].item(0)) for name in held}, most=4)
@@ -165,7 +171,7 @@ def _tick(value: Any) -> str:
 def _axis(text: str, values: np.ndarray, wanted: str, is_shown: np.ndarray) -> Axis:
     if values.dtype.kind in "iuf":
         numbers = values.astype(float)
-        chosen = scale(_showable(numbers[is_shown], "linear")) if wanted == "auto" else wanted
+        chosen = settled(wanted, numbers[is_shown])
         return Axis(text, _showable(numbers, chosen), chosen, is_whole=values.dtype.kind != "f")
     places, labels = pd.factorize(values)
     order = _natural_order(labels.tolist())

@@ -39,7 +39,7 @@ def plot(
     The options are those of `lampost plot`. Another call on the same axes adds lines in other colours.
     `attrs["notes"]` of the table returned says what is not drawn.
     """
-    by = (by,) * bool(by) if isinstance(by, str) else tuple(by)
+    by = (by,) if by and isinstance(by, str) else tuple(by or ())
     shown = picture(
         Reader(cube), View(y, x, along, by, map, sel or {}, where, reduce, alone, xscale, yscale, xlim, ylim)
     )

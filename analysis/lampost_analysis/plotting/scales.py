@@ -1,5 +1,6 @@
 """Linear or logarithmic: which suits some values."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,3 +20,20 @@ def scale(values: Any) -> str:
     if not finite.size or finite.min() <= 0 or finite.max() < 10 * finite.min():
         return "linear"
     return "log" if np.median(np.unique(finite)) < 0.4 * finite.max() else "linear"
+
+
+def settled(
+    wanted: str, values: np.ndarray, limits: Sequence[float | None] = (), may_drop_zero: bool = False
+) -> str:
+    """The scale that was asked for, or for "auto" one that suits the values and can show the limits.
+
+    A parameter's zero, such as step 0, may be dropped if it would crowd three decades into a corner.
+    """
+    if wanted != "auto":
+        return wanted
+    if any(end is not None and end <= 0 for end in limits):
+        return "linear"
+    values = values[np.abs(values) < LARGEST]
+    others = values[values != 0]
+    is_crowded = may_drop_zero and len(np.unique(others)) > 3 and others.max() >= 1000 * others.min()
+    return scale(others if is_crowded else values)

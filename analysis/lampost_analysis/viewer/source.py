@@ -2,11 +2,12 @@
 
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import xarray as xr
 
+from lampost.cube.arrays import Array
 from lampost.cube.chunks import STATE, load_cube
 from lampost.cube.layout import METADATA
 from lampost.cube.storage import open_storage
@@ -15,7 +16,7 @@ from lampost.status import Status
 from lampost_analysis.cube_view import CubeLike, as_cube, reading
 from lampost_analysis.plotting.cells import Layer
 from lampost_analysis.plotting.picture import Picture, picture
-from lampost_analysis.plotting.reader import Reader
+from lampost_analysis.plotting.reader import Positions, Reader
 from lampost_analysis.plotting.view import View
 
 _SPARE = 2**25  # numbers held beside the slice shown: 270 MB at most
@@ -46,6 +47,7 @@ class Source:
     def __init__(self, cube: CubeLike) -> None:
         self._given = cube
         self.location = "" if isinstance(cube, xr.Dataset) else os.fspath(cube)
+        self._states: dict[str, int] = {}  # a hash of each chunk of states, as last seen
         self.reopen()
 
     @property
@@ -61,9 +63,20 @@ class Source:
         return list(map(open_storage(self.location).get, (METADATA, STATE))) if self.location else []
 
     def may_have_changed(self, shown: Picture | None) -> bool:
-        return bool(self.location) and (
-            not shown or not shown.cells.is_final or self._stamp() != self._opened
-        )
+        """Whether a run has started, or has written states under a slice that was unfinished."""
+        if not self.location:
+            return False
+        if not shown or self._stamp() != self._opened:
+            return True
+        if shown.cells.is_final:
+            return False
+        stored = load_cube(self.location)
+        arrays = [stored.layout.status_array(method) for method in stored.layout.methods]
+        keys = [array.key(index) for array in arrays for index in _chunks(array, shown.cut.positions)]
+        states = {key: hash(stored.storage.get(key)) for key in keys}
+        is_changed = not states.items() <= self._states.items()
+        self._states |= states
+        return is_changed
 
     def picture(self, view: View) -> Picture:
         try:
@@ -92,17 +105,9 @@ class Source:
             array = stored.layout.status_array(method)
             if array.shape != self.cube[array.name].shape:  # extended just now
                 continue
-            positions = [
-                shown.cut.positions.get(name, np.arange(size))
-                for name, size in zip(array.dims, array.shape, strict=True)
-            ]
             found: dict[tuple[int, ...], str] = {}
             examples = []
-            chunks = [
-                np.unique(each // length).tolist()
-                for each, length in zip(positions, array.chunks, strict=True)
-            ]
-            for index in itertools.product(*chunks):
+            for index in _chunks(array, shown.cut.positions):
                 if not (recorded := stored.read_reasons(method, index)):
                     continue
                 flat, reasons = np.array(list(recorded)), np.array(list(recorded.values()), dtype=object)
@@ -111,7 +116,7 @@ class Source:
                     name: offset + part.start
                     for name, offset, part in zip(array.dims, offsets, array.block(index), strict=True)
                 }
-                inside = _inside(cells, dict(zip(array.dims, positions, strict=True)), len(flat))
+                inside = _inside(cells, shown.cut.positions, len(flat))
                 keys = (
                     zip(*(cells[name][inside].tolist() for name in places), strict=True) if places else [()]
                 )
@@ -125,5 +130,15 @@ class Source:
         return texts.tolist()
 
 
-def _inside(cells: Mapping[str, np.ndarray], positions: Mapping[str, np.ndarray], count: int) -> np.ndarray:
-    return np.all([np.full(count, True), *(np.isin(cells[name], positions[name]) for name in cells)], axis=0)
+def _chunks(array: Array, positions: Positions) -> Iterator[tuple[int, ...]]:
+    """The chunks that hold a slice."""
+    rows = [positions.get(name, np.arange(size)) for name, size in zip(array.dims, array.shape, strict=True)]
+    return itertools.product(
+        *(np.unique(each // length).tolist() for each, length in zip(rows, array.chunks, strict=True))
+    )
+
+
+def _inside(cells: Mapping[str, np.ndarray], positions: Positions, count: int) -> np.ndarray:
+    return np.all(
+        [np.full(count, True), *(np.isin(cells[name], rows) for name, rows in positions.items())], axis=0
+    )

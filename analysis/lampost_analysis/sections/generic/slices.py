@@ -65,8 +65,12 @@ def slice_curves(
     if table.empty:
         raise Needs(f"finished cells of `{variable}`")
     draw(shown, ax)
-    if infinite := sum(int((np.abs(each.values) >= LARGEST).sum()) for each in shown.cells.layers):
-        ax.set_title(f"{shown.title}\nNot drawn: {infinite} infinite or huge values".strip())
+    infinite = sum(int((np.abs(each.values) >= LARGEST).sum()) for each in shown.cells.layers)
+    has_zero = shown.x.scale == "log" and (shown.cells.x == 0).any()
+    if lost := [f"{infinite} infinite or huge values"] * bool(infinite) + [
+        f"{plain(shown.cut.x.text)} = 0"
+    ] * bool(has_zero):
+        ax.set_title(f"{shown.title}\nNot drawn: {', and '.join(lost)}".strip())
     return table
 
 
