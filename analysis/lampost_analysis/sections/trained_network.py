@@ -123,7 +123,7 @@ def trained_curves(
 
 
 def _gaps(cube: xr.Dataset, outputs: list[str]) -> Table:
-    columns = {}
+    columns: dict[str, pd.Series] = {}
     for output in outputs:
         table = _curves(cube, output).dropna(subset="theory")
         squares = table.assign(gap=(table.measured - table.theory) ** 2, noise=table.error**2)

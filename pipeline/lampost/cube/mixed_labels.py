@@ -31,7 +31,7 @@ class MixedIndex(PandasIndex):
     def sel(self, labels: dict[Any, Any], method: Any = None, tolerance: Any = None) -> IndexSelResult:
         ((name, wanted),) = labels.items()
         if isinstance(wanted, slice):
-            wanted = slice(*(_revived(each) for each in (wanted.start, wanted.stop)), wanted.step)
+            wanted = slice(_revived(wanted.start), _revived(wanted.stop), wanted.step)
             is_numeric = not isinstance(wanted.start, str) and not isinstance(wanted.stop, str)
             is_numeric &= (wanted.start, wanted.stop) != (None, None)
         else:

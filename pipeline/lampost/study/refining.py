@@ -76,7 +76,7 @@ def _curves(study: Study, refine: Refinement) -> tuple[np.ndarray, np.ndarray]:
     grid, cube = load_cube(study.store).layout.grid, open_cube(study.store)
     variable = cube[refine.variable]
     places = dict(zip(grid.dims, grid.positions_of(study.grid), strict=True))
-    places = {dim: places[str(dim)] for dim in variable.dims}
+    places = {str(dim): places[str(dim)] for dim in variable.dims}
     while np.prod([len(each) for each in places.values()], dtype=float) > _MOST_CELLS:
         longest = max(places.keys() - {refine.axis}, key=lambda dim: (len(places[dim]), dim))
         places[longest] = places[longest][::2]
