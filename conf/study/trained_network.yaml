@@ -8,6 +8,6 @@ grid:
   n_input: 40
   label_noise: 0.25
   learning_rate: 0.02
-repeats: 24
+repeats: 20
 seed: 0
 timeout: 1min

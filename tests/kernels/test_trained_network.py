@@ -54,8 +54,9 @@ def test_the_verdict_holds_and_can_fail(cube):
     assert [each.verdict for each in checks_of(cube, draw=True).values()] == ["holds", "holds"]
     for wrong in (cube.assign_coords(learning_rate=0.015), cube.assign_coords(activation="identity")):
         assert [each.verdict for each in checks_of(wrong).values()] == 2 * ["does not hold"]
-    for beyond in (cube.assign_coords(depth=2), cube.assign_coords(width=30), cube.isel(repeat=[0, 1])):
-        assert not checks_of(beyond, draw=True)
+    for beyond in ({"depth": 2}, {"width": 30}, {"learning_rate": 5.0}):
+        assert not checks_of(cube.assign_coords(beyond), draw=True)
+    assert not checks_of(cube.isel(repeat=[0, 1]))
 
 
 @pytest.mark.slow

@@ -55,6 +55,9 @@ def _curves(cube: xr.Dataset, output: str) -> pd.DataFrame:
     )
     table = table.reset_index().assign(theory=np.nan, allowance=np.nan, applies=False)
     shallow = table[(table.depth == 1) & (table.steps > 0)]
+    if not shallow.empty:  # the theory refuses a learning rate at which it diverges
+        bound = _theory(shallow.assign(learning_rate=1e-30, steps=1), 1).max_learning_rate.values
+        shallow = shallow[shallow.learning_rate < bound]
     if shallow.empty:
         return table
     found, m, n0 = _theory(shallow), shallow.n_data, shallow.n_input

@@ -1,6 +1,7 @@
 """The model `trained_network`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,18 @@ class TrainedNetwork(Model):
     )
     methods = (Method("exact", vectorised=False),)
     _experiment = Experiment(whole=("steps",), spans={"sharpness": ()}, is_random=True)
+    _last_step = 0.0
+
+    def prepare(
+        self, given: Mapping[str, np.ndarray | None], locate: Callable[[str], Path]
+    ) -> dict[str, str]:
+        self._last_step = float(np.max(given["steps"]))  # type: ignore[arg-type]
+        return {}
+
+    def seconds(self, cells: Cells, method: str, samples: int) -> np.ndarray:
+        """Of the whole call, which runs to the last step whichever is asked for."""
+        weights = cells["width"] * (cells["n_input"] + (cells["depth"] - 1) * cells["width"])
+        return (self._last_step + 30) * (3e-5 * cells["depth"] + 2.5e-10 * cells["n_data"] * weights)
 
     def invalid(self, cells: Cells, method: str) -> Iterable[tuple[np.ndarray, str]]:
         rows, width = cells["n_data"] + 512, cells["width"]

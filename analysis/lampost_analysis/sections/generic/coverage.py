@@ -7,7 +7,7 @@ import xarray as xr
 
 from lampost.status import Status, status_variable
 from lampost_analysis.blocks import Block, block_shape, blocks, read
-from lampost_analysis.cube_view import results
+from lampost_analysis.cube_view import REPEAT, parameters, results
 from lampost_analysis.cube_view import variable as meaning
 
 Rows = Mapping[str, np.ndarray]
@@ -29,6 +29,8 @@ def chosen_cells(
     variables = [name for name in results(cube) if meaning(cube, name).method == method]
     names, status = [*variables, *map(str, cube.coords)], status_variable(method)
     rng = np.random.default_rng(0)
+    # Among noisy runs every cell stands out, and each would cost a whole training.
+    is_experiment = REPEAT in cube.coords or any(each.is_whole for each in parameters(cube).values())
 
     def finished(block: Block) -> np.ndarray:
         done = read(cube, block, [status])[status] == np.uint8(Status.DONE)
@@ -51,7 +53,9 @@ def chosen_cells(
                 yield _take(rows, affordable)
             left -= costs[affordable].sum()
         else:
-            suspects = np.any([_suspects(arrays[name], done) for name in variables], axis=0)
+            suspects = np.zeros(done.shape, dtype=bool)
+            if not is_experiment:
+                suspects = np.any([_suspects(arrays[name], done) for name in variables], axis=0)
             if suspects.any():
                 yield _take(arrays, np.flatnonzero(suspects))
             others = rng.permutation(np.flatnonzero(done & ~suspects))
