@@ -106,11 +106,15 @@ def test_cubes_are_compared_by_label():
 
 def test_scattered_runs_against_a_grid_and_the_other_way(runs, tmp_path):
     table = pd.DataFrame({"width": [4, 8, 9], "step": [3, 1, 7], "loss": [1.0, 2, 3]})
-    loose = lampost.import_runs(table, "width,step", whole="", store=tmp_path)
+    loose = lampost.import_runs(table, "width,step", whole="", store=tmp_path / "loose")
     theirs = np.concatenate([runs.loss.sel(width=4, step=3), runs.loss.sel(width=8, step=1)])
     found = query(loose, against=runs)
     assert found["repeat"].tolist() == 2 * list(range(6))
     np.testing.assert_array_equal(found["loss_diff"], np.repeat([1, 2], 6) - theirs)
+    others = lampost.import_runs(
+        table[1:].assign(loss=0.5), "step,width", whole="", store=tmp_path / "others"
+    )
+    assert query(loose, against=others)["loss_diff"].tolist() == [1.5, 2.5]
     found = query(runs, against=loose, variables="loss_diff", reduce="mean:repeat")
     np.testing.assert_allclose(found["loss_diff"], np.nanmean(theirs.reshape(2, 6), axis=1) - [1, 2])
     assert found["loss_diff_count"].tolist() == [5, 6]

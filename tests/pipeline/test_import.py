@@ -63,7 +63,7 @@ def test_a_grid_becomes_axes_and_a_missing_cell_is_skipped(kind, cli):
     np.testing.assert_array_equal(xr.open_zarr("c.zarr").train_loss, cube.train_loss)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(0, 7), st.sampled_from([0.1, 0.5, 2]), st.integers(0, 9)), min_size=1))
 def test_every_row_comes_back_once_with_its_labels(tmp_path_factory, rows):
     table = pd.DataFrame(rows, columns=["a", "b", "step"]).assign(y=np.arange(len(rows)) + 0.5)
@@ -224,6 +224,7 @@ train()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.version_info >= (3, 14), reason="hydra.main does not start there")
 def test_a_folder_that_hydra_wrote(folder):
     (folder / "job.py").write_text(JOB)

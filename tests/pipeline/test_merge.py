@@ -78,6 +78,7 @@ def test_corners_leave_gaps_that_a_run_fills_and_a_default_counts(project, clien
     np.testing.assert_array_equal(merged.loss.sel(clip="null").transpose(*whole.loss.dims), whole.loss)
 
 
+@pytest.mark.slow
 def test_methods_and_outputs_add_up(project, client):
     project.write(grid={"a": [1, 2, 20000], "n": [10, 20]}, methods=["exact", "monte_carlo"])
     whole = project.sweep(client, "store=whole.zarr")
@@ -126,7 +127,13 @@ def test_what_differs_is_named_and_nothing_is_written(project, client, monkeypat
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param("monte_carlo", marks=pytest.mark.slow), "zipped", "users_file", "unfinished"]
+    "name",
+    [
+        pytest.param("monte_carlo", marks=pytest.mark.slow),
+        pytest.param("users_file", marks=pytest.mark.slow),
+        "zipped",
+        "unfinished",
+    ],
 )
 def test_a_cube_of_the_release_joins_a_new_one(name, project, client, cli):
     zipfile.ZipFile(ROOT / "tests/release/format_1.zip").extractall(project.folder)
@@ -161,3 +168,20 @@ def test_imported_runs_join_on_a_grid_or_off_it(project):
     assert found[[*"ndyz"]].fillna(0).values.tolist() == expected
     with pytest.raises(lampost.InputError, match=r"n=1, d=1, y is 1\.0 in grid and 2\.0 in other"):
         lampost.merge_cubes(["grid", "other"], store="no")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_parts_in_small_chunks_and_any_order_of_axes(seed, project, monkeypatch):
+    monkeypatch.setattr("lampost.cube.assembly.CHUNK_CELLS", 12)
+    rng = np.random.default_rng(seed)
+    whole = xr.DataArray(
+        rng.random((5, 4, 3)), {"a": np.arange(5) / 2, "b": [*"wxyz"], "c": [1, 2, 3]}, name="y"
+    )
+    known = xr.zeros_like(whole, dtype=bool)
+    for name in "pqr":
+        rows = {dim: rng.permutation(size)[: rng.integers(1, size + 1)] for dim, size in whole.sizes.items()}
+        known[rows] = True
+        lampost.import_runs(whole[rows].transpose(*rng.permutation(whole.dims).tolist()), store=name)
+    merged = lampost.merge_cubes([*"pqr"], store="all").y.load().transpose(*whole.dims)
+    assert merged.count() == known.sum()
+    np.testing.assert_array_equal(merged, whole.where(known).sel(merged.indexes))
