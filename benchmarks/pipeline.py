@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,10 @@ from distributed import Client
 from harness import Result, Run, best_of, lampost_command, scratch, show
 
 import lampost
+from lampost.cube.storage import LocalStorage
 from lampost.execution.clusters.connect import connect
 from lampost.execution.clusters.settings import check_cluster
+from lampost.execution.own_process import settle_in
 
 REPEATS = 5
 TRIVIAL = """
@@ -98,7 +101,7 @@ def _exact(client: Client) -> list[Result]:
         f"{cube.status_exact.size:,} points and four outputs, synced to disk, in {swept:.2f} s. "
         f"`lampost.evaluate` takes {alone:.2f} s for the same points on one core"
     )
-    ratio = Result("Exact sweep over twice the one-core rate", alone / swept / 2, "×", method, at_least=0.7)
+    ratio = Result("Exact sweep over twice the one-core rate", alone / swept / 2, "×", method, at_least=0.9)
     return [ratio, _plan_error("exact")]
 
 
@@ -131,8 +134,9 @@ def _trivial(client: Client) -> list[Result]:
         f"Threaded `apply_ufunc` and `to_zarr` with the same codec, which sync nothing, take {theirs:.2f} s"
     )
     return [
-        Result("Trivial sweep against hand-tuned xarray", theirs / ours, "×", method, at_least=1),
+        Result("Trivial sweep against hand-tuned xarray", theirs / ours, "×", method, at_least=1.2),
         Result("Trivial sweep, lampost", 1e8 / ours, "/s", "Points a second in that sweep"),
+        _disk(ours),
         *_other_tools(),
         _plan_error("trivial"),
         Result(
@@ -143,6 +147,24 @@ def _trivial(client: Client) -> list[Result]:
             at_most=5,
         ),
     ]
+
+
+def _disk(seconds: float) -> Result:
+    """What no sweep that syncs can beat."""
+    files = [path.read_bytes() for path in Path("cube.zarr").glob("*/c/**/*") if path.is_file()]
+
+    def once() -> float:
+        shutil.rmtree("copy", ignore_errors=True)
+        os.sync()
+        storage = LocalStorage("copy")
+        with ThreadPoolExecutor(6) as pool:
+            return best_of(lambda: list(pool.map(storage.put, map(str, range(len(files))), files)), 1)
+
+    floor = min(once() for _ in range(3))
+    method = (
+        f"Writing and syncing its {sum(map(len, files)) / 1e6:.0f} MB alone, from memory, takes {floor:.2f} s"
+    )
+    return Result("Trivial sweep, the disk's share", 100 * floor / seconds, "%", method)
 
 
 def _other_tools() -> list[Result]:
@@ -208,7 +230,12 @@ def _planning() -> Result:
 def measure() -> list[Result]:
     with scratch():
         with connect(check_cluster({"workers": 2}), None, tasks=2) as cluster:
+            write_trivial(100, 100, 100, 100)
+            untuned = min(warm_sweep(cluster.client) for _ in range(3))
+            cluster.client.run(settle_in)  # as a sweep does on the workers that it starts itself
             throughput = [*_exact(cluster.client), *_trivial(cluster.client)]
+        method = "The same through `client=`, where lampost leaves the workers' `malloc` as Dask sets it"
+        throughput.append(Result("Trivial sweep, on a user's own workers", 1e8 / untuned, "/s", method))
         return [*throughput, *_memory(), _planning()]
 
 

@@ -21,6 +21,7 @@ NAMES = (
     "kernel",
     "commands",
     "pipeline",
+    "curves",
     "cluster",
     "faults",
     "billion",
@@ -50,11 +51,8 @@ def _hardware() -> str:
 
 
 def _table(results: list[Result]) -> str:
-    rows = [("What", "Measured", "Target", "Method"), ("---",) * 4]
-    rows += [
-        (each.name, each.measured, f"{each.target} {each.verdict}".strip(), each.method.rstrip("."))
-        for each in results
-    ]
+    rows = [("What", "Measured", "Method"), ("---",) * 3]
+    rows += [(each.name, each.measured, each.method.rstrip(".")) for each in results]
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows)
 
 

@@ -79,6 +79,14 @@ def test_it_stops_at_a_pole_and_serves_the_rest_of_the_curve(project, client, ca
     assert np.diff(a).min() > 1e-4 and (abs(a - 0.5) < 0.15).sum() >= 7
 
 
+def test_the_stairs_of_rounded_sizes_are_not_taken_for_bends(tmp_path, client):
+    grid = {"alpha0": {"linear": [0.1, 2.5, 12]}, "n_input": 20, "label_noise": 0.25, "depth": 9, "width": 99}
+    refine = {"axis": "alpha0", "variable": "test_error_limit", "points": 60}
+    study = {"model": "deep_linear_teacher", "grid": grid, "methods": ["asymptotic"], "refine": refine}
+    sizes = lampost.sweep(study | {"store": str(tmp_path / "cube.zarr")}, client=client).n_data.values
+    assert {18, 19, 21, 22} <= set(sizes) and np.bincount(sizes).max() <= 2
+
+
 def test_a_straight_line_gets_no_points_and_noise_draws_few(project, client):
     assert refined(project, "line").sweep(client).a.size == 11
     a = refined(project, "noise", 200, repeats=4, store="noise.zarr").sweep(client).a.values

@@ -14,10 +14,8 @@ from lampost.study.design import Design
 from lampost.study.request import Request
 
 SAMPLE_SECONDS = 1.0  # for all methods together
-UNEVEN_SECONDS, _UNEVEN_ERROR = (
-    8.0,
-    0.2,
-)  # calls are timed for this long, while their mean is less certain than that
+UNEVEN_SECONDS, _UNEVEN_ERROR = 8.0, 0.2  # calls are timed so long, while their mean is less certain
+_SPREAD_CALLS = 2**14
 _DEAREST_SECONDS = 2.0  # of a cell that is timed, unless all cost more
 
 
@@ -64,12 +62,17 @@ def time_method(design: Design, method: str, found: Found, budget: float, thread
 
 
 def _time_calls(request: Request, method: str, flat: np.ndarray, budget: float, pace: Pace) -> None:
-    """In random order. The first call, which loads and compiles, counts only if it is too slow to make a second."""
-    points = request.problem.points(*request.grid.at(np.random.default_rng(0).permutation(flat)))
-    sums, last = (
-        np.zeros(3),
-        [time.perf_counter(), math.nan],
-    )  # of 1, t and t²; the last moment, and the first time
+    """Spread evenly over the grid, which a few random calls are not. The first call loads and compiles.
+
+    It counts only if it is too slow to make a second.
+    """
+    spread = request.spread(0, _SPREAD_CALLS)
+    order = dict.fromkeys(
+        [*spread[np.isin(spread, flat)].tolist(), *np.random.default_rng(0).permutation(flat).tolist()]
+    )
+    points = request.problem.points(*request.grid.at(np.array(list(order))))
+    sums = np.zeros(3)  # of 1, t and t²
+    last = [time.perf_counter(), math.nan]  # the last moment, and the first time
 
     def after_call() -> bool:
         seconds, last[0] = time.perf_counter() - last[0], time.perf_counter()

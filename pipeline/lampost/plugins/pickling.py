@@ -1,5 +1,6 @@
 """Pickling users' objects for workers that do not have the users' modules."""
 
+import functools
 import io
 import sys
 import threading
@@ -31,6 +32,12 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
+@functools.lru_cache(maxsize=2**14)
+def _is_users(module: ModuleType) -> bool:
+    """Each pickle asks this of every loaded module."""
+    return is_users(module)
+
+
 def dumps(value: Any) -> bytes:
     """A pickle that holds the user's modules by value, and installed ones by name."""
     with _REGISTRY:
@@ -39,7 +46,7 @@ def dumps(value: Any) -> bytes:
             module.__name__: module
             for module in list(sys.modules.values())
             if isinstance(module, ModuleType)
-            and is_users(module)
+            and _is_users(module)
             and "__lampost_digest__" not in vars(module)  # those travel as source
             and module.__name__ in sys.modules
             and module.__name__ not in registered

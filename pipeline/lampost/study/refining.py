@@ -5,6 +5,7 @@ Each round is chosen from the stored cube alone, so a run that was killed goes o
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from lampost.cube.chunks import load_cube
 from lampost.cube.grid import Dimension, Grid
 from lampost.study.bends import find_bends
 from lampost.study.study import Refinement, Study
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _MOST_CELLS = 2**21  # that are read to choose a round
 
@@ -76,7 +80,7 @@ def _curves(study: Study, refine: Refinement) -> tuple[np.ndarray, np.ndarray]:
     grid, cube = load_cube(study.store).layout.grid, open_cube(study.store)
     variable = cube[refine.variable]
     places = dict(zip(grid.dims, grid.positions_of(study.grid), strict=True))
-    places = {str(dim): places[str(dim)] for dim in variable.dims}
+    places = {dim: along for dim, along in places.items() if dim in variable.dims}
     while np.prod([len(each) for each in places.values()], dtype=float) > _MOST_CELLS:
         longest = max(places.keys() - {refine.axis}, key=lambda dim: (len(places[dim]), dim))
         places[longest] = places[longest][::2]
@@ -89,6 +93,19 @@ def _curves(study: Study, refine: Refinement) -> tuple[np.ndarray, np.ndarray]:
         count = values.count(REPEAT.name).where(lambda count: count > 0)
         mean = values.sum(REPEAT.name) / count
         values, noise = mean, (((values - mean) ** 2).sum(REPEAT.name) / (count * (count - 1))) ** 0.5
-    length = values.sizes[refine.axis]
-    curves, errors = (each.transpose(..., refine.axis).values.reshape(-1, length) for each in (values, noise))
+
+    def rows(array: "xr.DataArray") -> np.ndarray:
+        laid = array.broadcast_like(values).transpose(*values.dims).transpose(..., refine.axis)
+        return laid.values.reshape(-1, values.sizes[refine.axis])
+
+    curves, errors = rows(values), rows(noise)
+    if (name := f"{refine.axis}_realised") in values.coords:
+        errors = errors + _rounding(curves, rows(values[refine.axis]), rows(values[name]))
     return curves, errors
+
+
+def _rounding(curves: np.ndarray, labels: np.ndarray, realised: np.ndarray) -> np.ndarray:
+    """How far whole sizes move each value from its label's. The stairs that they make are no bends."""
+    with np.errstate(all="ignore"):
+        slopes = np.pad(np.abs(np.diff(curves) / np.diff(realised)), ((0, 0), (1, 1)))
+        return np.nan_to_num(np.fmax(slopes[:, :-1], slopes[:, 1:]) * np.abs(labels - realised), posinf=0) / 2
