@@ -41,7 +41,8 @@ def test_a_cube_says_which_points_are_one_run_and_which_are_repeats():
     table = cube.to_dataframe()
     (same,) = fit_law(table, fit=fit, run="width", repeats="repeat", bootstrap=200).groups
     assert "24 runs" in same.intervals and same.objective == pytest.approx(found.objective)
-    naive = fit_law(table, fit=fit, bootstrap=200).constants["a"]
+    unmarked = table.rename_axis(index={"step": "t"})
+    naive = fit_law(unmarked, fit=fit.replace("step", "t"), bootstrap=200).constants["a"]
     assert naive.upper - naive.lower < 0.5 * (found.constants["a"].upper - found.constants["a"].lower)
 
 

@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from lampost.errors import InputError
 from lampost_analysis.fits._collapse import MAX_POINTS, MAX_SCATTER, MIN_POINTS, fit_collapse
 from lampost_analysis.fits._spline import Cloud
-from lampost_analysis.laws.finding import Finding, Interval
+from lampost_analysis.laws.finding import Finding, Holdout, Interval
 from lampost_analysis.laws.form import FORM, advice, trend_of
 from lampost_analysis.laws.formula import Formula
+from lampost_analysis.laws.held_out import held_out
 from lampost_analysis.laws.points import Points, codes
 from lampost_analysis.laws.refits import by_bootstrap
 from lampost_analysis.laws.solver import Problem
@@ -63,7 +65,50 @@ def fit_scaling_variable(law: Law, points: Points, group: dict) -> Finding:
         _text(law, each): fit.rivals[tuple(each)] for each in law.rivals
     }
     _judge(finding, names, trend, is_noisy)
+    _test_on_the_largest(law, points, finding, replace(cloud, y=y), exponents)
     return finding
+
+
+def _test_on_the_largest(
+    law: Law, points: Points, finding: Finding, cloud: Cloud, exponents: np.ndarray
+) -> None:
+    """Fit again without the largest sizes, and predict those of them whose product the other points span."""
+    flags, condition = held_out(replace(law, variables=law.variables[::-1]), points, MIN_POINTS)
+    predicted = np.full(len(flags), np.nan)
+    if flags.any():
+        smaller = Cloud.of(cloud.logs[~flags], cloud.y[~flags], cloud.group[~flags], exponents)
+        smaller = replace(smaller, intervals=min(smaller.intervals, cloud.intervals))
+        exponents = smaller.descend(exponents)[0]
+        x = cloud.logs @ np.r_[exponents, -1]
+        fitted = np.full(len(flags), np.nan)
+        fitted[~flags] = cloud.y[~flags] - smaller.curves(exponents).residual(smaller.y)
+        for curve in np.unique(cloud.group[~flags]):
+            members = cloud.group == curve
+            predicted[members] = _between(x[members & ~flags], fitted[members & ~flags], x[members])
+        predicted = predicted if cloud.y is points.value else np.exp(predicted)
+    tested = flags & np.isfinite(predicted)
+    if not tested.any():
+        finding.notes.append(
+            "A held-out test needs four values of a size, and large ones at products that small ones span."
+        )
+        return
+    finding.points[".held_out"], finding.points[".prediction"] = flags, predicted
+    constants = dict(zip(law.variables, [*exponents.tolist(), -1.0], strict=True))
+    finding.holdout = Holdout.of(condition, points.value[tested], predicted[tested], constants)
+    if beyond := np.count_nonzero(flags & ~tested):
+        finding.notes.append(
+            f"The held-out test skips {beyond:,} points, whose products lie beyond the fitted curve."
+        )
+
+
+def _between(x: np.ndarray, y: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """The smooth curve through these points, and NaN beyond them."""
+    near = 1e-3 * np.ptp(x)
+    _, rows = np.unique(np.round((x - x.min()) / (near or 1)), return_index=True)
+    if len(rows) < 2:
+        return np.full(len(at), np.nan)
+    is_inside = (at >= x.min() - near) & (at <= x.max() + near)
+    return np.where(is_inside, CubicSpline(x[rows], y[rows])(at), np.nan)
 
 
 def _usable(law: Law, points: Points) -> Points:
@@ -80,7 +125,7 @@ def _usable(law: Law, points: Points) -> Points:
 
 def _text(law: Law, exponents: Iterable[float]) -> str:
     factors = [
-        name + ("" if power == 1 else f"**{power:.5g}")
+        name + ("" if f"{power:.5g}" == "1" else f"**{power:.5g}")
         for name, power in zip(law.variables, exponents, strict=False)
         if power
     ]

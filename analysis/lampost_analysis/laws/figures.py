@@ -175,9 +175,9 @@ def _corrections(canvas: _Canvas) -> pd.DataFrame:
         canvas.x, lambda rows: (rows[".value"] - rows[".limit"]).abs(), f"|{canvas.value} − limit|"
     )
     for each, style in canvas.styled():
-        x = _span(_floats(each.points[canvas.x]))
-        leading = abs(each.constants["c1"].value) * x ** -each.constants["power"].value
-        canvas.ax.plot(x, leading, color=style["color"], linewidth=1)
+        canvas.ax.plot(
+            _floats(each.points[canvas.x]), each.points[".leading"].abs(), color=style["color"], linewidth=1
+        )
     canvas.ax.set_xscale("log")
     canvas.ax.set_yscale("log", nonpositive="mask")
     return canvas.points
@@ -199,7 +199,7 @@ def _holdout(canvas: _Canvas) -> pd.DataFrame:
     if not tests:
         raise InputError("this law has no held-out test to draw.")
     words = tests[0].condition.replace(">", " ").replace("<", " ").split()
-    x = words[0] if words[0] in canvas.varying else canvas.x
+    x = words[0] if words[0] in canvas.varying and canvas.law.kind != "collapse" else canvas.x
     if canvas.shade == x:
         canvas.shade = canvas.x
 
@@ -267,10 +267,11 @@ def _constant(canvas: _Canvas, name: str) -> pd.DataFrame:
     along = max(by, key=lambda each: table[each].nunique())
     others = [each for each in by if each != along]
     is_numeric = np.isfinite(_floats(table[along])).all()
-    for index, (_, rows) in enumerate(
-        spread([*table.groupby(others, dropna=False)], MOST_GROUPS) if others else [(0, table)]
-    ):
-        x = _floats(rows[along]) if is_numeric else rows[along].map(plain)
+    places, labels = pd.factorize(table[along], use_na_sentinel=False)
+    place = _floats(table[along]) if is_numeric else places.astype(float)
+    lines = spread([*table.groupby(others, dropna=False)], MOST_GROUPS) if others else [(0, table)]
+    for index, (_, rows) in enumerate(lines):
+        x = place[rows.index] + (0 if is_numeric else 0.1 * (index - (len(lines) - 1) / 2))
         ends = np.abs(rows[["lower", "upper"]].to_numpy().T - rows["value"].to_numpy())
         label = describe(canvas.named(others), rows[others].iloc[0].to_dict()) if others else None
         ax.errorbar(
@@ -282,9 +283,9 @@ def _constant(canvas: _Canvas, name: str) -> pd.DataFrame:
             **series(index),
         )
     expected = canvas.law.expect.get(name)
-    if expected and is_numeric and expected.names <= set(by):
+    if expected and expected.names <= set(by):
         ax.plot(
-            _floats(table[along]),
+            place,
             evaluated(expected, table),
             "k_" if others else "k--",
             linewidth=0.9,
@@ -296,7 +297,11 @@ def _constant(canvas: _Canvas, name: str) -> pd.DataFrame:
         ylabel=f"exponent of {canvas.label(name)}" if is_exponent else f"${name_latex(name, {})}$",
     )
     if is_numeric:
-        ax.set_xscale(scale(_floats(table[along])))
+        ax.set_xscale(scale(place))
+    else:
+        ticks = spread(range(len(labels)), 12)
+        ax.set_xticks(ticks, [plain(labels[at]) for at in ticks], rotation=30 * (len(ticks) > 5))
+        ax.set_xlim(-0.5, len(labels) - 0.5)
     if ax.get_legend_handles_labels()[0]:
         ax.legend()
     return table

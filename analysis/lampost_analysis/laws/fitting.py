@@ -103,6 +103,8 @@ def _with_data(source: Source, keys: Mapping[str, Any], work: Callable[[Data], T
         return work(with_plain_names(source))
     if not isinstance(source, xr.Dataset | str | os.PathLike):
         raise InputError(f"a law takes a path, a Dataset or a DataFrame, and not a {type(source).__name__}.")
+    if not isinstance(source, xr.Dataset) and _is_missing_table(os.fspath(source)):
+        raise InputError(f"there is no file {source}. Check the path.")
     if isinstance(source, xr.Dataset) or not is_table_file(source):
         return reading(source, work)
     from lampost.data import read_frame
@@ -111,6 +113,10 @@ def _with_data(source: Source, keys: Mapping[str, Any], work: Callable[[Data], T
         r"\W*(\w+)\s*(~|$)", str(keys.get("fit") or keys.get("series") or keys.get("collapse"))
     )
     return work(with_plain_names(read_frame(os.path.expanduser(source), [response[1]] if response else [])))
+
+
+def _is_missing_table(path: str) -> bool:
+    return path.lower().endswith((".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")) and not is_table_file(path)
 
 
 def fit_stated(law: Law, data: Data) -> FittedLaw:

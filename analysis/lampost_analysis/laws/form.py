@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from lampost_analysis.laws.finding import Finding
-from lampost_analysis.laws.points import Points
+from lampost_analysis.laws.points import Points, codes
 from lampost_analysis.laws.refits import directions
 from lampost_analysis.laws.trends import Trend, find_trend, other_inputs
 from lampost_analysis.laws.weights import NoiseModels
@@ -88,6 +88,12 @@ def judge_form(
             )
             found = f"the residuals are {excess:.2g} times the standard errors, unless those are too small"
     fits = compare(size, 0, most) == HOLDS
+    places = codes(points.table, used).max() + 1
+    if fits and 1 < places <= len(directions(jacobian)[1]):  # repeats of too few places: any curve would pass
+        finding.checks.append(
+            Check.undecided(FORM, "more distinct points than the formula has constants, to test its form")
+        )
+        return is_noisy
     finding.checks.append(Check(FORM, 0, size, 0, fits, rule))
     if not fits:
         finding.notes.append(

@@ -8,6 +8,7 @@ from lampost.errors import InputError, unknown
 from lampost.expression import Expression
 
 NAMED_NUMBERS = {"pi": 3.141592653589793}
+WAVES = ("sin", "cos", "tan")
 _OWN_NAMES = {"true", "false", "inf"}  # of every expression
 # width0, loss_inf and N_c are constants named after a variable, and no slips.
 _SUBSCRIPT = re.compile(r"_?\d|_[A-Za-z]|_?(inf|min|max|crit|star|opt|ref)")
@@ -69,6 +70,20 @@ class Formula:
                 linear.add(name)
         self.linear = [at for at, name in enumerate(self.constants) if name in linear]
         self.nonlinear = [at for at, name in enumerate(self.constants) if name not in linear]
+
+    @property
+    def has_waves(self) -> bool:
+        """Whether a constant may be a phase."""
+        return any(isinstance(node, ast.Name) and node.id in WAVES for node in ast.walk(self.tree))
+
+    @property
+    def has_free_powers(self) -> bool:
+        """Whether a variable is raised to a power that is to be fitted."""
+        return any(
+            set(names_in(node.left)) & set(self.variables) and set(names_in(node.right)) & set(self.constants)
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow)
+        )
 
     def _refuse_nothing_to_fit(self, known: Collection[str]) -> None:
         if not self.response.names & set(known):

@@ -13,8 +13,8 @@ from lampost_analysis.laws.finding import Finding, Holdout, Interval, Rival
 from lampost_analysis.laws.form import judge_form, varying
 from lampost_analysis.laws.formula import NAMED_NUMBERS, Formula
 from lampost_analysis.laws.held_out import held_out, keeps_its_sign
-from lampost_analysis.laws.points import Points
-from lampost_analysis.laws.refits import Refits, by_bootstrap, by_drift
+from lampost_analysis.laws.points import Points, evaluated
+from lampost_analysis.laws.refits import Refits, by_bootstrap, by_drift, lengths
 from lampost_analysis.laws.search import search
 from lampost_analysis.laws.separation import entangled, undetermined
 from lampost_analysis.laws.solver import Optima, Problem
@@ -63,8 +63,8 @@ def fit_formulas(law: Law, points: Points, group: dict) -> Finding:
         finding.rivals = [each.rival for each in attempts]
     if weights:
         finding.notes.insert(0, f"The points are weighted by {weights}.")
-    if not finding.holdout:
-        finding.notes.append("There are too few points for a held-out test.")
+    if not finding.holdout and law.variables:
+        finding.notes.append("A held-out test needs more points, at four values of a variable or more.")
     return finding
 
 
@@ -74,7 +74,8 @@ def _attempt(
     variables = {name: points.column(name) for name in formula.variables}
     problem = Problem(formula, variables, points.value, scale, law.objective)
     hints = np.array([[law.start.get(name, 1.0) for name in formula.constants]]) if law.start else None
-    optima = search(problem, hints)
+    optima = search(problem, hints, law.start | _expected(law, points))
+    _refuse_a_pole(problem, optima)
     best = optima.constants[0]
     fitted = problem.evaluate(best[None])[0]
     table = points.table[law.variables].assign(**{".value": points.value, ".fitted": fitted})
@@ -91,6 +92,31 @@ def _attempt(
     residual = problem.without_outliers(residual)
     is_noisy = judge_form(finding, points, formula.variables, residual, jacobian, problem.target, scale)
     return _Attempt(problem, optima, finding, is_noisy)
+
+
+def _expected(law: Law, points: Points) -> dict[str, float]:
+    """The expectations that are plain numbers here. They choose among equal optima, and never move one."""
+    known = {*points.table, *NAMED_NUMBERS}
+    return {
+        name: value
+        for name, each in law.expect.items()
+        if each.names <= known and math.isfinite(value := float(evaluated(each, points.table.head(1))[0]))
+    }
+
+
+def _refuse_a_pole(problem: Problem, optima: Optima) -> None:
+    """One point at step 0 would force the exponent of B / step**b to the wrong sign, and the fit would pass."""
+    for name, column in problem.variables.items() if problem.formula.has_free_powers else ():
+        if column.all() or np.count_nonzero(column) <= len(problem.formula.constants):
+            continue
+        rest = problem.take(column != 0)
+        free = search(rest, optima.constants[:1])
+        is_better = free.objective[0] < 0.8 * rest.total(rest.residual(optima.constants[:1]))[0]
+        if is_better and not np.isfinite(problem.evaluate(free.constants[:1])).all():
+            raise InputError(
+                f"{problem.formula.key}: with the constants that the other points call for, "
+                f"{problem.formula.text!r} is infinite at {name} = 0. Leave those points out with where: {name} > 0."
+            )
 
 
 def _finish(law: Law, points: Points, attempt: _Attempt) -> Finding:
@@ -155,7 +181,7 @@ def _depends_on_the_open(
     best = optima.constants[0]
     evaluate = Evaluator(problem.formula, {name: np.array([value]) for name, value in at.items()})
     jacobian = problem.linearised(best)[1]
-    norms = np.maximum(np.linalg.norm(jacobian, axis=0), 1e-300)
+    norms = lengths(jacobian)
     _, singular, right = np.linalg.svd(jacobian / norms, full_matrices=False)
     slope = evaluate.with_slopes(best[None], range(len(best)))[1][0, :, 0] / norms
     if np.linalg.norm(right[singular < 1e-8] @ slope) > 1e-6 * np.linalg.norm(slope):

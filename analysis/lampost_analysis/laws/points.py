@@ -12,6 +12,7 @@ import xarray as xr
 
 from lampost.errors import InputError
 from lampost.expression import Expression
+from lampost.importing.naming import REPEAT_NAMES, STEP_NAMES
 from lampost_analysis import cube_view
 from lampost_analysis.blocks import as_numbers
 from lampost_analysis.laws.formula import NAMED_NUMBERS
@@ -179,6 +180,13 @@ def _from_table(law: Law, table: pd.DataFrame) -> Points:
     table = (table[chosen(law.where, table)] if law.where else table).reset_index(drop=True)
     _refuse_none(law, table, "row")
     run = codes(table, [*dict.fromkeys([*law.run, *law.repeats])]) if law.run else np.arange(len(table))
+    if not law.run and (step := next((name for name in STEP_NAMES if name in law.variables), None)):
+        marks = [*law.variables, *law.by, *law.repeats, *(name for name in REPEAT_NAMES if name in table)]
+        marks = [name for name in dict.fromkeys(marks) if name not in STEP_NAMES]
+        run = codes(table, marks)
+        if run.max() + 1 < len(table):
+            rows = f"Rows with the same {', '.join(marks)}" if marks else "All rows"
+            notes += (f"{rows} are taken as one run along {step}. If they are not, give `run`.",)
     spoken_for = {*law.response.names, *(law.error.names if law.error else ()), *law.repeats}
     inputs = [name for name in table if name not in spoken_for]
     return Points(table, np.zeros(len(table)), run, None, inputs, law.repeats, notes=notes)

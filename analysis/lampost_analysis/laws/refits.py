@@ -51,15 +51,15 @@ class Refits:
 
 def by_drift(problem: Problem, best: np.ndarray) -> Refits:
     """Refit without a third, and then two thirds, of each variable's values, from either end."""
-    windows = []
+    windows, jacobian = [], problem.linearised(best)[1]
+    # Scaled over the whole range: where a term has died away, a window cannot see its constants.
+    jacobian = jacobian / lengths(jacobian)
     for column in problem.variables.values():
         distinct = np.unique(column)
         for sign, share in ((1, 1 / 3), (1, 2 / 3), (-1, 1 / 3), (-1, 2 / 3)):
             for dropped in range(math.ceil(share * len(distinct)), 0, -1):
                 kept = sign * column > sign * distinct[::sign][dropped - 1]
-                if kept.sum() >= len(best) and _rank(problem, best, kept) == _rank(
-                    problem, best, slice(None)
-                ):
+                if kept.sum() >= len(best) and _rank(jacobian[kept]) == _rank(jacobian):
                     windows.append(kept)
                     break
     counts = np.array(windows, dtype=float).reshape(-1, len(problem.values))
@@ -67,15 +67,18 @@ def by_drift(problem: Problem, best: np.ndarray) -> Refits:
     return Refits(np.vstack([best, found.constants]), "the drift of the fit as the range shrinks")
 
 
-def _rank(problem: Problem, best: np.ndarray, rows: np.ndarray | slice) -> int:
-    return len(directions(problem.linearised(best)[1][rows])[1])
+def _rank(jacobian: np.ndarray) -> int:
+    return int(np.linalg.matrix_rank(jacobian, rtol=1e-9))
+
+
+def lengths(jacobian: np.ndarray) -> np.ndarray:
+    """The norm of each column, without overflow, and never 0."""
+    return np.maximum(np.hypot.reduce(jacobian, axis=0, initial=0.0), 1e-300)
 
 
 def directions(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The singular vectors and values of the scaled Jacobian, without the null ones."""
-    left, singular, right = np.linalg.svd(
-        jacobian / np.maximum(np.linalg.norm(jacobian, axis=0), 1e-300), full_matrices=False
-    )
+    left, singular, right = np.linalg.svd(jacobian / lengths(jacobian), full_matrices=False)
     kept = singular > 1e-9 * singular[0]
     return left[:, kept], singular[kept], right[kept]
 

@@ -1,19 +1,25 @@
 """The search for the global optimum: screen many starts, descend from the best, and vary the winners."""
 
-import itertools
+from collections.abc import Mapping
 
 import numpy as np
 
 from lampost.errors import InputError
 from lampost_analysis.laws.solver import Optima, Problem, batches, descend, project
 from lampost_analysis.laws.starts import Starts
+from lampost_analysis.laws.ties import mirrors, plainest_first, without_nil_terms
 
 _SEARCHED_POINTS = 300
 _MOST_ROUNDS = 12
 
 
-def search(problem: Problem, hints: np.ndarray | None = None) -> Optima:
-    """The best optima found, the best first. `hints` are further starts. The same problem gives the same answer."""
+def search(
+    problem: Problem, hints: np.ndarray | None = None, wanted: Mapping[str, float] | None = None
+) -> Optima:
+    """The best optima found, the best first. The same problem gives the same answer.
+
+    `hints` are further starts. Of optima that tie, the one nearest to the `wanted` constants comes first.
+    """
     rng = np.random.default_rng(0)
     count = len(problem.values)
     sample = problem
@@ -37,10 +43,19 @@ def search(problem: Problem, hints: np.ndarray | None = None) -> Optima:
             "points out with `where`."
         )
     best = Optima.joined(_polished(problem, best.constants[:2]), best[2:])
-    mirrored = _screened(problem, _mirrors(problem, _ranked(best).constants[0]), careful=True)
-    promising = mirrored[0][mirrored[1] < 3 * best.objective.min() + problem.negligible][:8]
-    best = _ranked(Optima.joined(best, descend(problem, promising, 30, 1e-14, careful=True)))
-    return _plainest_first(problem, best)
+    for _ in range(3):  # a mirror may need mirroring in turn
+        best = plainest_first(problem, _ranked(best), wanted or {})
+        first = best.constants[0]
+        trials, totals = _screened(problem, mirrors(problem, first, wanted or {}), careful=True)
+        promising = Optima(trials, totals, np.ones(len(totals), dtype=bool))
+        promising = promising[totals < 3 * best.objective.min() + problem.negligible]
+        starts = plainest_first(problem, promising, wanted or {}, slack=1e-4).constants[:8]
+        best = _ranked(Optima.joined(best, descend(problem, starts, 30, 1e-14, careful=True)))
+        best = plainest_first(problem, best, wanted or {})
+        if np.allclose(best.constants[0], first, rtol=1e-3, atol=0):
+            break
+    best.constants[0] = without_nil_terms(problem, best.constants[0])
+    return best
 
 
 def _polished(problem: Problem, starts: np.ndarray) -> Optima:
@@ -121,29 +136,3 @@ def _varied(problem: Problem, parents: np.ndarray, fresh: np.ndarray, rng: np.ra
     changed = np.where(rng.random((len(fresh), 1)) < 0.8, fresh[:, hard], shaken)
     children[:, hard] = np.where(is_changed, changed, children[:, hard])
     return children
-
-
-def _mirrors(problem: Problem, constants: np.ndarray) -> np.ndarray:
-    """The constants with some signs turned, or two exchanged: where a formula's equal optima usually lie."""
-    hard = problem.formula.nonlinear
-    mirrors = [constants]
-    for chosen in itertools.chain.from_iterable(itertools.combinations(hard, size) for size in (1, 2, 3)):
-        mirrors.append(np.where(np.isin(np.arange(len(constants)), chosen), -constants, constants))
-    for first, second in itertools.combinations(hard, 2):
-        mirrors.append(constants.copy())
-        mirrors[-1][[first, second]] = constants[[second, first]]
-    return np.array(mirrors)
-
-
-def _plainest_first(problem: Problem, optima: Optima) -> Optima:
-    """Of optima that tie, such as a peak's with widths ±s, put first the smallest, positive, rising constants."""
-    hard = problem.formula.nonlinear
-
-    def oddness(row: int) -> tuple:
-        constants = optima.constants[row]
-        size = float(f"{np.abs(constants[hard]).sum():.2g}")
-        falls = np.count_nonzero(np.diff(constants[hard]) < 0)
-        return not optima.settled[row], size, np.count_nonzero(constants < 0), falls
-
-    ties = np.count_nonzero(optima.objective <= optima.objective[0] * (1 + 1e-9) + 100 * problem.rounding)
-    return optima[np.array([*sorted(range(ties), key=oddness), *range(ties, len(optima.objective))])]

@@ -4,6 +4,7 @@ import numpy as np
 
 from lampost_analysis.laws.derivatives import Evaluator
 from lampost_analysis.laws.finding import Interval
+from lampost_analysis.laws.refits import lengths
 from lampost_analysis.laws.solver import Optima, Problem
 
 _SINGULAR = 1e8
@@ -12,9 +13,9 @@ _ENTANGLED = 30
 
 def inflation(jacobian: np.ndarray) -> np.ndarray:
     """How many times less well each constant is known than if the others were given."""
-    scaled = jacobian / np.maximum(np.linalg.norm(jacobian, axis=0), 1e-300)
+    scaled = jacobian / lengths(jacobian)
     _, singular, right = np.linalg.svd(scaled, full_matrices=False)
-    return np.linalg.norm(right / np.maximum(singular, 1e-12)[:, None], axis=0)
+    return np.linalg.norm(right / np.maximum(singular, 1e-15)[:, None], axis=0)
 
 
 def undetermined(problem: Problem, optima: Optima, intervals: list[Interval], runs: int) -> np.ndarray:
@@ -24,7 +25,12 @@ def undetermined(problem: Problem, optima: Optima, intervals: list[Interval], ru
     each other: runs that all have D = 20 N cannot tell A/N**a from B/D**b, yet other runs would.
     """
     best = optima.constants[0]
+    # Where a valley of equal optima ends, as in a power near 0, one of its constants may seem fixed.
+    ties = optima.constants[optima.objective <= optima.objective[0] * (1 + 1e-6)]
     flags = inflation(problem.linearised(best)[1]) > _SINGULAR
+    for tie in ties if flags.any() else ():
+        loose = inflation(problem.linearised(tie)[1]) > _SINGULAR
+        flags |= loose & ~np.isclose(tie, best, rtol=1e-3, atol=0)
     rng = np.random.default_rng(0)
     shuffled = {name: rng.permutation(column) for name, column in problem.variables.items()}
     near = optima[
@@ -54,4 +60,5 @@ def entangled(jacobian: np.ndarray, intervals: list[Interval]) -> np.ndarray:
     is_vague = (ends[:, 0] * np.sign(ends[:, 1]) < 0) | (
         np.abs(ends).max(axis=1) > 1e3 * np.abs(ends).min(axis=1)
     )
-    return is_vague & (inflation(jacobian) > _ENTANGLED)
+    sizes = np.abs([each.value for each in intervals])
+    return is_vague & ((inflation(jacobian) > _ENTANGLED) | (np.abs(ends).max(axis=1) > 1e9 * sizes))

@@ -43,6 +43,7 @@ def fit_corrections(law: Law, points: Points, group: dict) -> Finding:
     )
     used = size >= series.smallest
     table[".used"], table[".limit"] = used, known + series.coefficients[0].value
+    table[".leading"] = series.coefficients[1].value * columns[:, 1]
     objective = float(np.sum(((value - fitted) / scale)[used] ** 2))
     finding = Finding(law.name, law.kind, group, table, _text(law, series.powers), objective)
     finding.intervals = series.intervals if law.bootstrap else ""

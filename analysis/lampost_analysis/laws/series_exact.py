@@ -24,6 +24,8 @@ def expand_exact(law: Law, points: Points, known: np.ndarray) -> Expansion:
     )
     sequence, notes = fit._sequence, [note for note in fit.notes if "Rounded" in note or "rounding" in note]
     power, step = (fit.exponent, 1.0) if law.power else _sharpened(sequence, fit.exponent)
+    lattice = None if law.power or fit._drift.any() else _on_a_lattice(sequence, power)
+    power = lattice[0] if lattice else power
     if fit._drift.any():  # rounded sizes can feign a power too
         power = Estimate(1.0, 2 * DECISIVE) if fit.verdict == UNDECIDED else fit.exponent
     simple = [
@@ -34,10 +36,11 @@ def expand_exact(law: Law, points: Points, known: np.ndarray) -> Expansion:
         candidates, step = simple[:1], 1.0 if simple[0] % 1 == 0 else step if simple[0] % 0.5 else 0.5
     else:
         candidates = [max(power.value + side * min(power.uncertainty, 1), POWERS[0]) for side in (0, -1, 1)]
+    step = lattice[1] if lattice else step
     if not law.power and (not simple or simple[0] % 1):
         notes.append("The leading power is not a whole number.")
     series, *others = (
-        fit._series_if_it_holds if each == step == 1 else fit_series(sequence, each, step)
+        fit._series_if_it_holds if each == step == 1 and not lattice else fit_series(sequence, each, step)
         for each in candidates
     )
     coefficients = []
@@ -62,6 +65,24 @@ def expand_exact(law: Law, points: Points, known: np.ndarray) -> Expansion:
     intervals = "the drift as sizes are dropped and terms are added"
     exponent = Interval.around(power.value, power.uncertainty)
     return Expansion(exponent, series.powers, coefficients, at, intervals, notes, series.smallest)
+
+
+def _on_a_lattice(sequence: Sequence, power: Estimate) -> tuple[Estimate, float] | None:
+    """A whole or half leading power that a large later term hides, as in 0.01/N + 30/N², and the step from it."""
+    ladder = Ladder(sequence.size, sequence.value, np.ones(len(sequence.size)), False, sequence.has_limit)
+    terms = min(len(ladder.size) - sequence.has_limit - 2, MOST_TERMS)
+    if terms < 3 or not 1e-6 < power.uncertainty < np.inf:
+        return None
+    for step in (1.0, 0.5):
+        for lead in np.arange(np.floor(min(power.value, POWERS[1]) / step + 0.25) * step, 0, -step)[:3]:
+            found = [
+                ladder.free(lead - 0.2, lead + 0.2, step, count).powers[0] for count in (terms - 1, terms)
+            ]
+            uncertainty = 2 * max(abs(each - lead) for each in found) + 1e-8
+            leading = fit_series(sequence, lead, step).leading
+            if uncertainty < 0.01 * power.uncertainty and abs(leading.value) > 100 * leading.uncertainty:
+                return Estimate(float(found[1]), float(uncertainty)), step
+    return None
 
 
 def _sharpened(sequence: Sequence, power: Estimate) -> tuple[Estimate, float]:

@@ -54,7 +54,8 @@ def is_noise_free(ladder: Ladder, longer: Profile, weighted: np.ndarray) -> bool
     power, terms = longer.powers[0], min(max(len(ladder.size) - 3, 1), MOST_TERMS + 1)
     longest = [ladder.free(0.7 * power, 1.3 * power, step, terms) for step in {1.0, min(power, 1.0)}]
     floor, spread = np.sqrt(min(each.variance for each in (longer, *longest))), weighted.std()
-    return floor <= 1e-10 * spread or floor < min(
+    halves = min(ladder.fixed(lead, 0.5, terms).variance for lead in (0.5, 1.0, 1.5))
+    return min(floor, np.sqrt(halves)) <= 1e-10 * spread or floor < min(
         1e-5 * spread, 0.01 * np.sqrt(ladder.free(*POWERS, 1.0, 1).variance)
     )
 

@@ -9,10 +9,9 @@ import ast
 import numpy as np
 
 from lampost_analysis.laws.derivatives import Evaluator
-from lampost_analysis.laws.formula import names_in
+from lampost_analysis.laws.formula import WAVES, names_in
 from lampost_analysis.laws.solver import Problem
 
-_WAVES = ("sin", "cos", "tan")
 _UNBOUNDED = ("log", "log2", "log10", "sqrt", "abs")
 
 
@@ -78,7 +77,7 @@ class Starts:
                     argument, self._mix(0.5, self._sizes(0.1, 100), size**2 if name == "sqrt" else size)
                 )
             case ast.Call(ast.Name(name), [argument]):
-                most = 2 * len(self._problem.values) if name in _WAVES else 40
+                most = 2 * len(self._problem.values) if name in WAVES else 40
                 usual = self._sizes(0.1, most, 0.7 if name == "exp" else 0.3)
                 self._aim(argument, self._mix(0.15 * (name == "exp"), np.log(np.abs(size)), usual))
             case _:

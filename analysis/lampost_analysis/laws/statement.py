@@ -26,7 +26,7 @@ KEYS = {
         "repeats",
     ),
     "series": ("size", "limit", "power", "precision", "holdout", "predict", "bootstrap", "error", "repeats"),
-    "collapse": ("of", "curves", "rivals", "start", "bootstrap"),
+    "collapse": ("of", "curves", "rivals", "start", "holdout", "bootstrap"),
 }
 
 

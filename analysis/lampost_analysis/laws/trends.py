@@ -10,6 +10,7 @@ from numpy.polynomial.chebyshev import chebvander
 from scipy import special
 
 from lampost_analysis.laws.points import Points
+from lampost_analysis.laws.refits import lengths
 
 FALSE_ALARM = 2e-3
 _MOST_POINTS = 3000
@@ -79,7 +80,9 @@ def find_trend(
     spread = float(np.sqrt(np.mean(((values - np.average(values, weights=scale**-2.0)) / scale) ** 2)))
     rng = np.random.default_rng(0)
     rows = np.sort(rng.permutation(len(residual))[:_MOST_POINTS])
-    own = _orthonormal(iter(jacobian[rows].T), np.empty((0, len(rows))), jacobian.shape[1])
+    own = _orthonormal(
+        iter((jacobian / lengths(jacobian))[rows].T), np.empty((0, len(rows))), jacobian.shape[1]
+    )
     residual, run = residual[rows] - own.T @ (own @ residual[rows]), pd.factorize(run[rows])[0]
     freedom, total = len(rows) - len(own), float(residual @ residual)
     plain = np.sqrt(total / max(freedom, 1))
@@ -120,7 +123,9 @@ def _polynomials(columns: list[np.ndarray]) -> Iterator[np.ndarray]:
     """Products of Chebyshev polynomials by rising degree, in the logs of variables that span decades."""
     powers = []
     for column in columns:
-        x = np.log(column) if column.min() > 0 and np.median(column) < 0.35 * column.max() else column
+        x = column
+        if column.min() >= 0 and np.median(column) < 0.35 * column.max():
+            x = np.log(np.maximum(column, column[column > 0].min() / 2))
         if np.ptp(x) > 0:
             powers.append(chebvander(2 * (x - x.min()) / np.ptp(x) - 1, min(len(np.unique(x)) - 1, 24)).T)
     for degree in range(25 if len(powers) < 4 else 5):

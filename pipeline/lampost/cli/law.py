@@ -25,7 +25,7 @@ def command(source: str, assignments: tuple[str, ...], out: str | None, output_f
     Any law:  where, by, expect, tolerance, run, noise, bootstrap, name
     fit:      objective, holdout, optimal, predict, error, repeats, constants, start
     series:   size, limit, power, precision, holdout, predict, error, repeats
-    collapse: of, curves, rivals, start
+    collapse: of, curves, rivals, start, holdout
     """
     from lampost.scalars import parse_assignments
 
