@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from bokeh.document import Document
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,6 +28,7 @@ from lampost_analysis.plotting.picture import picture
 from lampost_analysis.plotting.reader import Reader
 from lampost_analysis.plotting.style import finish, styled
 from lampost_analysis.plotting.view import View
+from lampost_analysis.viewer.page import Page
 
 COLUMN = {"figure.figsize": (3.375, 2.5), "font.size": 8}
 
@@ -121,8 +123,9 @@ def test_scattered_runs_are_points_or_lines_by_a_coordinate():
     cube = measured("run", [4.0, 3, 2, 1], N=("run", [20, 10, 10, 20]), D=("run", [5, 5, 50, 50]))
     figures.plot(cube, ax := new_axes(), x="N", by="D")
     assert [line.get_xydata().tolist() for line in curves(ax)] == [[[10, 3], [20, 4]], [[10, 2], [20, 1]]]
-    figures.plot(cube, ax := new_axes(), x="N")
-    assert not curves(ax) and len(ax.lines[0].get_xdata()) == 4
+    for x in ("N", "N * D"):
+        figures.plot(cube, ax := new_axes(), x=x)
+        assert not curves(ax) and len(ax.lines[0].get_xdata()) == 4
     figures.plot(cube, ax := new_axes(), x="N", map="D")
     assert ax.collections[0].get_array().tolist() == [4, 3, 2, 1]
 
@@ -161,6 +164,13 @@ def test_what_is_not_drawn_is_counted_by_cause_and_breaks_the_line():
 def test_a_bad_request_is_refused_by_cause(options, message):
     with pytest.raises(InputError, match=message):
         figures.plot(bowl(), new_axes(), **options)
+
+
+def test_the_viewer_takes_none_of_its_own_updates_for_a_choice():
+    page = Page(Document(), bowl(), "bowl", {"x": ["x"], "by": ["width"]})
+    page._document.get_model_by_name("x").value = "width"
+    page._apply()
+    assert (page._shown.cut.view.x, page._shown.cut.view.by) == ("width", ("x",)) and not page._waiting
 
 
 def test_scales_start_sensibly():

@@ -10,7 +10,7 @@ import xarray as xr
 
 from lampost.errors import InputError
 from lampost.status import Status, status_variable
-from lampost_analysis.blocks import spread
+from lampost_analysis.blocks import as_numbers, spread
 from lampost_analysis.cube_view import REPEAT, axes
 from lampost_analysis.labels import describe, label, number, plain
 from lampost_analysis.plotting.cells import Cells, Layer, read_cells
@@ -242,11 +242,14 @@ def _lines(cube: xr.Dataset, part: Cut, cells: Cells, x: Axis, notes: list[str])
     for rows in groups:
         rows = rows[np.argsort(ruler[rows], kind="stable")]
         placed = x.places[rows][is_wanted[rows]]
-        # A line through runs that differ in other ways too would zigzag.
-        is_curve = is_axis or (
-            len(np.unique(placed)) == len(placed)
-            and (part.along != RUN or bool(names) or len(axes(cube)) < 2)
-        )
+        is_curve = is_axis or len(np.unique(placed)) == len(placed)
+        if part.along == RUN:  # a line through runs that differ in other ways too would zigzag
+            steps = [
+                np.diff(as_numbers(cells.columns[name][rows]))
+                for name, home in axes(cube).items()
+                if home == RUN
+            ]
+            is_curve = is_curve and not any((each > 0).any() and (each < 0).any() for each in steps)
         point = {name: _label(cells.columns[name].item(rows[0])) for name in names}
         is_joined = is_curve and len(x.ticks) <= 4 * MOST_TICKS and part.along != REPEAT
         lines.append(Line(describe(cube, point, most=2), rows, is_joined))

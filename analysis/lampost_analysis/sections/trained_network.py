@@ -142,7 +142,11 @@ def _gaps(cube: xr.Dataset, outputs: list[str]) -> Table:
     return Table("gap_by_width", caption, pd.DataFrame(columns).reset_index(), digits=2)
 
 
-@section("Trained networks beside their tangent kernel", list(_CLAIMS.values()))
+@section(
+    "Trained networks beside their tangent kernel",
+    list(_CLAIMS.values()),
+    claim="Wide networks train as their tangent kernel predicts.",
+)
 def beside_theory(cube: xr.Dataset) -> Iterator[Part]:
     """The section that holds the trained networks to their tangent kernel, where that applies."""
     outputs = [output for output in _OUTPUTS if output in cube]

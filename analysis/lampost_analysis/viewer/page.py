@@ -165,7 +165,6 @@ class Page:
         self._document.hold("combine")
         try:
             self._canvas.show(picture, colours(picture, cycle=CYCLE), self._source.reasons)
-            self._controls.show(self._source.cube, picture)
             self._notes.text = escape(" ".join(_remarks(picture)))
             self._command.text = view.command(location) if location else view.call()
             self._buttons[0].disabled = picture.is_empty
@@ -173,6 +172,8 @@ class Page:
             self._shown = picture
         finally:
             self._document.unhold()
+        # While the document is held, the controls would take these values for the user's choices.
+        self._controls.show(self._source.cube, picture)
 
 
 _SIDE: dict[str, Any] = {
