@@ -109,3 +109,25 @@ def test_a_collapse_predicts_larger_sizes_only_if_it_is_one():
         {"a": a, "b": b, "c": c, "y": (1 + np.tanh(a**0.5 * b / c / 10)) * (1 + 0.05 * (c > 400))}, **keys
     )
     assert shifted.holdout.mean_relative_error == pytest.approx(0.05 / 1.05, rel=0.05)
+
+
+def test_a_column_in_the_place_of_a_constant_is_pointed_out():
+    size = np.geomspace(10, 1e4, 20)
+    columns = {"N": size, "beta": 0.9, "E": 0, "y": 1 + 3 / size**0.3 + noise(20)}
+    notes = " ".join(only(columns, fit="y ~ E + A / N**beta").notes)
+    assert "add constants: [beta]" in notes and "add constants: [E]" in notes
+    assert not only(columns, fit="y ~ E + A / N**beta", constants="E,beta").notes
+
+
+def test_runs_of_one_budget_are_held_out_together():
+    size, data = (each.ravel() for each in np.meshgrid(*[np.geomspace(1e6, 1e9, 8)] * 2))
+    columns = {"N": size, "D": 300 * data, "y": 400 / size**0.3 + 90 / data**0.3 + noise(64)}
+    found = only(columns, fit="y ~ A / N**a + B / D**b", optimal="6 * N * D")
+    assert found.holdout.points in (10, 15)
+
+
+def test_rivals_show_the_error_that_ranks_them_where_values_change_sign():
+    x = np.linspace(-3, 3, 40)
+    found = only({"x": x, "y": x - 2.5 + noise(40)}, fit=["y ~ a + b * x", "y ~ a + b * x**3"])
+    size = np.sqrt(np.mean(found.points[".value"] ** 2))
+    assert found.rivals[0].holdout_error == pytest.approx(found.holdout.rms_error / size)

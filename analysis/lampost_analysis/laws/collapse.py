@@ -95,10 +95,8 @@ def _test_on_the_largest(
     finding.points[".held_out"], finding.points[".prediction"] = flags, predicted
     constants = dict(zip(law.variables, [*exponents.tolist(), -1.0], strict=True))
     finding.holdout = Holdout.of(condition, points.value[tested], predicted[tested], constants)
-    if beyond := np.count_nonzero(flags & ~tested):
-        finding.notes.append(
-            f"The held-out test skips {beyond:,} points, whose products lie beyond the fitted curve."
-        )
+    if (flags & ~tested).any():
+        finding.notes.append("The held-out test skips the points whose product lies beyond the fitted curve.")
 
 
 def _between(x: np.ndarray, y: np.ndarray, at: np.ndarray) -> np.ndarray:

@@ -85,6 +85,18 @@ class Formula:
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow)
         )
 
+    @property
+    def given_powers(self) -> list[str]:
+        """The variables that stand alone as the exponent of another, where one expects a constant."""
+        powers = [
+            names_in(node.right)
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.BinOp)
+            and isinstance(node.op, ast.Pow)
+            and set(names_in(node.left)) & set(self.variables)
+        ]
+        return [name for name in self.variables if [name] in powers]
+
     def _refuse_nothing_to_fit(self, known: Collection[str]) -> None:
         if not self.response.names & set(known):
             raise InputError(f"{self.key}: the left of {self.text!r} must name a variable.")

@@ -35,6 +35,8 @@ class _Attempt:
     def rival(self) -> Rival:
         found = self.finding
         error = found.holdout.mean_relative_error if found.holdout else math.nan
+        if found.holdout and not keeps_its_sign(self.problem.values):
+            error = found.holdout.rms_error / float(np.sqrt(np.mean(self.problem.values**2)) or 1)
         return Rival(found.formula, found.objective, error, all(check.passed for check in found.checks))
 
 
@@ -49,7 +51,8 @@ def fit_formulas(law: Law, points: Points, group: dict) -> Finding:
     most = max(len(formula.constants) for formula in law.formulas)
     if len(points) < most:
         raise InputError(
-            f"{law.response.key}: {len(points)} points cannot fix {most} constants. Add points, or fit fewer constants."
+            f"{law.response.key}: {len(points)} point{'s' * (len(points) > 1)} cannot fix {most} constants. "
+            "Add points, or fit fewer constants."
         )
     scale, weights = np.ones(len(points)), ""
     if law.objective != "huber_log":
@@ -61,6 +64,7 @@ def fit_formulas(law: Law, points: Points, group: dict) -> Finding:
     finding = _finish(law, points, attempts[0])
     if len(attempts) > 1:
         finding.rivals = [each.rival for each in attempts]
+    finding.notes += _unfitted_names(law, attempts[0])
     if weights:
         finding.notes.insert(0, f"The points are weighted by {weights}.")
     if not finding.holdout and law.variables:
@@ -92,6 +96,21 @@ def _attempt(
     residual = problem.without_outliers(residual)
     is_noisy = judge_form(finding, points, formula.variables, residual, jacobian, problem.target, scale)
     return _Attempt(problem, optima, finding, is_noisy)
+
+
+def _unfitted_names(law: Law, attempt: _Attempt) -> list[str]:
+    """A column called beta or E silently takes the place of a constant."""
+    problem = attempt.problem
+    fixed = (
+        []
+        if attempt.rival.fits
+        else [name for name in problem.variables if name not in varying(problem.variables)]
+    )
+    return [
+        f"{name} is a variable of the data, and is not fitted. To fit it, add constants: [{name}]."
+        for name in dict.fromkeys([*problem.formula.given_powers, *fixed])
+        if name not in law.by
+    ]
 
 
 def _expected(law: Law, points: Points) -> dict[str, float]:
@@ -144,8 +163,8 @@ def _finish(law: Law, points: Points, attempt: _Attempt) -> Finding:
         )
     elif finding.unidentified:
         finding.notes.append(
-            f"The data cannot separate {', '.join(finding.unidentified)}. Drop a constant, or add runs in which "
-            "the variables change independently and over a wider range."
+            f"The data cannot {'separate' if finding.unidentified[1:] else 'fix'} {', '.join(finding.unidentified)}. "
+            "Drop a constant, or add runs in which the variables change independently and over a wider range."
         )
     elif refits.unsettled > 0.025:
         finding.notes.append(

@@ -23,13 +23,12 @@ def held_out(law: Law, points: Points, fewest: int) -> tuple[np.ndarray, str]:
     sizes |= {name: points.column(name) for name in law.variables}
     for name, size in sizes.items():
         distinct = np.unique(size[np.isfinite(size)])
+        # Budgets that differ by rounding alone are one.
+        distinct = distinct[np.diff(distinct, append=np.inf) > 1e-9 * np.abs(distinct)]
         if len(distinct) < 4:
             continue
-        at = int(
-            np.clip(
-                np.searchsorted(distinct, np.nanquantile(size, 1 - _SHARE), "right"), 3, len(distinct) - 1
-            )
-        )
+        most = np.nanquantile(size, 1 - _SHARE)
+        at = int(np.clip(np.searchsorted(distinct, most + 1e-9 * abs(most), "right"), 3, len(distinct) - 1))
         cut = _round_between(distinct[at - 1], distinct[at])
         if np.count_nonzero(size <= cut) >= fewest:
             return size > cut, f"{name} > {cut:.15g}" if abs(
