@@ -263,7 +263,9 @@ def test_a_second_writer_is_refused(project, client):
 def test_a_worker_of_an_earlier_run_cannot_write(project, client, monkeypatch):
     jobs = []
     with monkeypatch.context() as patch:
-        patch.setattr(Workforce, "compute", lambda self, *_: jobs.append(self._job) or Effort(has_failed=False))
+        patch.setattr(
+            Workforce, "compute", lambda self, *_: jobs.append(self._job) or Effort(has_failed=False)
+        )
         project.write().sweep(None)
     project.sweep(client, "grid.n=[7]")
     before = array_files(project.store)
