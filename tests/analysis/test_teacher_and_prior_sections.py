@@ -170,4 +170,4 @@ def test_a_users_own_grid_fails_nothing(model, grid, tmp_path, client):
     assert [check for check in checks_of(cube) if not check.passed] == []
     assert [part.passed for part in recomputation.build(cube) if isinstance(part, Check)] == [True]
     assert all(len(data) for data in draw_all(cube))
-    assert any(isinstance(part, Needs) for part in parts_of(cube))
+    assert any(isinstance(part, Needs) or (isinstance(part, Check) and part.needs) for part in parts_of(cube))

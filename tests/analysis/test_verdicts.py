@@ -133,6 +133,12 @@ def test_integrity_checks_and_undecided_claims_are_counted_apart(tmp_path):
     assert "three or more widths" in needs["Fixed depth: coefficient C of 1/N"] and all(needs.values())
 
 
+def test_a_table_is_asked_for_no_sampler(tmp_path):
+    (tmp_path / "runs.csv").write_text("width,loss\n1,3\n2,2\n")
+    lampost.import_runs(tmp_path / "runs.csv", ["width"], store=tmp_path / "runs.zarr")
+    assert [check.name for check in report(tmp_path / "runs.zarr").undecided if check.kind == "science"] == []
+
+
 @pytest.mark.slow
 def test_a_subclass_gets_its_parents_checks_and_its_own(tmp_path, client, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -12,7 +12,7 @@ import xarray as xr
 
 from lampost.errors import CubeChanged, DamagedCube
 from lampost.plugins.sections import load_sections
-from lampost_analysis.cube_view import is_packaged, section_references
+from lampost_analysis.cube_view import is_packaged, section_references, variables
 from lampost_analysis.reporting.exhibits import Exhibits, SavedFigure
 from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.sections import (
@@ -59,6 +59,8 @@ def sections_of(cube: xr.Dataset, source: str) -> list[Section]:
     loaded, reasons = load_sections(attrs, source)
     own = [_as_section(each) for found in loaded for each in getattr(found, "SECTIONS", [found])]
     replaced = {key for found in loaded for key in getattr(found, "REPLACES", ()) if is_packaged(cube)}
+    if not (section_references(cube) or any(each.standard_error for each in variables(cube).values())):
+        replaced.add("agreement")  # an experiment or a table makes no claim about a sampler
     absent = [
         Check.undecided(
             f"The claims of `{plain(reason.partition(': ')[0])}`",

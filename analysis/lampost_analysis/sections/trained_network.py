@@ -175,3 +175,4 @@ def beside_theory(cube: xr.Dataset) -> Iterator[Part]:
 
 
 SECTIONS = [beside_theory]
+REPLACES = {"agreement"}

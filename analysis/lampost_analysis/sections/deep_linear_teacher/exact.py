@@ -117,9 +117,6 @@ def exact_means(cube: xr.Dataset) -> Iterator[Part]:
     )
     for output, suffix in _CLAIMS:
         yield _check(cube, output, suffix)
-    for output in ("test_error", "variance"):
-        caption = "At the smallest sizes: exact (lines), drawn (markers), limit (dotted)."
-        yield Figure(exact_test_error, caption, {"output": output}, f"exact_{output}")
     rows = networks(cube, "variance")
     if ((rows["n_input"] - rows["n_data"] == 1) & (rows["label_noise"] > 0)).any():
         yield (
@@ -127,6 +124,9 @@ def exact_means(cube: xr.Dataset) -> Iterator[Part]:
             "too rare to be drawn. The drawn mean has no error bar there, and is left out."
         )
     along, lines = _curves(cube, "test_error", 3)
+    for output in ("test_error", "variance"):
+        caption = "At the smallest sizes: exact (lines), drawn (markers), limit (dotted)."
+        yield Figure(exact_test_error, caption, {"output": output}, f"exact_{output}")
     text, rows = lines[-1]
     headers = {
         along: label(cube, along),
