@@ -3,6 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
+# Without bytecode, each worker process would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run install test test-all lint studies benchmarks api pins
 
 run: .venv/installed
@@ -14,7 +17,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 
 test-all: .venv/installed-dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))
+WALK_THROUGHS = {"tutorial", "experiments", "laws"}
 # Blocks of all kinds run in one interpreter, in order, so that Python blocks share their names.
 RUNNER = """
 import pathlib, re, subprocess, sys
@@ -28,8 +29,13 @@ for language, text in re.findall(r"^```(\\w*)\\n(.*?)^```", pathlib.Path(sys.arg
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if re.search("```(python|bash)", page.read_text())],
-    ids=lambda page: page.stem,
+    [
+        pytest.param(
+            page, id=page.stem, marks=[] if page.stem in WALK_THROUGHS else [pytest.mark.reference_page]
+        )
+        for page in PAGES
+        if re.search("```(python|bash)", page.read_text())
+    ],
 )
 def test_examples_run(page, tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -15,8 +15,10 @@ import lampost
 @pytest.mark.slow
 def test_an_installed_package_is_as_first_class_as_ours(tmp_path):
     package, site = Path(__file__).with_name("plugin_package"), tmp_path / "site"
-    install = ["-m", "uv", "pip", "install", "--quiet", "--python", sys.executable, "--target", site, package]
-    subprocess.run([sys.executable, *install], check=True)
+    install = ["-m", "uv", "pip", "install", "--quiet", "--offline", "--no-build-isolation"]
+    subprocess.run(
+        [sys.executable, *install, "--python", sys.executable, "--target", site, package], check=True
+    )
     there = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
 
     listed = command("list", **there).stdout
