@@ -30,9 +30,7 @@ for language, text in re.findall(r"^```(\\w*)\\n(.*?)^```", pathlib.Path(sys.arg
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(
-            page, id=page.stem, marks=[] if page.stem in WALK_THROUGHS else [pytest.mark.reference_page]
-        )
+        pytest.param(page, id=page.stem, marks=[] if page.stem in WALK_THROUGHS else [pytest.mark.exhaustive])
         for page in PAGES
         if re.search("```(python|bash)", page.read_text())
     ],

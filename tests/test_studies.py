@@ -11,6 +11,7 @@ import lampost
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.timeout(1500)
 def test_every_bundled_study_runs_and_its_checks_pass(tmp_path):
     result = subprocess.run(
