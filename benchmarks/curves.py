@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from harness import Result, best_of, scratch, show
+from harness import Result, best_of, middle_round, scratch, show
 
 import lampost
 from lampost.execution.clusters.connect import connect
@@ -61,7 +61,7 @@ def _against_a_pool() -> Result:
             _write_study("train", 100, 100)
             ours = best_of(lambda: lampost.sweep("study.yaml", client=cluster.client), 1)
             times.append((ours, best_of(lambda: pool.starmap(curve, calls), 1)))
-    ours, theirs = map(min, zip(*times, strict=True))
+    ours, theirs = middle_round(times)
     method = (
         f"10,000 calls of 1 ms, each with 1,000 steps, on two running workers. `lampost.sweep` to disk takes "
         f"{ours:.2f} s, and a `multiprocessing.Pool` that saves nothing {theirs:.2f} s"

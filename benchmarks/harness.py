@@ -4,7 +4,7 @@ import contextlib
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import psutil
@@ -55,6 +55,12 @@ def best_of(
         function()
         times.append(clock() - start)
     return min(times)
+
+
+def middle_round(rounds: Iterable[Sequence[float]]) -> Sequence[float]:
+    """Of pairs timed in turn, the one with the median ratio. A shared host's speed drifts between rounds."""
+    ranked = sorted(rounds, key=lambda pair: pair[0] / pair[1])
+    return ranked[len(ranked) // 2]
 
 
 @dataclass(frozen=True)

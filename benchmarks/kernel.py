@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import mpmath
 import numpy as np
-from harness import Result, best_of, show
+from harness import Result, best_of, middle_round, show
 from llvmlite import binding
 from scipy import special
 
@@ -81,7 +81,7 @@ def _seconds_a_point() -> tuple[float, float]:
 
     np.testing.assert_allclose(ours()[:BASELINE_POINTS], theirs(), rtol=1e-5, atol=1e-5)
     rounds = [[best_of(each, 1, time.process_time) for each in (ours, theirs)] for _ in range(ROUNDS)]
-    fast, slow = np.min(rounds, axis=0)
+    fast, slow = middle_round(rounds)
     return fast / POINTS, slow / BASELINE_POINTS
 
 
@@ -104,7 +104,7 @@ def _against_scipy(name: str, target: int | None, variables: dict[str, str]) -> 
     method = (
         f"lampost.evaluate with all four exact outputs, {fast * 1e6:.2f} µs a point, against log D alone in "
         f"vectorised SciPy (8 Newton steps, 32 nodes), {slow * 1e6:.1f} µs. {POINTS:,} points log-uniform in "
-        f"N and P over 30..1e5 and L over 1..1e3, log ν in ±2; CPU time, best of {ROUNDS}. {widest} {name}."
+        f"N and P over 30..1e5 and L over 1..1e3, log ν in ±2; CPU time, the middle of {ROUNDS} rounds. {widest} {name}."
     )
     return Result(f"Exact kernel against SciPy, with {name}", slow / fast, "×", method, at_least=target)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 from distributed import Client
-from harness import Result, Run, best_of, lampost_command, scratch, show
+from harness import Result, Run, best_of, lampost_command, middle_round, scratch, show
 
 import lampost
 from lampost.cube.storage import LocalStorage
@@ -96,7 +96,7 @@ def _exact(client: Client) -> list[Result]:
             lampost.evaluate("deep_linear", methods="exact", **axes | {"depth": depth})
 
     times = [(best_of(on_one_core, 1), warm_sweep(client)) for _ in range(REPEATS)]
-    alone, swept = map(min, zip(*times, strict=True))
+    alone, swept = middle_round(times)
     method = (
         f"{cube.status_exact.size:,} points and four outputs, synced to disk, in {swept:.2f} s. "
         f"`lampost.evaluate` takes {alone:.2f} s for the same points on one core"
@@ -127,7 +127,7 @@ def _hand_tuned() -> float:
 
 def _trivial(client: Client) -> list[Result]:
     write_trivial(100, 100, 100, 100)
-    theirs, ours = map(min, zip(*((_hand_tuned(), warm_sweep(client)) for _ in range(REPEATS)), strict=True))
+    theirs, ours = middle_round((_hand_tuned(), warm_sweep(client)) for _ in range(REPEATS))
     rerun = best_of(lambda: lampost_command("run", "study.yaml"))
     method = (
         f"`a*b + c/(d+1)` on 100⁴ points. lampost, which syncs every chunk and its status, takes {ours:.2f} s. "
