@@ -68,7 +68,7 @@ def write_pieces(
     pieces: Iterable[pd.DataFrame], out: str | os.PathLike[str] | None, format: str | None, digits: int
 ) -> None:
     """Write a table that comes in one or more pieces, holding one at a time."""
-    format = _format(out, format)
+    format = chosen_format(out, format)
     if out is None:
         if format == "parquet":
             raise InputError("Parquet is binary, so it needs a file. Add --out FILE.parquet.")
@@ -82,7 +82,8 @@ def write_pieces(
                 _write_text(pieces, stream, format, digits)
 
 
-def _format(out: str | os.PathLike[str] | None, format: str | None) -> str:
+def chosen_format(out: str | os.PathLike[str] | None, format: str | None) -> str:
+    """The format that is asked for, or else the one that the file's name implies."""
     if format is not None:
         if format not in _FORMATS.values():
             raise unknown("format", format, _FORMATS.values())

@@ -71,7 +71,7 @@ def query(
                 f"the table would hold over {_MOST_NUMBERS:,} numbers. Narrow it with sel, where, variables "
                 "or reduce, or stream it to a file with `lampost query --out`."
             )
-    table = pd.concat(pieces).sort_index().reset_index(drop=True)
+    table = plan.headed(pd.concat(pieces).sort_index().reset_index(drop=True))
     table.attrs["notes"] = plan.notes()
     return table
 
@@ -228,8 +228,12 @@ class Query:
             "statuses": {
                 column: status for name, status in self._statuses.items() for column in self._columns(name)
             },
-            "headers": headers(self._cube, list(table), self._reduction, self._variables),
         }
+        return table
+
+    def headed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table with its headers for LaTeX. Checking their symbols takes longer than a small query."""
+        table.attrs["headers"] = headers(self._cube, list(table), self._reduction, self._variables)
         return table
 
     def _listings(self) -> Iterator[Step]:

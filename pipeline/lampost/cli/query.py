@@ -82,7 +82,7 @@ def command(
         raise InputError("--reduce can be given once. For several axes, write --reduce max:width,depth.")
 
     from lampost_analysis.querying.query import Query
-    from lampost_analysis.tables import renamed, write_pieces
+    from lampost_analysis.tables import chosen_format, renamed, write_pieces
 
     query = Query(
         cube,
@@ -94,6 +94,7 @@ def command(
         compute,
         against,
     )
-    write_pieces((renamed(piece, names) for piece in query.pieces()), out, format, digits)
+    pieces = map(query.headed, query.pieces()) if chosen_format(out, format) == "latex" else query.pieces()
+    write_pieces((renamed(piece, names) for piece in pieces), out, format, digits)
     for note in query.notes():
         click.echo(f"note: {note}", err=True)
