@@ -104,7 +104,8 @@ def _against_scipy(name: str, target: int | None, variables: dict[str, str]) -> 
     method = (
         f"lampost.evaluate with all four exact outputs, {fast * 1e6:.2f} µs a point, against log D alone in "
         f"vectorised SciPy (8 Newton steps, 32 nodes), {slow * 1e6:.1f} µs. {POINTS:,} points log-uniform in "
-        f"N and P over 30..1e5 and L over 1..1e3, log ν in ±2; CPU time, the middle of {ROUNDS} rounds. {widest} {name}."
+        f"N and P over 30..1e5 and L over 1..1e3, log ν in ±2; CPU time, the middle of {ROUNDS} rounds. "
+        f"{widest} {name}."
     )
     return Result(f"Exact kernel against SciPy, with {name}", slow / fast, "×", method, at_least=target)
 

@@ -23,7 +23,7 @@ _POOL_CALLS = (
     2**21,
 )  # open at once: enough to put the dearest first, and the most that the driver holds
 _OPENED_AT_ONCE = 256  # chunks
-_ORDER_BYTES = 2**24
+_ORDER_BYTES = 2**22
 # A method that has no result is given up after this many failures (in a small grid, and at most), from so many chunks.
 _HOPELESS_CALLS, _HOPELESS_CHUNKS = (48, 256), 16
 MAX_STRIKES = 12

@@ -1,5 +1,7 @@
 """The driver's side of storage: it gathers the results of single calls, and saves their chunks every second or two."""
 
+import contextlib
+import ctypes
 import threading
 import time
 from collections import defaultdict
@@ -16,7 +18,7 @@ from lampost.execution.orders import Job, Results
 
 SAVE_SECONDS = 1.0
 MAX_RETRIES = 2  # after a failed read or write: a network file system has passing faults
-_MOST_WAITING_BYTES = 2**27
+_MOST_WAITING_BYTES = 2**26
 
 
 @dataclass
@@ -79,7 +81,10 @@ class Saver:
                 self._wake.wait(max(SAVE_SECONDS, 2 * took))
                 self._wake.clear()
                 is_last, began = self._is_closing, time.monotonic()
+                is_large = self._bytes > _MOST_WAITING_BYTES / 4
                 self._save()
+                if is_large:
+                    _return_freed_memory()
                 took = time.monotonic() - began
         except BaseException as error:
             self._error.append(error)
@@ -124,6 +129,12 @@ def _size(results: Results) -> int:
     return results.calls.nbytes + (
         8 * len(results.outcome) * len(results.outcome.values) if results.outcome else 0
     )
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what each thread has freed, so the driver would grow all night though it holds no more."""
+    with contextlib.suppress(OSError, AttributeError):  # another C library
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def _patiently(action: Callable[..., None]) -> None:
