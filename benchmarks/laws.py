@@ -1,6 +1,6 @@
 """Laws: the speed of a bootstrapped fit against the usual SciPy recipe, and how often intervals cover the truth.
 
-python benchmarks/laws.py            the speed, and a short simulation
+python benchmarks/laws.py            the speed, and a simulation of five cases
 python benchmarks/laws.py TRIALS     the simulation alone, of every case, with this many tables each
 """
 
@@ -92,7 +92,7 @@ def simulation(trials: int, cases: list[str]) -> list[Result]:
             continue
         covered, rejected = coverage(case, trials)
         method = (
-            f"{trials} seeded tables; the aim is 92–98%. "
+            f"{trials} seeded tables. "
             + ", ".join(f"{name} {share:.0%}" for name, share in covered.items())
             + f". The true form was rejected in {rejected:.1%}"
         )
@@ -104,7 +104,7 @@ def simulation(trials: int, cases: list[str]) -> list[Result]:
 
 def measure() -> list[Result]:
     with threadpool_limits(1):
-        return speed() + simulation(100, ["fit", "series", "collapse", "no floor", "no collapse"])
+        return speed() + simulation(400, ["fit", "series", "collapse", "no floor", "no collapse"])
 
 
 if __name__ == "__main__":

@@ -181,6 +181,14 @@ def test_scales_start_sensibly():
     assert (ax.get_xscale(), ax.get_yscale()) == ("linear", "linear") and not table.attrs["notes"]
 
 
+@pytest.mark.parametrize(("zeros", "scale"), [(1, "log"), (30, "linear")])
+def test_a_rare_zero_does_not_flatten_a_power_law(zeros, scale):
+    size = np.arange(1, 101)
+    cube = measured("size", np.where(size > 100 - zeros, 0, size**-2.0), size=size)
+    table = figures.plot(cube, ax := new_axes())
+    assert ax.get_yscale() == scale and ("1 not positive" in str(table.attrs["notes"])) == (scale == "log")
+
+
 def test_one_point_is_drawn():
     figures.plot(bowl(width=10, x=0.3), ax := new_axes(), alone=True)
     assert ax.lines[0].get_xydata().tolist() == [[10, 0.1]] and ax.lines[0].get_marker() != "None"

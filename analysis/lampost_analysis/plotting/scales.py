@@ -27,7 +27,8 @@ def settled(
 ) -> str:
     """The scale that was asked for, or for "auto" one that suits the values and can show the limits.
 
-    A parameter's zero, such as step 0, may be dropped if it would crowd three decades into a corner.
+    A parameter's zero, such as step 0, may be dropped if it would crowd three decades into a corner. So may
+    a rare zero among values.
     """
     if wanted != "auto":
         return wanted
@@ -35,5 +36,6 @@ def settled(
         return "linear"
     values = values[np.abs(values) < LARGEST]
     others = values[values != 0]
+    may_drop_zero |= len(others) > 0.98 * len(values)
     is_crowded = may_drop_zero and len(np.unique(others)) > 3 and others.max() >= 1000 * others.min()
     return scale(others if is_crowded else values)
