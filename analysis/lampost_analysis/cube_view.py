@@ -249,21 +249,24 @@ def require(cube: xr.Dataset, *names: str, along: str | None = None) -> None:
 def narrowed(cube: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
     """The cube without the dimensions, such as `step`, that none of these variables has.
 
-    A run is then done if any of its points is.
+    A run is then done if any of its points is, unless it failed later and left these variables no number.
     """
     used = {dimension for name in names for dimension in cube[name].dims}
     unused = [name for name in dimensions(cube) if name not in used]
     if not unused or not any(name in cube.data_vars for name in names):
         return cube
     statuses = [name for name in map(str, cube.data_vars) if is_status(cube, name)]
-    return cube.drop_dims(unused).assign({name: _merged(cube.variables[name], unused) for name in statuses})
+    return cube.drop_dims(unused).assign({name: _merged(cube, name, unused, names) for name in statuses})
 
 
-def _merged(states: xr.Variable, dims: Sequence[str]) -> xr.Variable:
-    """One state for all the cells along `dims`: done if any is, and else the gravest."""
+def _merged(cube: xr.Dataset, status: str, dims: Sequence[str], names: Sequence[str]) -> xr.Variable:
+    """One state for all the cells along `dims`: done, or else the gravest."""
+    states = cube.variables[status]
     along = [name for name in dims if name in states.dims]
-    is_done = (states == Status.DONE.value).any(along)
-    return states.max(along, keep_attrs=True).where(~is_done, np.uint8(Status.DONE))
+    is_done, gravest = (states == Status.DONE.value).any(along), states.max(along, keep_attrs=True)
+    if known := [cube.variables[name].notnull() for name in names if status_of(cube, name) == status]:
+        is_done = is_done & (sum(known) | (gravest != Status.FAILED.value)).astype(bool)
+    return gravest.where(~is_done, np.uint8(Status.DONE))
 
 
 def cells(

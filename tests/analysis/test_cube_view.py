@@ -70,7 +70,7 @@ def test_a_variable_of_a_whole_run_has_one_row_a_run():
 def test_a_figure_averages_the_finished_repeats():
     ax = matplotlib.figure.Figure().add_subplot()
     data = figures.slice_curves(runs(), ax, variable="loss").set_index(["width", "step"])
-    assert ax.get_xlabel() == "step" and "mean over 3 repeats" in ax.get_title()
+    assert ax.get_xlabel() == "step" and "mean over 2 to 3 repeats" in ax.get_title()
     np.testing.assert_allclose(data.loc[(8, 1), ["loss", "loss_se"]].tolist(), [8.5, 0.5])
     np.testing.assert_allclose(data.loc[(16, 1), ["loss", "loss_se"]].tolist(), [17, 3**-0.5])
     np.testing.assert_allclose(data.loc[(16, 1000), "loss"], 0.0175)

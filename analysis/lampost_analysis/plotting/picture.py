@@ -136,7 +136,10 @@ def picture(reader: Reader, view: View, most_lines: int = MOST_LINES, with_deriv
     held = [name for name, home in axes(cube).items() if home in part.pinned]
     title = describe(cube, {name: _label(cells.columns[name].item(0)) for name in held}, most=4)
     if cells.repeats > 1:
-        title = f"{title}\nmean over {cells.repeats} repeats, ± its standard error".strip()
+        counts = np.concatenate([each.repeats[rows] for each in cells.layers if each.repeats is not None])
+        found = np.unique(counts[counts > 0]).tolist() or [cells.repeats]
+        extent = f"{found[0]} to {found[-1]}" if len(found) > 1 else found[0]
+        title = f"{title}\nmean over {extent} repeats, ± its standard error".strip()
     value_label = part.y.label(cube)
     if view.reduce and part.y.text in cube.variables:
         value_label = f"{plain(view.reduce.partition(':')[0].removeprefix('arg'))} {value_label}"

@@ -1,6 +1,7 @@
 """A query, from its arguments to the pieces of its table."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -108,11 +109,16 @@ class Query:
         self._cube, selections = select(whole, sel, nearest, self._notes)
         expression = None if where is None else condition(where, whole, self._cube, self._notes)
         self._filter = Filter(self._cube, selections, expression)
-        self._reduction = None if reduce is None else Reduction.parse(self._cube, reduce)
-        reduced = self._reduction.sizes if self._reduction else {}
         asked = self._check_names(variables)
         if asked:  # a variable of a whole run, asked for alone, is not repeated at each of its steps
-            self._cube = narrowed(self._cube, [*asked, *sel, *self._filter.names, *reduced])
+            named = [
+                word
+                for word in re.findall(r"\w+", reduce or "")
+                if word in dimensions(self._cube) or word in self._cube.coords
+            ]
+            self._cube = narrowed(self._cube, [*asked, *sel, *self._filter.names, *named])
+        self._reduction = None if reduce is None else Reduction.parse(self._cube, reduce)
+        reduced = self._reduction.sizes if self._reduction else {}
         self._kept = {name: size for name, size in dimensions(self._cube).items() if name not in reduced}
         coordinates = self._cube.coords
         self._parameters = [
@@ -312,7 +318,9 @@ class Query:
             for name, accumulator in accumulators.items()
             for column, values in accumulator.columns(name).items()
         }
-        for name in self._variables:
+        for name, accumulator in accumulators.items():
+            is_partial = accumulator.has_blanks & (accumulator.states() == Status.DONE)
+            self._counts[f"rows that leave out done cells in which {name} is NaN: {{}}."] += is_partial.sum()
             if (edges := columns.get(f"{name}_on_edge")) is not None:
                 self._counts["optima on the edge of the grid, so the true ones may lie beyond: {}."] += (
                     edges.sum()

@@ -29,6 +29,7 @@ class Groups:
     def __init__(self, groups: int) -> None:
         self._count = np.zeros(groups, dtype=np.int64)
         self._seen = {state: np.zeros(groups, dtype=bool) for state in Status}
+        self.has_blanks = np.zeros(groups, dtype=bool)  # done cells that hold no number
 
     def mark(self, state: Status, mask: np.ndarray) -> None:
         self._seen[state] |= mask.reshape(len(mask), -1).any(axis=1)
@@ -36,7 +37,9 @@ class Groups:
     def _taking_part(self, values: np.ndarray, states: np.ndarray, mask: np.ndarray) -> np.ndarray:
         for state in Status:
             self.mark(state, mask & (states == np.uint8(state)))
-        return np.asarray(mask & (states == np.uint8(Status.DONE)) & ~np.isnan(values))
+        is_done, is_blank = mask & (states == np.uint8(Status.DONE)), np.isnan(values)
+        self.has_blanks |= (is_done & is_blank).reshape(len(mask), -1).any(axis=1)
+        return np.asarray(is_done & ~is_blank)
 
     def skip(self, block: Block, shape: tuple[int, ...]) -> None:
         """Pass over a block in which no cell takes part."""
