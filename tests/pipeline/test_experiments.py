@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import xarray as xr
 from helpers import LAMPOST, array_files
 
 import lampost
+from lampost_analysis import query
 
 TRAIN = """
 import numpy as np, lampost
@@ -244,3 +246,18 @@ def test_status_shows_prints_tracebacks_and_a_command_that_debugs(project, clien
         [*LAMPOST, *command[1:]], input="p noise, step\n", capture_output=True, text=True
     )
     assert f"({drawn}, array([  1,  10, 100]))" in session.stdout and "too wide" in session.stderr
+
+
+def test_a_runs_own_numbers_are_judged_apart_from_its_curve(client, tmp_path):
+    @lampost.model(outputs={"loss": ["step"], "final": [], "first": [], "reached": []}, whole=["step"])
+    def train(lr: float, step: int):
+        loss = np.array([3, 2, np.nan if lr > 1 else 1])
+        return {"loss": loss, "final": loss[-1], "first": lr, "reached": np.nan}
+
+    study = {"model": train, "grid": {"lr": [1, 2], "step": [1, 2, 3]}, "store": tmp_path / "cube.zarr"}
+    with warnings.catch_warnings(action="ignore"):
+        cube = lampost.sweep(study, client=client)
+    assert cube.loss.sel(lr=1).values.tolist() == [3, 2, 1]
+    assert query(cube, variables="final").status_exact.tolist() == ["done", "failed"]
+    assert query(cube, variables="final", reduce="mean:lr").final.isna().all()  # not a mean of survivors
+    assert query(cube, variables="first", reduce="mean")["first"].tolist() == [1.5]

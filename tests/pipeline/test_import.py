@@ -255,3 +255,48 @@ def test_jobs_with_lists_for_curves_and_for_settings(folder):
     (job.parent / "history.json").write_text("{")
     with pytest.raises(lampost.InputError, match=r"jobs: 1/history\.json: it cannot be read"):
         imported("jobs")
+
+
+def job_with(folder, file, text):
+    for number in (0, 1):
+        (job := folder / "jobs" / str(number) / ".hydra").mkdir(parents=True)
+        (job / "config.yaml").write_text(f"width: {number + 1}")
+        (job.parent / file).write_text(text)
+
+
+@pytest.mark.parametrize(("label", "first", "second"), [("split", "train", "val"), ("epoch", 0, 1)])
+def test_a_jobs_rows_that_a_label_tells_apart_are_never_overwritten(folder, label, first, second):
+    job_with(folder, "log.csv", f"{label},step,loss\n{first},1,4\n{first},2,3\n{second},1,2\n{second},2,1\n")
+    with pytest.raises(lampost.InputError, match=f"same 'step' and another {label}. Add {label} to --axes"):
+        imported("jobs")
+    assert imported("jobs", f"width,{label},step").loss.sel(width=1).values.tolist() == [[4, 3], [2, 1]]
+
+
+def test_a_restarted_job_keeps_its_last_numbers_and_says_so(folder):
+    job_with(folder, "log.csv", "step,epoch,loss\n1,0,4\n2,0,3\n2,0,2.5\n3,1,2\n")
+    cube = imported("jobs")
+    assert cube.loss.sel(width=1).values.tolist() == [4, 2.5, 2] and "twice" in str(cube.notes)
+
+
+def test_a_list_of_another_length_is_named(folder):
+    job_with(folder, "log.json", json.dumps({"loss": [3, 2, 1], "val": [5, 4]}))
+    assert sum("left out the lists 'val'" in note for note in imported("jobs").notes) == 1
+
+
+def test_a_step_that_a_seed_logged_twice_makes_no_repeat():
+    table = pd.DataFrame(
+        {
+            "w": 1,
+            "seed": [0, 0, 0, 0, 1, 1, 1],
+            "step": [1, 2, 2, 3, 1, 2, 3],
+            "loss": [10, 7, 9, 8, 20, 19, 18],
+        }
+    )
+    assert imported(table, "w,step").loss.sel(w=1).values.tolist() == [[10, 9, 8], [20, 19, 18]]
+
+
+def test_a_mean_tells_of_the_words_that_it_leaves_out(folder):
+    (folder / "runs.csv").write_text("w,seed,loss,time\n1,0,1,5\n1,1,2,5\n1,2,diverged,3\n")
+    table = lampost_analysis.query(imported("runs.csv", "w"), reduce="mean:repeat")
+    assert table.loss.tolist() == [1.5]
+    assert table.attrs["notes"] == ["rows that leave out done cells in which loss is NaN: 1."]

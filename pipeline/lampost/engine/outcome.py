@@ -98,9 +98,10 @@ def divergence(
     """The cells of one call that have no result, and why.
 
     Outputs with the most axes decide, so that a summary which is NaN after a run diverged spares its finite start.
+    Nor does one that is undefined cost a finite curve.
     """
     shape = tuple(map(len, whole.values()))
-    for rank in sorted(set(ranks.values()), reverse=True):
+    for rank in sorted(set(ranks.values()) - {0}, reverse=True) or [0]:
         masks = {
             name: ~np.isfinite(arrays[name]) if rank else np.isnan(arrays[name])
             for name in ranks

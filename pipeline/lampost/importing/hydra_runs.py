@@ -47,7 +47,7 @@ def runs_of_folder(
         raise InputError(
             f"it is a folder, but neither a Zarr dataset nor Hydra's: no {_SETTINGS}/config.yaml lies in it."
         )
-    jobs = [_read_job(place, folder, options) for place in places]
+    jobs = [_read_job(place, folder, options, notes) for place in places]
     if unfinished := [job.name for job in jobs if not job.numbers and not job.curves]:
         if len(unfinished) == len(jobs):
             raise InputError(
@@ -79,7 +79,7 @@ def runs_of_folder(
         raise InputError("its jobs all have the same settings. Name one of them in --axes.")
     frames = []
     for job, row in zip(jobs, settings.to_dict("records"), strict=True):
-        frame = _curves(job, steps, wanted)
+        frame = _curves(job, steps, wanted, notes)
         if frame is not None or not steps:
             kept = {name: row[name] for name in (*axes, *values, *marks) if name in row}
             kept |= {name: job.numbers.get(name) for name in single if name not in settings}
@@ -125,7 +125,7 @@ def _settings(jobs: list[_Job]) -> pd.DataFrame:
     return pd.DataFrame({name: pd.Series([row.get(name) for row in rows], dtype=object) for name in names})
 
 
-def _read_job(place: Path, top: Path, options: ReadOptions) -> _Job:
+def _read_job(place: Path, top: Path, options: ReadOptions, notes: list[str]) -> _Job:
     listed = place / _SETTINGS / "overrides.yaml"
     words = (str(each).partition("=") for each in (_load(listed, top) or [] if listed.is_file() else []))
     overrides = {_plain_key(key): text for key, _, text in words if not key.startswith(("~", "hydra."))}
@@ -141,7 +141,7 @@ def _read_job(place: Path, top: Path, options: ReadOptions) -> _Job:
         if suffix in _TABLES:
             table = read_frame(path, STEP_NAMES, options)
         elif suffix in _MAPPINGS:
-            found, table = _results(_load(path, top), path.stem)
+            found, table = _results(_load(path, top), path.stem, notes)
         if table is not None and len(table) == 1 and not first_of(STEP_NAMES, list(table)):
             found |= table.to_dict("records")[0]
         elif table is not None:
@@ -177,7 +177,7 @@ def _flat(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield f"{prefix}{key}", value
 
 
-def _results(saved: Any, stem: str) -> tuple[dict[str, Any], pd.DataFrame | None]:
+def _results(saved: Any, stem: str, notes: list[str]) -> tuple[dict[str, Any], pd.DataFrame | None]:
     """The single values in a file, and the table that its lists make."""
     if isinstance(saved, list) and saved and all(isinstance(each, Mapping) for each in saved):
         return {}, pd.json_normalize(saved)
@@ -186,6 +186,11 @@ def _results(saved: Any, stem: str) -> tuple[dict[str, Any], pd.DataFrame | None
     steps = first_of(STEP_NAMES, lists) or [name for name in lists if plain(name)[:-1] in STEP_NAMES][:1]
     length = len(lists[steps[0]]) if steps else max(map(len, lists.values()), default=0)
     table = pd.DataFrame({name: each for name, each in lists.items() if len(each) == length})
+    if others := [name for name in lists if name not in table]:
+        _note_once(
+            notes,
+            f"left out the lists {listing(others)}, whose length is not that of the others in their file",
+        )
     if steps:
         table = table.rename(columns={steps[0]: steps[0].removesuffix("s")})
     elif length:
@@ -193,7 +198,7 @@ def _results(saved: Any, stem: str) -> tuple[dict[str, Any], pd.DataFrame | None
     return {name: each for name, each in flat.items() if name not in lists}, table if length else None
 
 
-def _curves(job: _Job, steps: list[str], wanted: list[str]) -> pd.DataFrame | None:
+def _curves(job: _Job, steps: list[str], wanted: list[str], notes: list[str]) -> pd.DataFrame | None:
     """A row for each step. Where a job logged a step twice, as after a restart, its last number stands."""
     parts = {
         file: table[[name for name in table if name in (*steps, *wanted)]]
@@ -207,4 +212,39 @@ def _curves(job: _Job, steps: list[str], wanted: list[str]) -> pd.DataFrame | No
                 f"{_JOB} {job.name} logged {again[0]} in {file} and in another file. Rename it in one, or remove one."
             )
         seen |= set(table)
+        _check_twins(job, file, steps, [name for name in table if name not in steps], notes)
     return pd.concat(parts.values()).groupby(steps, as_index=False).last() if parts else None
+
+
+def _check_twins(job: _Job, file: str, steps: list[str], values: list[str], notes: list[str]) -> None:
+    """Rows that share a step are no restart if another counter or a label, such as the split, tells them apart."""
+    table = job.curves[file]
+    if not table.duplicated(steps).any():
+        return
+    texts = [
+        name
+        for name in table.select_dtypes(exclude="number")
+        if 2 * table[name].astype(str).nunique() <= len(table)
+    ]
+    labels = [name for name in table if name not in steps and (name in texts or plain(name) in STEP_NAMES)]
+    numbers = table[[name for name in values if name not in labels]].select_dtypes("number")
+
+    def overwritten(keys: list[str]) -> int:
+        return int(
+            (numbers.groupby([table[key].astype(str) for key in keys], dropna=False).nunique() > 1).sum(
+                axis=None
+            )
+        )
+
+    if lost := overwritten(steps):
+        for name in labels:
+            if overwritten([*steps, name]) < lost:
+                raise InputError(
+                    f"{_JOB} {job.name} has rows in {file} with the same {listing(steps)} and another {name}. "
+                    f"Add {name} to --axes, beside {listing(steps)} and the settings."
+                )
+        _note_once(notes, f"{file} has some steps twice, as after a restart: the last number stands")
+
+
+def _note_once(notes: list[str], text: str) -> None:
+    notes += [text] * (text not in notes)

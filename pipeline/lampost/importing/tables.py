@@ -110,12 +110,14 @@ def _repeats(
     runs = combined((axis for name, axis in axes.items() if name not in whole), rows)
     cells = combined([runs, *(axes[name] for name in whole)], rows) if whole else runs
 
-    def clashes(places: Axis) -> bool:
-        """Loggers often give one step two rows, each with other variables."""
+    def clashes(places: Axis) -> int:
+        """The rows that would be overwritten. Loggers often give one step two rows, each with other variables."""
         known = (
             places.codes[~np.isnan(each.numbers)] for name, each in numbers.items() if name not in summaries
         )
-        return len(places.labels) < rows and any(np.bincount(each).max(initial=0) > 1 for each in known)
+        if len(places.labels) == rows:
+            return 0
+        return max((len(each) - int(np.count_nonzero(np.bincount(each))) for each in known), default=0)
 
     has_clashes = clashes(cells)
     if marks and (has_clashes or first_of((REPEAT.name, "seed"), marks)):
@@ -124,7 +126,11 @@ def _repeats(
         if len(repeat.labels) == 1 and repeat is not mark and not has_clashes:
             notes.append(f"left out {marks[0]}, since no run is repeated")
             return None
-        if not has_clashes or not clashes(combined([cells, repeat], rows)):
+        again = has_clashes and clashes(combined([cells, repeat], rows))
+        # A resumed run logs a few steps again. A forgotten axis gives half of the rows a twin, or more.
+        if not again or (whole and 4 * again < rows):
+            if again:
+                notes.append(f"{counted(again, 'step')} logged again by the same run: the last number stands")
             if plain(marks[0]) != REPEAT.name or repeat is not mark:
                 how = "labelled by" if repeat is mark else "numbered in the order of"
                 notes.append(f"the repeats are {how} {marks[0]}")
@@ -172,6 +178,7 @@ def _failures(
             notes.append(
                 f"{name} has a word for a number in {counted(len(each.words), 'row')}, "
                 f"such as {word!r:.40} in {where(table[name], position)}"
+                + (": it is NaN where the row has other numbers" * (not is_blank[list(each.words)].all()))
             )
         failures |= {
             at: f"{name} is given as {word!r:.80}." for at, word in each.words.items() if is_blank[at]
