@@ -300,3 +300,22 @@ def test_a_mean_tells_of_the_words_that_it_leaves_out(folder):
     table = lampost_analysis.query(imported("runs.csv", "w"), reduce="mean:repeat")
     assert table.loss.tolist() == [1.5]
     assert table.attrs["notes"] == ["rows that leave out done cells in which loss is NaN: 1."]
+
+
+def test_very_many_labels_come_back_bit_for_bit():
+    random, rows = np.random.default_rng(0), 100_000
+    table = pd.DataFrame(
+        {
+            "n": random.permutation(rows) * 2**33 - 7,
+            "lr": random.normal(size=rows),
+            "loss": random.random(rows),
+        }
+    )
+    cube = imported(table, "n,lr")
+    assert cube.lampost_format == 2
+    for found in (cube, xr.open_zarr("c.zarr")):
+        pd.testing.assert_frame_equal(
+            found.to_dataframe()[list(table)].reset_index(drop=True),
+            table.sort_values("n", ignore_index=True),
+            check_exact=True,
+        )

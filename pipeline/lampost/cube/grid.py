@@ -1,5 +1,6 @@
 """The lazy grid: labels by dimension, never the points themselves."""
 
+import base64
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ Row = tuple[Any, ...]
 Selection = Sequence[slice | np.ndarray]  # along each dimension
 
 
+_LONG = 100_000  # labels, from which printing and parsing their digits would slow every command
 _LAYERS = re.compile(r"none|\d+x\d+(\+\d+x\d+)*")
 
 
@@ -33,6 +35,23 @@ def _order(row: Row) -> Row:
         (1, label) if isinstance(number, str) or not math.isfinite(number) else (0, number, str(label))
         for label, number in zip(row, numbers, strict=True)
     )
+
+
+def _is_long(column: np.ndarray) -> bool:
+    return len(column) >= _LONG and column.dtype.kind in "if"
+
+
+def _encoded(column: np.ndarray) -> list[Any] | dict[str, str]:
+    if not _is_long(column):
+        return list(column.tolist())
+    dtype = f"<{column.dtype.kind}8"
+    return {"dtype": dtype, "base64": base64.b64encode(column.astype(dtype).tobytes()).decode()}
+
+
+def _decoded(stored: list[Any] | dict[str, str]) -> np.ndarray:
+    if isinstance(stored, list):
+        return np.array(stored)
+    return np.frombuffer(base64.b64decode(stored["base64"]), stored["dtype"]).copy()
 
 
 @dataclass(frozen=True)
@@ -109,9 +128,13 @@ class Grid:
         given = {name: column[along] for each, along in pairs for name, column in each.columns.items()}
         return given | self.scalars, flat.shape
 
+    @property
+    def has_encoded_labels(self) -> bool:
+        return any(_is_long(column) for each in self.dimensions for column in each.columns.values())
+
     def to_json(self) -> dict[str, Any]:
         dimensions = {
-            each.name: {name: column.tolist() for name, column in each.columns.items()}
+            each.name: {name: _encoded(column) for name, column in each.columns.items()}
             for each in self.dimensions
         }
         return {
@@ -122,7 +145,7 @@ class Grid:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Grid":
         dimensions = [
-            Dimension(name, {member: np.array(column) for member, column in columns.items()})
+            Dimension(name, {member: _decoded(column) for member, column in columns.items()})
             for name, columns in data["dimensions"].items()
         ]
         return cls(tuple(dimensions), {name: np.array(value) for name, value in data["scalars"].items()})

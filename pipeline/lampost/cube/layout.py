@@ -53,7 +53,7 @@ class Layout:
             for each in self.methods.values()
             for name in each.written
         )
-        return 2 if has_summaries or self.unwritten else 1
+        return 2 if has_summaries or self.unwritten or self.grid.has_encoded_labels else 1
 
     @property
     def whole(self) -> list[str]:

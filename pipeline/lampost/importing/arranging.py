@@ -36,7 +36,8 @@ def combined(axes: Iterable[Axis], rows: int) -> Axis:
             count = len(distinct)
         codes, count = codes * len(axis.labels) + axis.codes, count * len(axis.labels)
     if count > 16 * rows:
-        return Axis(*np.unique(codes, return_index=True, return_inverse=True)[1:])
+        distinct, codes = np.unique(codes, return_inverse=True)
+        count = len(distinct)
     examples = np.full(count, -1)  # a table of all the combinations is quicker than a sort
     examples[codes] = np.arange(rows)
     return Axis(examples[examples >= 0], (np.cumsum(examples >= 0) - 1)[codes])
