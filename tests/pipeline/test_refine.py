@@ -18,6 +18,14 @@ def peak(a, n=1):
 def pole(a):
     return 1 / abs(a - 2**0.5) + 5 * np.tanh(20 * (a - 0.5))
 
+def on_pole(a):
+    return np.inf if a == 1 else 1 / abs(a - 1)
+
+def fails(a):
+    if a == 2:
+        raise ValueError(peak(a))
+    return peak(a)
+
 def line(a):
     return 3 * a + 0.1
 
@@ -77,6 +85,20 @@ def test_it_stops_at_a_pole_and_serves_the_rest_of_the_curve(project, client, ca
     a = refined(project, "pole", 70).sweep(client).a.values
     assert "pole or a jump near a = 1.414" in capsys.readouterr().err
     assert np.diff(a).min() > 1e-4 and (abs(a - 0.5) < 0.15).sum() >= 7
+
+
+def test_a_pole_on_the_grid_is_approached_from_both_sides(project, client, capsys):
+    a = refined(project, "on_pole").sweep(client).a.values
+    assert capsys.readouterr().err.count("pole or a jump near a = ") == 1
+    assert 1 - a[a < 1].max() < 1e-3 and a[a > 1].min() - 1 < 1e-3
+
+
+def test_a_call_that_fails_is_made_once_a_run(project, client):
+    refined(project, "fails", 30)
+    for calls in (30, 1):
+        with pytest.warns(RuntimeWarning, match="1 cells failed"):
+            project.sweep(client)
+        assert len(project.calls()) == calls
 
 
 def test_the_stairs_of_rounded_sizes_are_not_taken_for_bends(tmp_path, client):

@@ -28,7 +28,7 @@ class Filling:
 
     def open_calls(self) -> np.ndarray:
         """A mask of the calls to make."""
-        calls = self.request.open_calls(self.chunk.status, self.asked)
+        calls = self.request.open_calls(self.method, self.chunk.status, self.asked)
         return calls if self.owed is None else calls | self.owed.reshape(-1, self.inner).any(axis=1)
 
     def record(self, results: Results, is_everything: bool = False) -> None:

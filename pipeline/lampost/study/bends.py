@@ -21,7 +21,7 @@ class Bends:
 
 def find_bends(x: np.ndarray, curves: np.ndarray, noise: np.ndarray, can_split: np.ndarray) -> Bends:
     """`curves` and their standard errors, `noise`, have a row for each curve. `x` rises from 0 to 1."""
-    curves = np.where(np.isfinite(curves), curves, np.nan)
+    curves = curves.astype(float)
     is_finest = np.diff(x) < _FINEST
     is_pole = is_finest & (_errors(x, curves, noise) > _JUMP)
     for curve, gap in zip(*np.nonzero(is_pole), strict=True):
@@ -38,7 +38,9 @@ def find_bends(x: np.ndarray, curves: np.ndarray, noise: np.ndarray, can_split: 
 
 def _errors(x: np.ndarray, curves: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Each gap's error of linear interpolation, h² |f″| / 8, as a share of its curve's range."""
-    width = np.diff(x)
+    width, is_finite, is_infinite = np.diff(x), np.isfinite(curves), np.isinf(curves)
+    meets_infinity = (is_finite[:, :-1] & is_infinite[:, 1:]) | (is_infinite[:, :-1] & is_finite[:, 1:])
+    curves = np.where(is_finite, curves, np.nan)
     left, right = width[:-1], width[1:]
     with np.errstate(all="ignore"):
         low = np.fmin.reduce(curves, axis=1, keepdims=True)
@@ -52,4 +54,4 @@ def _errors(x: np.ndarray, curves: np.ndarray, noise: np.ndarray) -> np.ndarray:
         # Beside a tall peak the rest of a curve is low, and is read on a log scale.
         size = np.fmax(np.abs(curves[:, :-1]), np.abs(curves[:, 1:]))
         errors /= np.clip(size / span, 1e-4, 1) ** 0.25
-    return np.where(np.isfinite(errors) & ~np.isnan(np.diff(curves)), errors, 0)
+    return np.where(np.isfinite(errors) & ~np.isnan(np.diff(curves)), errors, meets_infinity)

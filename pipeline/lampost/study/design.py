@@ -106,7 +106,7 @@ def design(study: Study, previous: Layout | None) -> Design:
         ]
         raise refusal(study.store, found, " and ".join(effects))
     asked = {name: computations[name] for name in study.variables}
-    request = Request(problem, grid, study.grid, study.where, asked, study.monte_carlo)
+    request = Request(problem, grid, study.grid, study.where, asked, study.monte_carlo, study.tried)
     builder = _Builder(study, request, previous, old_grid)
     builder.add_coordinates(anew=bool(stale) and stale >= stored.keys())
     carried = (stored.keys() & computations.keys()) - stale

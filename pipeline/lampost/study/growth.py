@@ -140,10 +140,9 @@ class Grower:
         is_stored = status is not None or unwritten is None or (chunk.status != unwritten).any()
         if is_changed and is_stored:
             (writer or self.writer).save(self.cube.writes_for(method, index, chunk))
-        calls, done = request.open_calls(chunk.status, asked), chunk.status == Status.DONE.value
-        has_diverged = (
-            inner > 1 and (asked & (chunk.status == Status.FAILED.value) & ~calls.repeat(inner)).any()
-        )
+        calls, done = request.open_calls(method, chunk.status, asked), chunk.status == Status.DONE.value
+        failed = chunk.status == Status.FAILED.value
+        has_diverged = failed.any() and (asked & failed & ~calls.repeat(inner)).any()
         if done.any() and any(
             self._lacks(name, index, chunk) for name in self.layout.methods[method].written
         ):

@@ -11,8 +11,9 @@ import numpy as np
 
 from lampost.contract.experiment import REPEAT
 from lampost.contract.parameter import as_number, canonical
-from lampost.cube.chunks import load_cube
+from lampost.cube.chunks import find_layout, load_cube
 from lampost.cube.grid import Dimension, Grid
+from lampost.cube.storage import open_storage
 from lampost.study.bends import find_bends
 from lampost.study.study import Refinement, Study
 
@@ -29,29 +30,34 @@ def rounds(study: Study, tell: Callable[[str], None]) -> Iterator[Study]:
         return
     # The other methods wait for the final grid, or Monte Carlo would choose new cells in each round.
     lone = replace(study, variables={refine.method: study.variables[refine.method]})
-    yield lone
     asked = study.grid.labels[refine.axis]
+    is_resumed = len(_stored(study, refine)[0]) > len(asked)  # the next round then tries failed calls again
+    yield replace(lone, tried=refine.method if is_resumed else None)
     while True:
-        stored = np.array(
-            [as_number(each) for each in load_cube(study.store).layout.grid.labels[refine.axis]], object
-        )
-        values = np.array(
-            [each for each in stored if not isinstance(each, str) and asked[0] <= each <= asked[-1]]
-        )
-        if len(values) == len(asked):
+        values, count = _stored(study, refine)
+        if is_new := len(values) == len(asked):  # and else an earlier run's values are taken up
             more, poles = _propose(lone, refine)
-            if not len(more := more[: max(refine.points - len(stored), 0)]):
+            if not len(more := more[: max(refine.points - count, 0)]):
                 break
             values = np.union1d(values, more)
             tell(f"Refining {refine.axis} to {len(values)} values")
         asked = values.astype(asked.dtype)
-        yield (lone := replace(lone, grid=_with_axis(study.grid, refine.axis, asked)))
+        lone = replace(lone, grid=_with_axis(study.grid, refine.axis, asked))
+        yield replace(lone, tried=refine.method if is_new else None)
     for place in poles:
         tell(
             f"{refine.variable} has a pole or a jump near {refine.axis} = {place:.4g}, so refining stopped there"
         )
     if len(study.variables) > 1:
-        yield replace(study, grid=lone.grid)
+        yield replace(study, grid=lone.grid, tried=refine.method)
+
+
+def _stored(study: Study, refine: Refinement) -> tuple[np.ndarray, int]:
+    """The cube's values of the axis within the study's range, and how many it has in all."""
+    layout, asked = find_layout(open_storage(study.store)), study.grid.labels[refine.axis]
+    labels = np.ravel(layout.grid.labels.get(refine.axis, []) if layout else [])
+    numbers = (each for each in map(as_number, labels) if not isinstance(each, str))
+    return np.array([each for each in numbers if asked[0] <= each <= asked[-1]]), len(labels)
 
 
 def _with_axis(grid: Grid, axis: str, values: np.ndarray) -> Grid:
@@ -100,6 +106,9 @@ def _curves(study: Study, refine: Refinement) -> tuple[np.ndarray, np.ndarray]:
 
     curves, errors = rows(values), rows(noise)
     if (name := f"{refine.axis}_realised") in values.coords:
+        curves = np.where(
+            np.isinf(curves), np.nan, curves
+        )  # a whole stair is infinite, and its edge is no pole
         errors = errors + _rounding(curves, rows(values[refine.axis]), rows(values[name]))
     return curves, errors
 

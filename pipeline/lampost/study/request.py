@@ -40,8 +40,9 @@ class Request:
         where: Expression | None,
         computations: dict[str, Computation],
         monte_carlo: MonteCarlo,
+        tried: str | None,
     ) -> None:
-        self.problem, self.grid, self.where = problem, grid, where
+        self.problem, self.grid, self.where, self._tried = problem, grid, where, tried
         self.computations, self._monte_carlo = computations, monte_carlo
         self.positions = list(map(Dimension.in_sampling_order, grid.dimensions, grid.positions_of(asked)))
         self.shape = tuple(map(len, self.positions))
@@ -83,9 +84,10 @@ class Request:
             along[axis] = np.zeros_like(numbers)
         return np.asarray(np.ravel_multi_index(along, self.calls.shape))
 
-    def open_calls(self, status: np.ndarray, asked: np.ndarray) -> np.ndarray:
+    def open_calls(self, method: str, status: np.ndarray, asked: np.ndarray) -> np.ndarray:
         """A mask of a block's calls to make. A failed one is tried again, unless it merely diverged."""
         pending, failed = (asked & (status == each.value) for each in (Status.PENDING, Status.FAILED))
+        failed &= method != self._tried
         if not self.problem.whole:
             return pending | failed
         pending, failed, done = (

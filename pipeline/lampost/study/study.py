@@ -49,6 +49,7 @@ class Study:
     timeout: float | None  # of one call, in seconds
     chunk_size: int | None
     refine: Refinement | None
+    tried: str | None = None  # a method whose failed calls this run has made already, in an earlier round
 
 
 def check_size(grid: Grid) -> None:
