@@ -6,6 +6,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 
@@ -27,6 +28,32 @@ def number(value: float, digits: int = 4) -> str:
     if not exponent:
         return mantissa
     return {"1": "", "-1": "-"}.get(mantissa, rf"{mantissa} \times ") + f"10^{{{int(exponent)}}}"
+
+
+def digits_apart(values: np.ndarray, least: int) -> np.ndarray:
+    """For each number, the digits that tell it from the others, and keep 0.99999 from reading as 1."""
+    distinct, position = np.unique(values.astype(float), return_inverse=True)
+    with np.errstate(all="ignore"):
+        gaps = np.pad(np.diff(distinct), 1, constant_values=np.nan)
+        size = np.abs(distinct)
+        power = np.floor(np.log10(size))
+        to_round = np.abs(size - np.round(size / 10**power) * 10**power)
+        distances = np.array(
+            [gaps[:-1], gaps[1:], np.where(to_round < 10 ** (power + 1 - least), to_round, 0)]
+        )
+        nearest = np.where(distances > 1e-12 * size, distances, np.inf).min(axis=0)
+        digits = power - np.floor(np.log10(nearest)) + 2
+    return np.where(digits > least, digits, least).astype(int)[position]
+
+
+def value_text(cube: xr.Dataset, name: str, value: Any) -> str:
+    """A parameter's value as prose, with as many digits as its neighbours call for."""
+    if not isinstance(value, numbers.Real) or isinstance(value, bool):
+        return plain(value)
+    known = cube.variables.get(name)
+    is_label = known is not None and known.dtype.kind == "f" and known.ndim == 1 and not known.chunks
+    others = cube.variables[name].values if is_label and name in cube.coords else np.empty(0)
+    return f"${number(float(value), digits_apart(np.append(others, float(value)), 4)[-1])}$"
 
 
 @functools.cache
@@ -77,10 +104,5 @@ def label(cube: xr.Dataset, name: str) -> str:
 
 def describe(cube: xr.Dataset, point: Mapping[str, Any], most: int = 100) -> str:
     """Parameter values, such as `$N$ = $100$, kernel = ntk`, with at most `most` on a line."""
-    items = [f"{symbol(cube, name)} = {_value(value)}" for name, value in point.items()]
+    items = [f"{symbol(cube, name)} = {value_text(cube, name, value)}" for name, value in point.items()]
     return "\n".join(", ".join(items[start : start + most]) for start in range(0, len(items), most))
-
-
-def _value(value: Any) -> str:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    return f"${number(float(value))}$" if is_number else plain(value)

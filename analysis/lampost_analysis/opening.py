@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import xarray as xr
 
@@ -18,7 +18,22 @@ MOST_OPENINGS = 20
 
 def as_cube(cube: CubeLike) -> xr.Dataset:
     """The dataset itself, or the cube at a path or URL."""
-    return with_text(cube if isinstance(cube, xr.Dataset) else lampost.open_cube(os.fspath(cube)))
+    if isinstance(cube, xr.DataArray):
+        cube = cube.to_dataset(name=cube.name or "value")
+    return with_text(_disowned(cube) if isinstance(cube, xr.Dataset) else lampost.open_cube(os.fspath(cube)))
+
+
+def _disowned(cube: xr.Dataset) -> xr.Dataset:
+    """Arithmetic keeps attributes, so a variable that a user computed from another would pass for it."""
+    seen: list[dict[Any, str]] = []
+    copies = {}
+    for name, each in cube.data_vars.variables.items():
+        attrs = {key: str(value) for key, value in each.attrs.items()}
+        if attrs.get("estimates") and any(attrs.items() <= other.items() for other in seen):
+            copies[name] = each.copy(deep=False)
+            copies[name].attrs = {key: value for key, value in attrs.items() if key == "method"}
+        seen.append(attrs)
+    return cube.assign(copies) if copies else cube
 
 
 def reading(cube: CubeLike, work: Callable[[xr.Dataset], T]) -> T:

@@ -22,7 +22,7 @@ import lampost
 from lampost import InputError
 from lampost.cli import commands
 from lampost.status import Status
-from lampost_analysis import figures
+from lampost_analysis import explore, figures
 from lampost_analysis.plotting import lettering
 from lampost_analysis.plotting.picture import picture
 from lampost_analysis.plotting.reader import Reader
@@ -92,6 +92,38 @@ def test_an_optimum_is_drawn_and_one_on_the_edge_is_ringed():
     table = figures.plot(cube, ax := new_axes(), y="p_at_min_loss", x="c", reduce="argmin:p")
     assert curves(ax)[0].get_ydata().tolist() == [1, 3, 4] and ax.get_ylabel() == "best p"
     assert ax.collections[0].get_offsets().tolist() == [[9, 4]] and "edge" in table.attrs["notes"][0]
+
+
+def test_optima_of_repeats_are_counted_as_they_are_drawn():
+    values = np.broadcast_to(np.arange(3.0)[:, None], (2, 3, 4))
+    cube = measured(("c", "p", "repeat"), values, c=[1, 2], p=[1, 2, 3], repeat=range(4))
+    each, ringed = figures.plot(cube, new_axes(), y="loss", x="c", reduce="argmin:p").attrs["notes"]
+    assert "Each repeat" in each and ringed.startswith("2 optima")
+
+
+def test_a_variable_computed_from_another_is_not_taken_for_it():
+    cube = measured("a", [1.0, 2], a=[1, 2])
+    cube["excess"] = (cube.loss - 0.5).assign_attrs(cube.loss.attrs)
+    for name, values in (("excess", [0.5, 1.5]), ("loss", [1, 2])):
+        figures.plot(cube, ax := new_axes(), y=name)
+        assert ax.get_ylabel() == name and [each.get_ydata().tolist() for each in curves(ax)] == [values]
+
+
+def test_a_data_array_is_drawn_and_an_empty_selection_refused():
+    cube = measured("a", [1.0, 2], a=[1, 2])
+    assert figures.plot(cube.loss, new_axes())["loss"].tolist() == [1, 2]
+    for show in (lambda part: figures.plot(part, new_axes()), explore):
+        with pytest.raises(InputError, match="no value of a"):
+            show(cube.sel(a=slice(5, 9)))
+
+
+@pytest.mark.parametrize("labels", [[0.9, 0.99999, 0.999999], [0.5, 0.99999], [1.23451, 1.23452, 2.5]])
+def test_labels_have_the_digits_that_tell_them_apart(labels):
+    cube = measured(("b", "n"), np.ones((len(labels), 2)), b=labels, n=[1, 2])
+    assert [line.label for line in picture(Reader(cube), View(x="n", by=("b",))).lines] == [
+        f"b = ${each}$" for each in labels
+    ]
+    assert picture(Reader(cube), View(x="n", map="b")).up.ticks == [f"${each}$" for each in labels]
 
 
 def test_the_best_prior_variance_is_drawn_against_nu():

@@ -15,6 +15,7 @@ import lampost
 from lampost import InputError
 from lampost.status import Status
 from lampost_analysis import Check, figures, index, report
+from lampost_analysis.reporting.front import Front
 from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.reporting.provenance import default_folder
 from lampost_analysis.sections import Needs, Result, generic, section
@@ -415,3 +416,14 @@ def test_the_index_shows_each_verdict(written, tmp_path, point):
         index([written.path.parent], tmp_path / "failed")
     with pytest.raises(InputError, match="does not hold"):
         index([tmp_path / "nothing"], tmp_path)
+
+
+def test_the_front_page_ranks_settings_by_their_mean_and_leads_with_what_was_refined():
+    loss = (("lr", "repeat"), [[1.0, 3], [-1, 9]])
+    study = json.dumps({"refine": {"variable": "loss"}})
+    cube = xr.Dataset({"a": loss, "loss": loss}, {"lr": [0.5, 0.99999], "repeat": [0, 1]}, {"study": study})
+    front = Front.of(cube, [])
+    assert front.findings[0].text == (
+        "The mean of `loss` over the repeats is least, $2$ ± $1$, at lr = $0.5$; "
+        "and greatest, $4$ ± $5$, at lr = $0.99999$."
+    )

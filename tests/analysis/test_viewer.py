@@ -197,6 +197,27 @@ def test_each_state_looks_different_and_tells_its_reason(tab, viewer):
         assert tab.page.get_by_text(entry).count() == 1
 
 
+def test_every_step_of_a_failed_run_tells_its_reason_below_the_data(tab, tmp_path, client):
+    @lampost.model(outputs=["y"], whole=["step"])
+    def train(a: float, step: int):
+        if a == 9:
+            raise MemoryError("too wide")
+        return a * step
+
+    study = {
+        "model": train,
+        "grid": {"a": list(range(1, 10)), "step": [1, 2, 3]},
+        "store": tmp_path / "c.zarr",
+    }
+    with pytest.warns(RuntimeWarning, match="failed"):
+        lampost.sweep(study, client=client)
+    with exploring(study["store"], tab) as viewer:
+        tab.open(f"{viewer.url}?y=y&x=step&by=a")
+        tab.hover(3, height := tab.column("marks", "y")[0], "too wide", "foot")
+        mark, lowest = (tab.page.evaluate(PIXEL, at)[1] for at in ([1, height, "foot"], [1, 1, "default"]))
+        assert mark > lowest + 8
+
+
 def test_the_buttons_give_the_figure_the_slice_and_a_command_that_redraws_them(tab, viewer, tmp_path):
     tab.open(f"{viewer.url}?y=y&x=a&by=kind&sel=n=20")
     tab.page.mouse.move(*tab.page.evaluate(PIXEL, [1.5, 50, "default"]))

@@ -58,10 +58,9 @@ def read_cells(reader: Reader, cut: Cut, with_derived: bool) -> Cells:
         for name, each in parameters(cube).items()
         if {*each.dims} <= {*dims} and (with_derived or each.is_given or name in (*cut.view.by, cut.view.map))
     ]
-    notes: list[str] = []
     names = [*coordinates, *cut.x.names, *cut.y.names]
     if cut.view.reduce:
-        data = _reduced(cube, cut, dims, notes).assign_coords(reader.read(coordinates, cut.positions).coords)
+        data = _reduced(cube, cut, dims).assign_coords(reader.read(coordinates, cut.positions).coords)
         names += [_EDGE] * (_EDGE in data)
     else:
         names += [name for each in cut.peers for name in (each.name, each.standard_error) if name]
@@ -132,7 +131,7 @@ def read_cells(reader: Reader, cut: Cut, with_derived: bool) -> Cells:
     is_final = not any(
         np.isin(data[name], UNFINISHED).any() for name in map(str, data) if is_status(data, name)
     )
-    cells = Cells(shown, places, x, layers, columns.get(_EDGE, np.zeros(count)) == 1, is_final, notes=notes)
+    cells = Cells(shown, places, x, layers, columns.get(_EDGE, np.zeros(count)) == 1, is_final)
     return _averaged(cells, shape[-1], cube, cut) if is_averaged else cells
 
 
@@ -181,7 +180,7 @@ def _averaged(cells: Cells, repeats: int, cube: xr.Dataset, cut: Cut) -> Cells:
     return Cells(columns, places, x, layers, on_edge, cells.is_final, repeats, notes)
 
 
-def _reduced(cube: xr.Dataset, cut: Cut, dims: list[str], notes: list[str]) -> xr.Dataset:
+def _reduced(cube: xr.Dataset, cut: Cut, dims: list[str]) -> xr.Dataset:
     """The query that `--reduce` asks for, on the cut alone, laid out as a cube again."""
     asked = [
         name
@@ -217,8 +216,4 @@ def _reduced(cube: xr.Dataset, cut: Cut, dims: list[str], notes: list[str]) -> x
             data[name] = (*laid(numbers(name), np.nan), cube[owner].attrs)
     if (edge := f"{asked[0]}_on_edge") in table:
         data[_EDGE] = laid(numbers(edge), np.nan)
-        if count := int(np.nansum(numbers(edge))):
-            notes.append(
-                f"{count:,} optima lie on the edge of the grid, so the true ones may lie beyond. They are ringed."
-            )
     return data

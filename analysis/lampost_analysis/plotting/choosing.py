@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from lampost.errors import unknown
+from lampost.errors import InputError, unknown
 from lampost.status import Status
 from lampost_analysis.blocks import block_shape, blocks, dimensions, load, read
 from lampost_analysis.cube_view import (
@@ -19,6 +19,7 @@ from lampost_analysis.cube_view import (
     parameters,
     results,
     status_of,
+    study_of,
 )
 from lampost_analysis.cube_view import variable as meaning
 from lampost_analysis.memory import cached
@@ -29,8 +30,18 @@ _ALWAYS_SEARCHED = 2**21  # cells
 
 
 def leading(cube: xr.Dataset) -> list[str]:
-    """The variables to draw. Where the model's own sections show the rest, its first output is enough."""
-    return [group[0].name for group in estimates(cube).values()][: 1 if is_packaged(cube) else _MOST_DRAWN]
+    """The variables to draw, a refined one first. Where the model's own sections show the rest, one is enough."""
+    refined = (study_of(cube).get("refine") or {}).get("variable")
+    groups = sorted(estimates(cube).values(), key=lambda group: all(each.name != refined for each in group))
+    return [group[0].name for group in groups][: 1 if is_packaged(cube) else _MOST_DRAWN]
+
+
+def require_cells(cube: xr.Dataset) -> None:
+    """Refuse a selection that holds nothing."""
+    if empty := [name for name, size in cube.sizes.items() if not size]:
+        raise InputError(
+            f"the dataset has no value of {empty[0]}, so there is nothing to draw. Widen the selection."
+        )
 
 
 def check_variable(cube: xr.Dataset, variable: str | None) -> str:

@@ -19,6 +19,7 @@ from lampost_analysis.plotting.choosing import (
     fullness,
     naming,
     ranked_axes,
+    require_cells,
     with_peers,
 )
 from lampost_analysis.plotting.quantity import Quantity
@@ -103,6 +104,7 @@ def pin(cube: xr.Dataset, dimension: str, position: int) -> dict[str, str]:
 
 def cut(cube: xr.Dataset, view: View, most_lines: int = MOST_LINES) -> Cut:
     """Lay a view on a cube. With x, y and every other axis given, this reads next to nothing."""
+    require_cells(cube)
     notes: list[str] = []
     y = Quantity(cube, _variable(cube, view.y), "--y", bool(view.reduce))
     is_variable = y.text in cube.data_vars

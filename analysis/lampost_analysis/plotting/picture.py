@@ -12,7 +12,7 @@ from lampost.errors import InputError
 from lampost.status import Status, status_variable
 from lampost_analysis.blocks import as_numbers, spread
 from lampost_analysis.cube_view import REPEAT, axes
-from lampost_analysis.labels import describe, label, number, plain
+from lampost_analysis.labels import describe, digits_apart, label, number, plain
 from lampost_analysis.plotting.cells import Cells, Layer, read_cells
 from lampost_analysis.plotting.choosing import naming
 from lampost_analysis.plotting.cut import MOST_LINES, Cut, cut
@@ -133,6 +133,15 @@ def picture(reader: Reader, view: View, most_lines: int = MOST_LINES, with_deriv
     values = np.concatenate([layer.values[rows] for layer in cells.layers])
     value_scale = settled(view.yscale, values, () if view.map else view.ylim)
     notes += _omissions(part, cells, rows, x, value_scale)
+    if view.reduce and cells.repeats > 1:
+        notes.append(
+            f"Each repeat is reduced by itself ({view.reduce}), and the mean of the results is drawn."
+        )
+    if ringed := np.count_nonzero(cells.on_edge[rows] & ~np.isnan(x.places[rows])):
+        notes.append(
+            f"{ringed:,} optima lie on the edge of the grid{' in some repeat' * (cells.repeats > 1)}, "
+            "so the true ones may lie beyond. They are ringed."
+        )
     held = [name for name, home in axes(cube).items() if home in part.pinned]
     title = describe(cube, {name: _label(cells.columns[name].item(0)) for name in held}, most=4)
     if cells.repeats > 1:
@@ -167,8 +176,12 @@ def _label(value: Any) -> Any:
     return f"{value[: _LONGEST_LABEL - 9]}…{value[-8:]}" if is_long else value
 
 
-def _tick(value: Any) -> str:
-    return f"${number(value, 3)}$" if is_number(value) else plain(_label(value))
+def _ticks(values: np.ndarray) -> list[str]:
+    digits = digits_apart(values, 3) if values.dtype.kind == "f" else np.full(len(values), 3)
+    return [
+        f"${number(value, count)}$" if is_number(value) else plain(_label(value))
+        for value, count in zip(values.tolist(), digits.tolist(), strict=True)
+    ]
 
 
 def _axis(text: str, values: np.ndarray, wanted: str, is_shown: np.ndarray) -> Axis:
@@ -178,7 +191,7 @@ def _axis(text: str, values: np.ndarray, wanted: str, is_shown: np.ndarray) -> A
         return Axis(text, _showable(numbers, chosen), chosen, is_whole=values.dtype.kind != "f")
     places, labels = pd.factorize(values)
     order = _natural_order(labels.tolist())
-    return Axis(text, np.argsort(order)[places].astype(float), ticks=list(map(_tick, labels[order].tolist())))
+    return Axis(text, np.argsort(order)[places].astype(float), ticks=_ticks(labels[order]))
 
 
 def _natural_order(labels: list[Any]) -> np.ndarray:
@@ -209,8 +222,8 @@ def _side(cube: xr.Dataset, cells: Cells, name: str, wanted: str, separator: str
     order = np.argsort(values[first], kind="stable") if is_numeric else np.arange(len(first))
     if values.dtype.kind not in "biuf":
         order = _natural_order(values[first].tolist())
-    columns = [cells.columns[each][first[order]].tolist() for each in names]
-    ticks = [separator.join(map(_tick, labels)) for labels in zip(*columns, strict=True)]
+    columns = [_ticks(cells.columns[each][first[order]]) for each in names]
+    ticks = [separator.join(labels) for labels in zip(*columns, strict=True)]
     return Axis(text, np.argsort(order)[row].astype(float), ticks=ticks)
 
 

@@ -19,7 +19,7 @@ from lampost_analysis.cube_view import (
     parameters,
     status_of,
 )
-from lampost_analysis.labels import describe, label, number, plain
+from lampost_analysis.labels import describe, label, number, plain, value_text
 from lampost_analysis.plotting.choosing import leading
 from lampost_analysis.reporting.chapters import Chapter
 from lampost_analysis.reporting.exhibits import SavedFigure
@@ -29,6 +29,7 @@ from lampost_analysis.tables import cell_text, is_number
 
 _MOST_LISTED = 4  # values of an axis
 _MOST_FIXED = 6
+_ERROR = "standard error"  # no name of a user's has a space
 _LONGEST_LABEL = 40
 _WAYS = {"exact": "exactly", "asymptotic": "in the limit of large sizes", "monte_carlo": "by random sampling"}
 
@@ -86,14 +87,20 @@ def _value(value: Any) -> str:
     return f"${number(float(value))}$" if is_number(value) else plain(shortened)
 
 
+def _label(cube: xr.Dataset, name: str, value: Any) -> str:
+    return value_text(cube, name, value) if is_number(value) else _value(value)
+
+
 def _range(cube: xr.Dataset, name: str) -> str:
     values = list(dict.fromkeys(each for each in cube[name].values.tolist() if each == each))
     is_numeric = cube[name].dtype.kind in "iuf"
     if len(values) <= _MOST_LISTED:
-        extent = _listed([_value(each) for each in (sorted(values) if is_numeric else values)])
+        extent = _listed([_label(cube, name, each) for each in (sorted(values) if is_numeric else values)])
     else:
         extent = f"{len(values):,} values" + (
-            f" from {_value(min(values))} to {_value(max(values))}" if is_numeric else ""
+            f" from {_label(cube, name, min(values))} to {_label(cube, name, max(values))}"
+            if is_numeric
+            else ""
         )
     return f"{label(cube, name)} ({extent})"
 
@@ -112,7 +119,10 @@ def _swept(cube: xr.Dataset) -> str:
     if varied:
         sentences.append(f"It varies {_listed([_range(cube, name) for name in varied])}.")
     fixed = [each.name for each in parameters(cube).values() if each.is_given and cube[each.name].size == 1]
-    held = [f"{label(cube, name)} = {_value(cube[name].values.item())}" for name in fixed[:_MOST_FIXED]]
+    held = [
+        f"{label(cube, name)} = {_label(cube, name, cube[name].values.item())}"
+        for name in fixed[:_MOST_FIXED]
+    ]
     if held:
         more = [f"{len(fixed) - _MOST_FIXED} more"] * (len(fixed) > _MOST_FIXED)
         sentences.append(f"It holds fixed {_listed([*held, *more])}.")
@@ -122,9 +132,28 @@ def _swept(cube: xr.Dataset) -> str:
     return " ".join(sentences)
 
 
+def _mean_over_repeats(cube: xr.Dataset, name: str) -> xr.Dataset:
+    values, status = cube[name], status_of(cube, name)
+    if status:
+        values = values.where(cube[status] == Status.DONE.value)
+    count = values.count(REPEAT)
+    mean = values.sum(REPEAT) / count.where(count > 0)
+    variance = ((values - mean) ** 2).sum(REPEAT) / (count * (count - 1)).where(count > 1)
+    return cube.drop_dims(REPEAT).assign({name: mean.drop_attrs(deep=False), _ERROR: variance**0.5})
+
+
+def _error(cube: xr.Dataset, place: dict[str, int]) -> str:
+    if _ERROR not in cube:
+        return ""
+    error = read(cube, {name: slice(at, at + 1) for name, at in place.items()}, [_ERROR])[_ERROR].item()
+    return f" ± ${number(error, 2)}$" if 0 < error < math.inf else ""
+
+
 def _extremes(cube: xr.Dataset, name: str) -> str:
     """The least and the greatest finished value of a variable, and where each lies."""
-    cube = narrowed(cube, [name])
+    cube, subject = narrowed(cube, [name]), f"`{name}`"
+    if cube[name].sizes.get(REPEAT, 1) > 1:  # a lucky seed says nothing of its setting
+        cube, subject = _mean_over_repeats(cube, name), f"The mean of `{name}` over the repeats"
     status = status_of(cube, name)
     ends: dict[int, tuple[float, dict[str, int]]] = {}
     for block in blocks(cube, [name]):
@@ -145,11 +174,11 @@ def _extremes(cube: xr.Dataset, name: str) -> str:
         return ""
     low, high = (
         (
-            _value(value),
+            _value(value) + _error(cube, place),
             describe(cube, {each: cube[each].values.item(place[home]) for each, home in axes(cube).items()}),
         )
         for value, place in (ends[-1], ends[1])
     )
     if ends[-1][0] == ends[1][0]:
-        return f"`{name}` is {low[0]}{' in every finished cell' * bool(low[1])}."
-    return f"`{name}` is least, {low[0]}, at {low[1]}; and greatest, {high[0]}, at {high[1]}."
+        return f"{subject} is {low[0]}{' in every finished cell' * bool(low[1])}."
+    return f"{subject} is least, {low[0]}, at {low[1]}; and greatest, {high[0]}, at {high[1]}."

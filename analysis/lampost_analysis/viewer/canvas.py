@@ -24,7 +24,7 @@ _SIGNS = {"o": "○", "s": "□", "^": "△"}
 _TELL = """
 const [data, at, text] = [source.data, special_vars.index, (index) => texts.data.text[index]]
 const number = (value, digits) => String(Number(value.toPrecision(digits)))
-if (format == "x") return `${name} = ${is_text ? text(data.at[at]) : number(data.at[at], 7)}`
+if (format == "x") return `${name} = ${is_text ? text(data.at[at]) : number(data.at[at], 9)}`
 if (format != "value") return text(data[format][at])
 if (!isFinite(data.value[at])) return text(data.what[at])
 return `${text(data.what[at])}${is_drawn ? " =" : ":"} ${number(data.value[at], 8)}`
@@ -96,6 +96,8 @@ class Canvas:
             self._colours.low, self._colours.high = colour_range(picture)
         if is_new:
             self._middle.children = [self._left, self._plot(picture, up), self._right]
+        if picture.up is None:  # the marks of absent points get a strip below the data
+            self._middle.children[1].y_range.range_padding = 0.4 if glyphs.absent.total() else 0.16
         self._title.text = to_html(picture.title.replace("\n", ", ")) or "&nbsp;"
         self._across.text = to_html(picture.x.label)
         self._left.text = Markup("<span>{}</span>").format(to_html(up.label))

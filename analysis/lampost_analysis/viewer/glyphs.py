@@ -285,4 +285,4 @@ class Glyphs:
 
 
 def _named(name: str, value: Any) -> str:
-    return f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}"
+    return f"{name} = {value:.9g}" if isinstance(value, float) else f"{name} = {value}"

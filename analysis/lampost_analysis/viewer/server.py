@@ -9,10 +9,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
+import xarray as xr
 from markupsafe import Markup
 
 from lampost.errors import InputError, import_extra
 from lampost_analysis.cube_view import CubeLike, as_cube, study_of
+from lampost_analysis.plotting.choosing import require_cells
 from lampost_analysis.viewer.source import location_of
 
 _LOOPBACK = "127.0.0.1"
@@ -26,8 +28,8 @@ class Viewer:
         import_extra("bokeh", "view", "the viewer")
         from lampost_analysis.viewer.routes import serve
 
-        cube = location_of(cube) or cube
-        dataset = as_cube(cube)
+        cube = as_cube(cube) if isinstance(cube, xr.DataArray) else location_of(cube) or cube
+        require_cells(dataset := as_cube(cube))
         name = (
             Path(cube).name.removesuffix(".zarr") if isinstance(cube, str) else study_of(dataset).get("name")
         )

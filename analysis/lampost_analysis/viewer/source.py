@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import xarray as xr
@@ -95,17 +95,21 @@ class Source:
         if not (self.location and len(rows)):
             return texts.tolist()
         stored = load_cube(self.location)
-        names = [layer.name] if layer.method else shown.cut.y.stored
-        methods = {self.cube[name].attrs.get("method", "") for name in names} & stored.layout.methods.keys()
+        drawn = [layer.name] if layer.method else shown.cut.y.stored
+        methods = {self.cube[name].attrs.get("method", "") for name in drawn} & stored.layout.methods.keys()
         places = shown.cells.places
-        points = list(zip(*(each[rows].tolist() for each in places.values()), strict=True)) or [()] * len(
-            rows
-        )
+        points = {name: each[rows] for name, each in places.items()}
+        # A call's reason is kept once, at its first failed cell, and holds for the rest of its curve.
+        outer = [name for name in places if name not in stored.layout.whole]
+        along_calls = {
+            name: each for name, each in shown.cut.positions.items() if name not in stored.layout.whole
+        }
         for method in methods:
             array = stored.layout.status_array(method)
             if array.shape != self.cube[array.name].shape:  # extended just now
                 continue
-            found: dict[tuple[int, ...], str] = {}
+            of_cell: dict[tuple[int, ...], str] = {}
+            of_call: dict[tuple[int, ...], str] = {}
             examples = []
             for index in _chunks(array, shown.cut.positions):
                 if not (recorded := stored.read_reasons(method, index)):
@@ -116,17 +120,23 @@ class Source:
                     name: offset + part.start
                     for name, offset, part in zip(array.dims, offsets, array.block(index), strict=True)
                 }
-                inside = _inside(cells, shown.cut.positions, len(flat))
-                keys = (
-                    zip(*(cells[name][inside].tolist() for name in places), strict=True) if places else [()]
-                )
-                found |= zip(keys, reasons[inside], strict=False)
+                for found, names, within in (
+                    (of_cell, places, shown.cut.positions),
+                    (of_call, outer, along_calls),
+                ):
+                    inside = _inside(cells, within, len(flat))
+                    found.update(
+                        itertools.compress(zip(_keys(cells, names, len(flat)), reasons, strict=True), inside)
+                    )
                 if (states := stored.read(array, index)) is not None:
                     examples += reasons[states.ravel()[flat] == Status.INVALID.value][:1].tolist()
             # Of invalid cells, which may be most of a cube, only a few in each chunk keep their reason.
             example = f"as at another cell, {examples[0]}" if examples else ""
-            for at, (point, state) in enumerate(zip(points, layer.states[rows].tolist(), strict=True)):
-                texts[at] = texts[at] or found.get(point, example * (state == Status.INVALID))
+            keys = (_keys(points, names, len(rows)) for names in (places, outer))
+            for at, (cell, call, state) in enumerate(zip(*keys, layer.states[rows].tolist(), strict=True)):
+                texts[at] = (
+                    texts[at] or of_cell.get(cell) or of_call.get(call, example * (state == Status.INVALID))
+                )
         return texts.tolist()
 
 
@@ -136,6 +146,10 @@ def _chunks(array: Array, positions: Positions) -> Iterator[tuple[int, ...]]:
     return itertools.product(
         *(np.unique(each // length).tolist() for each, length in zip(rows, array.chunks, strict=True))
     )
+
+
+def _keys(cells: Mapping[str, np.ndarray], names: Iterable[str], count: int) -> list[tuple[int, ...]]:
+    return list(zip(*(cells[name].tolist() for name in names), strict=True)) or [()] * count
 
 
 def _inside(cells: Mapping[str, np.ndarray], positions: Positions, count: int) -> np.ndarray:
