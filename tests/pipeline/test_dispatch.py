@@ -1,5 +1,6 @@
 """Sharing calls out by their cost, and getting past workers that are slow or frozen."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lampost
-from lampost.execution import dispatch
+from lampost.execution import dispatch, planning
 from lampost.execution.costs import Costs
 from lampost.execution.orders import Receipt
 from lampost.execution.pool import Pool
@@ -32,6 +33,15 @@ def f(a):
         return -1
     return 2 * a
 """
+TENTH_HANGS = """
+import time
+calls = []
+
+def f(a):
+    calls.append(a)
+    time.sleep(60 * (len(calls) == 10))
+    return a
+"""
 
 
 def fitted(seconds):
@@ -48,6 +58,28 @@ def test_costs_are_learnt_by_axis_and_the_dearest_calls_go_first():
     pool = Pool(costs, lambda numbers: numbers)
     pool.add(np.arange(120))
     assert all(seconds.flat[pool.take(0, 1, 0)[0][0]] > 1 for _ in range(5))
+
+
+def test_one_call_that_hung_does_not_make_the_others_seem_long():
+    seconds = np.full(300, 0.2)
+    seconds[7] = 45
+    assert fitted(seconds).bound(0.2) < 1
+
+
+def test_a_run_goes_on_when_nobody_reads_its_output(project):
+    project.write(STUCK, "f", grid={"a": [2, 3, 4]})
+    with project.started() as run:
+        run.stdout.close()
+        run.wait(120)
+    assert lampost.open_cube(project.store).f.values.tolist() == [4, 6, 8]
+
+
+def test_a_plan_keeps_the_calls_that_ended_before_one_that_hangs(project, cli, monkeypatch):
+    monkeypatch.setattr(planning, "_PATIENCE_SECONDS", 3.0)
+    project.write(TENTH_HANGS, "f", grid={"a": list(range(1000))})
+    plan = json.loads(cli("plan", project.study, "--format", "json")[1])
+    assert plan["methods"]["exact"]["core_seconds"] == pytest.approx(1000 * 3 / 10, rel=0.01)
+    assert not plan["is_lower_bound"] and "ended 9 calls" in plan["notes"][0]
 
 
 @given(

@@ -46,7 +46,8 @@ def submissions(project, monkeypatch):
         if [ "$(squeue -h -o %Z | grep -cxF "$PWD")" -ge "${{MOST_JOBS:-99}}" ]; then
           echo refused >> submissions; echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1
         fi
-        echo passed >> submissions; exec {shutil.which("sbatch")} "$@"
+        echo passed >> submissions; {shutil.which("sbatch")} "$@" || exit 1
+        [ -z "$TIMES_OUT" ] || {{ echo "sbatch: error: Socket timed out on send/recv operation" >&2; exit 1; }}
     """
     put_on_path(monkeypatch, project.folder / "bin", sbatch=script)
     return lambda: (project.folder / "submissions").read_text().split()
@@ -89,6 +90,25 @@ def test_a_run_uses_the_jobs_that_it_is_granted(project, submissions, monkeypatc
         output = finish(run)
     assert output.count("QOSMaxSubmitJobPerUserLimit") == 1 and submissions().count("passed") == 2
     assert_right(lampost.open_cube(project.store).load())
+
+
+def test_a_job_that_was_queued_without_an_answer_is_adopted(project, submissions, monkeypatch):
+    monkeypatch.setenv("TIMES_OUT", "yes")
+    project.write(WAITING_MODEL, "toy", delay=3, grid={"a": [1, 2, 3]})
+    with project.started(*SLURM, "cluster.workers=1") as run:
+        finish(run)
+    assert submissions() == ["passed"]
+
+
+def test_under_a_timeout_a_suspended_job_is_replaced(project, submissions):
+    project.write(WAITING_MODEL, "toy", grid={"a": [0, 1]}, timeout="10min")
+    with project.started(*SLURM, "cluster.workers=1") as run:
+        wait_for(lambda: project.has_calls(1))
+        subprocess.run(["scontrol", "suspend", *jobs()], check=True)
+        wait_for(lambda: len(submissions()) == 2, 200)
+        (project.folder / "gate").touch()
+        finish(run)
+    assert lampost.open_cube(project.store).toy.values.tolist() == [0, 2] and len(submissions()) == 2
 
 
 def test_a_bad_partition_stops_the_run_in_the_queues_words(project, submissions):
@@ -167,11 +187,12 @@ def test_the_workers_of_slurm_jobs_have_their_own_gpus(project):
         finish(run)
 
 
-def test_a_job_that_can_never_start_is_named_and_ctrl_c_leaves_no_job(project):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP])
+def test_a_job_that_can_never_start_is_named_and_stopping_leaves_no_job(project, stop):
     gated(project)
     with project.started(*SLURM, "cluster.walltime=3-00:00:00") as run:
         assert any("PartitionTimeLimit" in line for line in run.stdout)
-        os.killpg(run.pid, signal.SIGINT)
+        os.killpg(run.pid, stop)
         output = run.communicate(timeout=300)[0]
     assert run.returncode == 130 and "Traceback" not in output and not jobs(), output
 

@@ -39,6 +39,8 @@ def command(arguments: tuple[str, ...]) -> int:
     # A queue sends SIGTERM at the walltime. Stopping as for Ctrl-C cancels the worker jobs too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         summary = run_study(study)
     except KeyboardInterrupt:

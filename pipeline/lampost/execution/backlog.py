@@ -61,6 +61,7 @@ class Backlog:
         self.example = self.unadded = ""
         self.is_given_up = False
         self._strikes: Counter[Index] = Counter()
+        self._outlasted: dict[int, float] = {}  # by call: its seconds until a job expired under it
         self._shares_work = bool(request.shared_axes) and not computation.is_vectorised
         is_stated = (
             computation.is_vectorised
@@ -104,8 +105,25 @@ class Backlog:
     @property
     def next_call_seconds(self) -> float:
         """The longest that the next call to go out may take."""
-        weight = self.pool.next_weight if self.pool.queued else self.costs.mean_weight
-        return self.costs.bound((self.costs.scale or 0) * weight)
+        return self.costs.bound(self._next_estimate)
+
+    @property
+    def _next_estimate(self) -> float:
+        return (self.costs.scale or 0) * (
+            self.pool.next_weight if self.pool.queued else self.costs.mean_weight
+        )
+
+    def room_needed(self, most_caution: float) -> float:
+        """The seconds that a job should have left to take the next call. Mere risk asks for `most_caution` at most."""
+        needed = max(self._next_estimate, min(self.next_call_seconds, most_caution))
+        if self.closed or not 0 < self.pool.queued <= len(self._outlasted):
+            return needed
+        # Only when nothing else waits: until then, old jobs are of more use than the place in the queue for a new one.
+        return max(needed, min(self._outlasted.get(call, 0) for call in self.pool.queued_numbers.tolist()))
+
+    def note_expiry(self, ticket: Ticket, seconds: float) -> None:
+        for call in ticket.order.calls.tolist():
+            self._outlasted[call] = max(seconds, self._outlasted.get(call, 0))
 
     def take(self, share: Share) -> Ticket | None:
         if self.costs.refit() and self.pool.unsettled:
@@ -261,6 +279,12 @@ class Copies:
     @property
     def waiting_seconds(self) -> float:
         return self._pace * self.waiting
+
+    def room_needed(self, most_caution: float) -> float:
+        return 0.0
+
+    def note_expiry(self, ticket: Ticket, seconds: float) -> None:
+        """A copy is quick, so an expiry says nothing of it."""
 
     def take(self, share: Share) -> Ticket | None:
         count = min(

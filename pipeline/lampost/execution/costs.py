@@ -11,6 +11,7 @@ _KEPT_SAMPLES = 2**14
 _MOST_BINS = 256  # along one axis
 _SAMPLES_A_BIN = 4
 _REFIT_GROWTH = 1.25
+_USUAL = 0.98  # of calls. The rare rest, such as one that hung, say little about the next
 
 
 class Costs:
@@ -20,7 +21,9 @@ class Costs:
         """`spread` holds calls that stand for all. Without `by_call`, as for batches, all weights are 1."""
         self._shape, self._spread, self._by_call = shape, spread, by_call
         self.scale = stated  # None until something has been timed
-        self.mean_weight = self.surprise = 1.0  # the second: the most that a call has cost, over its estimate
+        self.mean_weight = self.surprise = (
+            1.0  # the second: the most that a usual call costs, over its estimate
+        )
         self.longest = 0.0
         self._effects: dict[int, np.ndarray] = {}  # axis -> the log of its factor, by bin
         self._samples: deque[tuple[int, float]] = deque(maxlen=_KEPT_SAMPLES)
@@ -61,7 +64,7 @@ class Costs:
             left -= self._effects[axis][bins[axis]]
         weights = self.weights(numbers)
         self.scale = float(seconds.sum() / weights.sum())
-        self.surprise = max(1.0, float((seconds / weights).max()) / self.scale)
+        self.surprise = max(1.0, float(np.quantile(seconds / weights, _USUAL, method="higher")) / self.scale)
         self.mean_weight = float(self.weights(self._spread).mean())
         return True
 

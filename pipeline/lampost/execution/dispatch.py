@@ -18,6 +18,8 @@ _TASK_SECONDS = 0.001  # of the driver's time, which bounds how short the orders
 _ORDER_SECONDS = (0.05, 2.0, 10.0)  # the least; the most on a small cluster, and on any
 STRAGGLER_SECONDS = 5.0  # before which no order is given to a second worker
 _SILENT_SECONDS = 10.0  # without a heartbeat: the worker is frozen, or its call holds the GIL
+_FROZEN_SECONDS = 60.0  # of silence. Under a timeout calls are made in a child, so none can be its cause
+_MOST_CAUTION = 0.4  # of a job's life, that is given up for fear of a long call
 _MOST_HOLDERS = 2  # of one call, not counting silent workers
 _WALLTIME_MARGIN = 3.0  # seconds, to hand over a result
 _EXPIRY_SECONDS = 15.0  # a worker that is lost this near to its walltime has expired
@@ -35,6 +37,7 @@ class Dispatcher:
         self._outlasted, self._lost_names = 0.0, set[str]()  # the first: seconds, until a job expired
         self._looked, self._changed, self._last_seen = -math.inf, time.monotonic(), time.monotonic()
         self._tended, self._faults = -math.inf, Counter[object]()
+        self._life, self._silent_since = 0.0, dict[str, float]()  # the first: the longest that a job has had
 
     def run(self, backlogs: Sequence[Backlog | Copies], progress: Progress) -> None:
         self.backlogs = backlogs
@@ -77,12 +80,20 @@ class Dispatcher:
         members, waiting = self.crew.members.values(), sum(backlog.waiting for backlog in self.backlogs)
         busy = {flight.member for flight in self._needed()}
         hostages = sum(max(len(flight.purpose[1].order.calls), 1) for flight in self._needed())
+        # Counted from when we noticed, since it may be this process that was stopped.
+        self._silent_since = {
+            each.name: self._silent_since.get(each.name, self._looked)
+            for each in members
+            if self._is_silent(each)
+        }
         return Demand(
             live=frozenset(member.name for member in members),
             idle=frozenset(member.name for member in members if member not in busy and not waiting),
-            spent=frozenset(member.name for member in members if member.is_spent and member not in busy),
+            spent=frozenset(
+                each.name for each in members if (each.is_spent and each not in busy) or self._is_frozen(each)
+            ),
             wanted=waiting + hostages + max(1, len(busy) // 16),
-            silent=frozenset(member.name for member in members if self._is_silent(member)),
+            silent=frozenset(self._silent_since),
         )
 
     def _needed(self) -> list[Flight]:
@@ -91,6 +102,10 @@ class Dispatcher:
     def _is_silent(self, member: Member) -> bool:
         """Dask's heartbeats come further apart on a larger cluster."""
         return self._looked - member.heard > _SILENT_SECONDS + len(self.crew.members) / 50
+
+    def _is_frozen(self, member: Member) -> bool:
+        silence = self._looked - self._silent_since.get(member.name, math.inf)
+        return self.job.timeout is not None and member.ready is not None and silence > _FROZEN_SECONDS
 
     def _free(self) -> list[Member]:
         """A worker for each thread that can take an order, spread over the workers."""
@@ -128,13 +143,15 @@ class Dispatcher:
             min(max(usual, 16 * present * _TASK_SECONDS), most),
         )
         for member in self._free():
-            ticket = None
+            ticket, self._life = None, max(self._life, member.ends - now)
             while ticket is None and (
                 backlog := next((each for each in self.backlogs if each.waiting), None)
             ):
                 slots = present if backlog.made else max(present, self.expected)
                 left = sum(each.waiting_seconds or 0 for each in self.backlogs) / slots
-                needed = max(backlog.next_call_seconds, 0 if backlog.longest else self._outlasted)
+                needed = max(
+                    backlog.room_needed(_MOST_CAUTION * self._life), 0 if backlog.longest else self._outlasted
+                )
                 room = member.ends - now - _WALLTIME_MARGIN - 1.2 * needed
                 if room < 0 and not self._is_fresh(member, now):
                     member.is_spent = True
@@ -178,11 +195,12 @@ class Dispatcher:
 
     def _strikes(self, flight: Flight) -> int:
         """Against the calls of a lost worker. An expired job counts only if no job could have given them longer."""
-        member, now, (backlog, _, was_fresh) = flight.member, time.monotonic(), flight.purpose
+        member, now, (backlog, ticket, was_fresh) = flight.member, time.monotonic(), flight.purpose
         self._lost_names.add(member.name)
         if now < member.ends - _EXPIRY_SECONDS:
             return int(not member.is_leaving)
         self._outlasted = max(self._outlasted, now - flight.began)
+        backlog.note_expiry(ticket, now - flight.began)
         if not was_fresh:
             return 0
         self.overruns += 1

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import pickle
+import tempfile
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from lampost.cube.storage import Storage
 from lampost.errors import LampostError
 from lampost.execution.isolation import Child
 from lampost.execution.limits import check_walltime, stored_bytes
-from lampost.execution.timing import SAMPLE_SECONDS, UNEVEN_SECONDS, Found, Pace, time_method
+from lampost.execution.timing import SAMPLE_SECONDS, TALLY, Found, Pace, cut_short, time_method
 from lampost.status import Status
 from lampost.study.design import Design
 from lampost.study.request import Request
@@ -53,7 +54,7 @@ class Plan:
     workers: int
     busy_workers: int  # on average
     seconds: float
-    is_lower_bound: bool  # the time is, since a call had not ended when the sample did
+    is_lower_bound: bool  # the time is, since no call had ended when the sample did
     notes: list[str]
 
 
@@ -99,6 +100,7 @@ def make_plan(design: Design, storage: Storage, settings: dict[str, Any], timeou
         for name, pace in paces.items()
         if pace.failure
     ]
+    notes += [pace.caveat for pace in paces.values() if pace.caveat]
     notes += [
         f"{name} is a whole axis and gains values, so the calls run again" for name in design.lengthened
     ]
@@ -172,7 +174,7 @@ def _time(
     if design.request.problem.loaded.is_bundled:
         return {name: time_method(design, *each) for name, each in arguments.items()}
     paces = {}
-    with contextlib.closing(Child(pickle.dumps(design))) as child:
+    with contextlib.closing(Child(pickle.dumps(design))) as child, tempfile.NamedTemporaryFile() as tally:
         for name, each in arguments.items():
             stated = found[name].stated
             if (
@@ -183,11 +185,11 @@ def _time(
             ):
                 paces[name] = Pace(float(stated.mean()), float(stated.max()))
                 continue
+            sums = np.memmap(tally.name, float, "w+", shape=TALLY)
             try:
-                paces[name] = child.call(time_method, *each, timeout=_PATIENCE_SECONDS)
+                paces[name] = child.call(time_method, *each, tally.name, timeout=_PATIENCE_SECONDS)
             except TimeoutError:
-                least = min(_PATIENCE_SECONDS - UNEVEN_SECONDS, timeout or math.inf)
-                paces[name] = Pace(least, least, is_lower_bound=True)
+                paces[name] = cut_short(name, sums, _PATIENCE_SECONDS, timeout)
             except ChildProcessError as cause:
                 raise LampostError(
                     f"the model killed its process ({cause}) while it was being timed, so there is no plan. "

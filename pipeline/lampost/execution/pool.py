@@ -39,6 +39,10 @@ class Pool:
     def next_weight(self) -> float:
         return float(self._calls["weight"][self._queue[0]])
 
+    @property
+    def queued_numbers(self) -> np.ndarray:
+        return np.asarray(self._numbers[self._queue])
+
     def add(self, numbers: np.ndarray, strikes: int = 0) -> None:
         """Adds calls, forgets the settled ones, and puts all in order by the present costs."""
         new = np.zeros(len(numbers), _CALL)

@@ -1,5 +1,6 @@
 """Progress on stderr: a bar on a terminal, and plain lines anywhere else."""
 
+import contextlib
 import sys
 import time
 from collections import Counter
@@ -12,8 +13,9 @@ STALL_SECONDS = 8.0
 
 
 def announce(message: str) -> None:
-    """Tells the user one line, on stderr."""
-    print(message, file=sys.stderr, flush=True)
+    """Tells the user one line, on stderr. A run goes on though nobody is left to read it."""
+    with contextlib.suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:
@@ -74,7 +76,8 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         if self._bars:
-            self._bars.stop()
+            with contextlib.suppress(OSError):
+                self._bars.stop()
 
     def reach(self, method: str, done: int) -> None:
         if done == self._done[method]:

@@ -14,8 +14,10 @@ from lampost.study.design import Design
 from lampost.study.request import Request
 
 SAMPLE_SECONDS = 1.0  # for all methods together
-UNEVEN_SECONDS, _UNEVEN_ERROR = 8.0, 0.2  # calls are timed so long, while their mean is less certain
+_UNEVEN_SECONDS, _UNEVEN_ERROR = 8.0, 0.2  # calls are timed so long, while their mean is less certain
 _SPREAD_CALLS = 2**14
+_LONGEST_LOADING = 12.0  # seconds. A first call that takes longer stands for the rest
+TALLY = 5  # numbers: the calls after the first, the sums of their t and t², the longest, and the first
 _DEAREST_SECONDS = 2.0  # of a cell that is timed, unless all cost more
 
 
@@ -36,14 +38,17 @@ class Pace:
     longest: float = 0.0
     load: float = 1.0  # the cores that a call keeps busy
     failure: str = ""  # met in the sample
-    is_lower_bound: bool = False
+    is_lower_bound: bool = False  # no call ended
+    caveat: str = ""
 
     def note(self, outcome: Outcome) -> None:
         self.failure = self.failure or next(iter(outcome.errors.values()), "")
 
 
-def time_method(design: Design, method: str, found: Found, budget: float, threads: int) -> Pace:
-    """A method's pace, from calls made here for about `budget` seconds."""
+def time_method(
+    design: Design, method: str, found: Found, budget: float, threads: int, tally: str | None = None
+) -> Pace:
+    """A method's pace, from calls made here for about `budget` seconds. The file `tally` outlives a call that hangs."""
     pace, computation = Pace(), design.request.computations[method]
     began = time.monotonic(), time.process_time()
     with threadpool_limits(threads):  # as on a worker
@@ -56,12 +61,32 @@ def time_method(design: Design, method: str, found: Found, budget: float, thread
         elif computation.is_vectorised:
             pace.mean = _seconds_in_batches(design, method, budget, pace)
         elif len(found.flat):
-            _time_calls(design.request, method, found.flat, budget, pace)
+            sums = np.asarray(np.memmap(tally, float)) if tally else np.zeros(TALLY)
+            _time_calls(design.request, method, found.flat, budget, pace, sums)
     pace.load = (time.process_time() - began[1]) / max(time.monotonic() - began[0], 1e-9)
     return pace
 
 
-def _time_calls(request: Request, method: str, flat: np.ndarray, budget: float, pace: Pace) -> None:
+def cut_short(method: str, sums: np.ndarray, waited: float, timeout: float | None) -> Pace:
+    """The pace of a sample that was ended under a call, which counts for the time that it had."""
+    count, total, _, longest, first = sums.tolist()
+    last = min(waited - total - first, timeout or math.inf)
+    ended = int(count) + bool(first)
+    caveat = (
+        f"{method} had ended {ended:,} call{'s' * (ended != 1)} when one ran past the sample's {waited:g} s, "
+        "so its time is rough"
+    )
+    return Pace(
+        (total + first + last) / (ended + 1),
+        max(longest, first, last),
+        is_lower_bound=not ended,
+        caveat=caveat,
+    )
+
+
+def _time_calls(
+    request: Request, method: str, flat: np.ndarray, budget: float, pace: Pace, sums: np.ndarray
+) -> None:
     """Spread evenly over the grid, which a few random calls are not. The first call loads and compiles.
 
     It counts only if it is too slow to make a second.
@@ -71,22 +96,22 @@ def _time_calls(request: Request, method: str, flat: np.ndarray, budget: float, 
         [*spread[np.isin(spread, flat)].tolist(), *np.random.default_rng(0).permutation(flat).tolist()]
     )
     points = request.problem.points(*request.grid.at(np.array(list(order))))
-    sums = np.zeros(3)  # of 1, t and t²
-    last = [time.perf_counter(), math.nan]  # the last moment, and the first time
+    last = time.perf_counter()
 
     def after_call() -> bool:
-        seconds, last[0] = time.perf_counter() - last[0], time.perf_counter()
-        if math.isnan(last[1]):
-            last[1] = seconds
-            return seconds > UNEVEN_SECONDS / 2
-        sums[:] += 1, seconds, seconds**2
-        pace.longest = max(pace.longest, seconds)
-        count, total, squares = sums
+        nonlocal last
+        seconds, last = time.perf_counter() - last, time.perf_counter()
+        if not sums[4]:
+            sums[4] = seconds
+            return seconds > _LONGEST_LOADING
+        sums[:3] += 1, seconds, seconds**2
+        sums[3] = pace.longest = max(pace.longest, seconds)
+        count, total, squares = sums[:3]
         is_known = squares / total**2 - 1 / count < _UNEVEN_ERROR**2 if total else False
-        return bool(total > budget * UNEVEN_SECONDS or (total > budget and count > 2 and is_known))
+        return bool(total > budget * _UNEVEN_SECONDS or (total > budget and count > 2 and is_known))
 
     pace.note(attempt(request.computations[method], points, np.arange(points.size), after_call))
-    pace.mean = float(sums[1] / sums[0]) if sums[0] else last[1]
+    pace.mean = float(sums[1] / sums[0] if sums[0] else sums[4])
     pace.longest = pace.longest or pace.mean
 
 

@@ -28,7 +28,7 @@ class Demand:
 
     live: frozenset[str]
     idle: frozenset[str]  # with no task, and none waiting for them
-    spent: frozenset[str]  # too near their walltime to start anything more; they get no further task
+    spent: frozenset[str]  # frozen, or too near their walltime to start anything more
     wanted: int  # the most workers that the rest of the run can use, with spares for stragglers
     silent: frozenset[str] = frozenset()  # frozen, or in a call that holds the GIL
 

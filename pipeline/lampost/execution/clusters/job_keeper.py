@@ -45,6 +45,7 @@ class JobKeeper:
         self._jobs: dict[str, _Job] = {}
         self._released: set[str] = set()
         self._to_cancel: list[str] = []
+        self._unanswered: set[str] = set()  # submissions that timed out
         self._said: set[str] = set()
         self._false_starts = self._refusals = 0
         self._polled = self._needed_all = self._cancel_at = clock()
@@ -78,6 +79,8 @@ class JobKeeper:
         """Cancels every job, and waits for none."""
         self._is_closing = True
         self._thread.shutdown()
+        if not self._adopt():
+            announce("Some submissions had no answer. Please check the queue for jobs named lampost.")
         numbers = [*self._to_cancel, *(job.number for job in self._jobs.values())]
         if numbers and not self._queue.cancel(numbers):
             announce(f"The queue does not answer. Please cancel these jobs: {' '.join(numbers)}")
@@ -122,11 +125,23 @@ class JobKeeper:
                 self._forget_ended(absent)
                 self._polled = self._clock()
         if lacking and not self._to_cancel:  # a limit on jobs would count those too
-            self._submit(min(lacking, self._pace.allowed(self._clock())))
+            if self._pace.allowed(self._clock()):
+                held = len(self._jobs)
+                self._adopt()
+                self._submit(max(min(lacking + held - len(self._jobs), self._pace.allowed(self._clock())), 0))
             if self._pace.is_capped and len(self._jobs) < self._most:
                 self._say_once(
                     "cap", f"Jobs keep ending early, and are now replaced slowly. See {self._queue.logs}"
                 )
+
+    def _adopt(self) -> bool:
+        """Takes up the jobs that were queued without an answer. False if there may be some that cannot be found."""
+        found = self._queue.own_jobs() if self._unanswered else {}
+        for name in self._unanswered.intersection(found or ()):
+            self._jobs[name] = _Job((found or {})[name], self._clock())
+            self._unanswered.remove(name)
+            self._pace.on_accepted()
+        return found is not None
 
     def _forget_ended(self, absent: list[str]) -> None:
         if (listed := self._queue.listed()) is None:
@@ -176,6 +191,8 @@ class JobKeeper:
             try:
                 self._jobs[name] = _Job(self._queue.submit(name), self._clock())
             except Refusal as refusal:
+                if refusal.is_unanswered:
+                    self._unanswered.add(name)
                 self._on_refusal(refusal)
                 return
             self._refusals = 0

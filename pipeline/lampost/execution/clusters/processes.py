@@ -14,11 +14,11 @@ import psutil
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Hold SIGINT and SIGTERM until the block ends. A half-built Dask client cannot be closed, and hangs the exit."""
+    """Hold stopping signals until the block ends. A half-built Dask client cannot be closed, and hangs the exit."""
     received: list[int] = []
     handlers = {}
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if callable(signal.getsignal(number)):
                 handlers[number] = signal.signal(number, lambda number, _: received.append(number))
     try:

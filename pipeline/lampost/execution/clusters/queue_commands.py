@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import tempfile
+import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,6 +41,11 @@ class Refusal(Exception):
     def may_pass(self) -> bool:
         return _PASSING.search(str(self)) is not None
 
+    @property
+    def is_unanswered(self) -> bool:
+        """The queue may have taken the job all the same."""
+        return "timed out" in str(self).lower()
+
 
 class Listed(NamedTuple):
     """What the queue says of a job."""
@@ -54,13 +60,16 @@ class Queue:
     def __init__(self, kind: str, job_named: Callable[[str], Any], logs: Path) -> None:
         """`job_named` gives dask-jobqueue's description of a job."""
         self._kind, self._job_named, self.logs = kind, job_named, logs
+        self._script_prefix = f"lampost-{uuid.uuid4().hex}-"
 
     def submit(self, name: str) -> str:
         """Returns the job's number, or raises `Refusal`."""
         job = self._job_named(name)
         command, is_piped = shlex.split(job.submit_command), getattr(job, "use_stdin", False)
         try:
-            with tempfile.NamedTemporaryFile("w+", suffix=".sh") as script:
+            with tempfile.NamedTemporaryFile(
+                "w+", prefix=f"{self._script_prefix}{name}-", suffix=".sh"
+            ) as script:
                 script.write(job.job_script())
                 script.seek(0)
                 answer = _run(command, script) if is_piped else _run([*command, script.name])
@@ -97,6 +106,17 @@ class Queue:
             number: Listed(state in _ENDED, reason if state == "PD" and _LASTING.search(reason) else "")
             for number, state, reason in re.findall(r"(?m)^\s*(\d+)(?:\|(\w+)\|(.*))?", answer.stdout)
         }
+
+    def own_jobs(self) -> dict[str, str] | None:
+        """The numbers of this run's jobs by name, or None if the queue cannot tell. Slurm lists each one's script."""
+        if self._kind != "slurm":
+            return None
+        try:
+            answer = _run(["squeue", "-h", "-a", "-o", "%i|%o", "-u", getpass.getuser()])
+        except (OSError, KeyError, subprocess.SubprocessError):
+            return None
+        found = re.findall(rf"(?m)^\s*(\d+)\|.*{self._script_prefix}(\w+)-", answer.stdout)
+        return None if answer.returncode else {name: number for number, name in found}
 
     def last_words(self, number: str) -> list[str] | None:
         """The ends of a job's logs, if it has any. The folder holds other files too, and may have been emptied."""
