@@ -122,8 +122,9 @@ class Backlog:
         return max(needed, min(self._outlasted.get(call, 0) for call in self.pool.queued_numbers.tolist()))
 
     def note_expiry(self, ticket: Ticket, seconds: float) -> None:
-        for call in ticket.order.calls.tolist():
-            self._outlasted[call] = max(seconds, self._outlasted.get(call, 0))
+        """Among several open calls the slow one is not known, and the quick ones must not each ask for a new job."""
+        if len(calls := self.pool.still_open(ticket.order.calls).tolist()) == 1:
+            self._outlasted[calls[0]] = max(seconds, self._outlasted.get(calls[0], 0))
 
     def take(self, share: Share) -> Ticket | None:
         if self.costs.refit() and self.pool.unsettled:
@@ -248,7 +249,7 @@ class Backlog:
         self._close(works)
 
     def needs(self, ticket: Ticket) -> bool:
-        return not self.is_given_up and bool(ticket.works or self.pool.is_open(ticket.order.calls))
+        return not self.is_given_up and bool(ticket.works or len(self.pool.still_open(ticket.order.calls)))
 
 
 class Copies:

@@ -117,8 +117,8 @@ class Pool:
         _, rows = self._open(numbers)
         self._requeue(rows[self._calls["holders"][rows] < most])
 
-    def is_open(self, numbers: np.ndarray) -> bool:
-        return bool(len(self._open(numbers)[0]))
+    def still_open(self, numbers: np.ndarray) -> np.ndarray:
+        return np.asarray(numbers[self._open(numbers)[0]])
 
     def _open(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these calls are unsettled, and their rows."""
