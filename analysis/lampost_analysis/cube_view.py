@@ -265,7 +265,7 @@ def _merged(cube: xr.Dataset, status: str, dims: Sequence[str], names: Sequence[
     along = [name for name in dims if name in states.dims]
     is_done, gravest = (states == Status.DONE.value).any(along), states.max(along, keep_attrs=True)
     if known := [cube.variables[name].notnull() for name in names if status_of(cube, name) == status]:
-        is_done = is_done & (sum(known) | (gravest != Status.FAILED.value)).astype(bool)
+        is_done = is_done & ((sum(known) > 0) | (gravest != Status.FAILED.value))
     return gravest.where(~is_done, np.uint8(Status.DONE))
 
 

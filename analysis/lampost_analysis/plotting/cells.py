@@ -158,7 +158,7 @@ def _averaged(cells: Cells, repeats: int, cube: xr.Dataset, cut: Cut) -> Cells:
     def varies(name: str) -> bool:
         return name not in cube.coords or REPEAT in cube.variables[name].dims
 
-    layers, notes = [], list(cells.notes)
+    layers, notes = [], []
     for each in cells.layers:
         values, errors, counts = mean(each.values)
         states = each.states.reshape(-1, repeats)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lampost.cube.repeats import mean_and_error
 from lampost.status import Status
 from lampost_analysis.blocks import block_shape, blocks, dimensions, read
 from lampost_analysis.cube_view import (
@@ -136,10 +137,8 @@ def _mean_over_repeats(cube: xr.Dataset, name: str) -> xr.Dataset:
     values, status = cube[name], status_of(cube, name)
     if status:
         values = values.where(cube[status] == Status.DONE.value)
-    count = values.count(REPEAT)
-    mean = values.sum(REPEAT) / count.where(count > 0)
-    variance = ((values - mean) ** 2).sum(REPEAT) / (count * (count - 1)).where(count > 1)
-    return cube.drop_dims(REPEAT).assign({name: mean.drop_attrs(deep=False), _ERROR: variance**0.5})
+    mean, error = mean_and_error(values)
+    return cube.drop_dims(REPEAT).assign({name: mean.drop_attrs(deep=False), _ERROR: error})
 
 
 def _error(cube: xr.Dataset, place: dict[str, int]) -> str:

@@ -21,9 +21,8 @@ class Costs:
         """`spread` holds calls that stand for all. Without `by_call`, as for batches, all weights are 1."""
         self._shape, self._spread, self._by_call = shape, spread, by_call
         self.scale = stated  # None until something has been timed
-        self.mean_weight = self.surprise = (
-            1.0  # the second: the most that a usual call costs, over its estimate
-        )
+        self.mean_weight = 1.0
+        self.surprise = 1.0  # the most that a usual call costs, over its estimate
         self.longest = 0.0
         self._effects: dict[int, np.ndarray] = {}  # axis -> the log of its factor, by bin
         self._samples: deque[tuple[int, float]] = deque(maxlen=_KEPT_SAMPLES)

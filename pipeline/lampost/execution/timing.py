@@ -17,7 +17,9 @@ SAMPLE_SECONDS = 1.0  # for all methods together
 _UNEVEN_SECONDS, _UNEVEN_ERROR = 8.0, 0.2  # calls are timed so long, while their mean is less certain
 _SPREAD_CALLS = 2**14
 _LONGEST_LOADING = 12.0  # seconds. A first call that takes longer stands for the rest
-TALLY = 5  # numbers: the calls after the first, the sums of their t and t², the longest, and the first
+TALLY = 5
+# A tally's numbers: the calls after the first, the sums of their t and t², and their longest t; and the first t.
+_COUNT, _TOTAL, _SQUARES, _LONGEST, _FIRST = range(TALLY)
 _DEAREST_SECONDS = 2.0  # of a cell that is timed, unless all cost more
 
 
@@ -101,17 +103,17 @@ def _time_calls(
     def after_call() -> bool:
         nonlocal last
         seconds, last = time.perf_counter() - last, time.perf_counter()
-        if not sums[4]:
-            sums[4] = seconds
+        if not sums[_FIRST]:
+            sums[_FIRST] = seconds
             return seconds > _LONGEST_LOADING
-        sums[:3] += 1, seconds, seconds**2
-        sums[3] = pace.longest = max(pace.longest, seconds)
-        count, total, squares = sums[:3]
+        sums[:_LONGEST] += 1, seconds, seconds**2
+        sums[_LONGEST] = pace.longest = max(pace.longest, seconds)
+        count, total, squares = sums[_COUNT], sums[_TOTAL], sums[_SQUARES]
         is_known = squares / total**2 - 1 / count < _UNEVEN_ERROR**2 if total else False
         return bool(total > budget * _UNEVEN_SECONDS or (total > budget and count > 2 and is_known))
 
     pace.note(attempt(request.computations[method], points, np.arange(points.size), after_call))
-    pace.mean = float(sums[1] / sums[0] if sums[0] else sums[4])
+    pace.mean = float(sums[_TOTAL] / sums[_COUNT] if sums[_COUNT] else sums[_FIRST])
     pace.longest = pace.longest or pace.mean
 
 

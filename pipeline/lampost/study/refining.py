@@ -13,6 +13,7 @@ from lampost.contract.experiment import REPEAT
 from lampost.contract.parameter import as_number, canonical
 from lampost.cube.chunks import find_layout, load_cube
 from lampost.cube.grid import Dimension, Grid
+from lampost.cube.repeats import mean_and_error
 from lampost.cube.storage import open_storage
 from lampost.study.bends import find_bends
 from lampost.study.study import Refinement, Study
@@ -95,10 +96,7 @@ def _curves(study: Study, refine: Refinement) -> tuple[np.ndarray, np.ndarray]:
     if name := variable.attrs.get("standard_error"):
         noise = cube[name].isel(places).compute(scheduler="threads")
     if values.sizes.get(REPEAT.name, 0) > 1:
-        values = values.where(np.isfinite(values))
-        count = values.count(REPEAT.name).where(lambda count: count > 0)
-        mean = values.sum(REPEAT.name) / count
-        values, noise = mean, (((values - mean) ** 2).sum(REPEAT.name) / (count * (count - 1))) ** 0.5
+        values, noise = mean_and_error(values.where(np.isfinite(values)))
 
     def rows(array: "xr.DataArray") -> np.ndarray:
         laid = array.broadcast_like(values).transpose(*values.dims).transpose(..., refine.axis)
@@ -106,9 +104,8 @@ def _curves(study: Study, refine: Refinement) -> tuple[np.ndarray, np.ndarray]:
 
     curves, errors = rows(values), rows(noise)
     if (name := f"{refine.axis}_realised") in values.coords:
-        curves = np.where(
-            np.isinf(curves), np.nan, curves
-        )  # a whole stair is infinite, and its edge is no pole
+        # A whole stair is infinite, and its edge is no pole.
+        curves = np.where(np.isinf(curves), np.nan, curves)
         errors = errors + _rounding(curves, rows(values[refine.axis]), rows(values[name]))
     return curves, errors
 

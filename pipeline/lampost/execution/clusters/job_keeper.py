@@ -136,12 +136,13 @@ class JobKeeper:
 
     def _adopt(self) -> bool:
         """Takes up the jobs that were queued without an answer. False if there may be some that cannot be found."""
-        found = self._queue.own_jobs() if self._unanswered else {}
-        for name in self._unanswered.intersection(found or ()):
-            self._jobs[name] = _Job((found or {})[name], self._clock())
+        if (found := self._queue.own_jobs() if self._unanswered else {}) is None:
+            return False
+        for name in self._unanswered & found.keys():
+            self._jobs[name] = _Job(found[name], self._clock())
             self._unanswered.remove(name)
             self._pace.on_accepted()
-        return found is not None
+        return True
 
     def _forget_ended(self, absent: list[str]) -> None:
         if (listed := self._queue.listed()) is None:

@@ -96,27 +96,19 @@ class Queue:
 
     def listed(self) -> dict[str, Listed] | None:
         """The user's jobs by number, or None if the queue does not answer."""
-        try:
-            answer = _run([*_LISTINGS[self._kind], "-u", getpass.getuser()])
-        except (OSError, KeyError, subprocess.SubprocessError):
-            return None
-        if answer.returncode and "No unfinished job" not in answer.stderr:  # LSF's empty list
+        if (text := _listing(_LISTINGS[self._kind])) is None:
             return None
         return {
             number: Listed(state in _ENDED, reason if state == "PD" and _LASTING.search(reason) else "")
-            for number, state, reason in re.findall(r"(?m)^\s*(\d+)(?:\|(\w+)\|(.*))?", answer.stdout)
+            for number, state, reason in re.findall(r"(?m)^\s*(\d+)(?:\|(\w+)\|(.*))?", text)
         }
 
     def own_jobs(self) -> dict[str, str] | None:
         """The numbers of this run's jobs by name, or None if the queue cannot tell. Slurm lists each one's script."""
-        if self._kind != "slurm":
+        if self._kind != "slurm" or (text := _listing(["squeue", "-h", "-a", "-o", "%i|%o"])) is None:
             return None
-        try:
-            answer = _run(["squeue", "-h", "-a", "-o", "%i|%o", "-u", getpass.getuser()])
-        except (OSError, KeyError, subprocess.SubprocessError):
-            return None
-        found = re.findall(rf"(?m)^\s*(\d+)\|.*{self._script_prefix}(\w+)-", answer.stdout)
-        return None if answer.returncode else {name: number for number, name in found}
+        found = re.findall(rf"(?m)^\s*(\d+)\|.*{self._script_prefix}(\w+)-", text)
+        return {name: number for number, name in found}
 
     def last_words(self, number: str) -> list[str] | None:
         """The ends of a job's logs, if it has any. The folder holds other files too, and may have been emptied."""
@@ -127,6 +119,17 @@ class Queue:
             with contextlib.suppress(OSError):
                 lines += path.read_text(errors="replace").splitlines()[-5:]
         return lines if paths else None
+
+
+def _listing(command: list[str]) -> str | None:
+    """What a command prints of the user's jobs, or None if the queue does not answer."""
+    try:
+        answer = _run([*command, "-u", getpass.getuser()])
+    except (OSError, KeyError, subprocess.SubprocessError):
+        return None
+    if answer.returncode and "No unfinished job" not in answer.stderr:  # LSF's empty list
+        return None
+    return answer.stdout
 
 
 def _run(command: list[str], stdin: Any = subprocess.DEVNULL) -> "subprocess.CompletedProcess[str]":
