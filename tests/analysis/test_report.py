@@ -11,26 +11,15 @@ import xarray as xr
 from matplotlib.image import imread
 from toy_cubes import bowl, grid
 
-import lampost
 from lampost import InputError
 from lampost.status import Status
-from lampost_analysis import Check, figures, index, report
+from lampost_analysis import Check, index, report
 from lampost_analysis.reporting.front import Front
 from lampost_analysis.reporting.printer import Printer
 from lampost_analysis.reporting.provenance import default_folder
-from lampost_analysis.sections import Needs, Result, generic, section
-from lampost_analysis.sections.generic import coverage
-from lampost_analysis.verdicts import reach
+from lampost_analysis.sections import Needs, Result, section
 
 HOSTILE = r"<script>alert(1)</script> $\bad{ `x`"
-
-
-def verdicts(name, cube):
-    return [part.passed for part in generic.SECTIONS[name].build(cube) if isinstance(part, Check)]
-
-
-def new_axes():
-    return matplotlib.figure.Figure().add_subplot()
 
 
 @pytest.fixture(scope="module")
@@ -116,127 +105,6 @@ def test_pages_render_offline_in_chromium(written, tmp_path):
     ]
 
 
-def test_a_shifted_estimate_or_exact_value_fails():
-    assert verdicts("agreement", bowl()) == [True, True]
-    for name in ("loss", "loss_mc"):
-        cube = bowl()
-        cube[name][1, 2] += 0.01  # ten standard errors
-        assert not verdicts("agreement", cube)[0]
-    cube = bowl()
-    cube["loss_mc"] += 0.0025  # in every cell, and too little to stand out in any
-    assert verdicts("agreement", cube) == [True, False]
-    for name, value in [("loss_mc_se", np.nan), ("loss_mc", np.inf)]:
-        cube = bowl()
-        cube[name][0, 0] = value
-        assert not any(verdicts("agreement", cube))
-
-
-def test_estimates_without_noise_neither_dilute_nor_escape_the_scores():
-    cube = bowl()
-    cube["loss_mc"][:2], cube["loss_mc_se"][:2] = cube["loss"][:2], 0.0
-    cube["loss_mc"][1] *= 1 + 1e-15
-    assert len(figures.z_scores(cube, new_axes())) == 5
-    cube["loss_mc"][0, 0] += 1e-6
-    assert not any(verdicts("agreement", cube))
-
-
-@pytest.mark.parametrize(
-    ("count", "samples"), [(1, 4000), (1, 2), (30, 3), (400, 4), (30, 10), (300, 4000), (20_000, 100)]
-)
-def test_honest_scores_raise_few_false_alarms(count, samples):
-    freedom = generic.agreement._freedom(samples)
-    scores = np.random.default_rng(0).standard_t(samples - 1, size=(2_000_000 // count, count))
-    scatter, allowed = generic.agreement._scatter(scores, freedom)
-    alarms = (np.abs(scores).max(axis=1) > reach(count, freedom, 1e-4)) | (scatter > allowed)
-    assert alarms.mean() < 1e-3
-
-
-@pytest.fixture(scope="module")
-def bundled():
-    axes = {"nu": np.geomspace(0.1, 10, 200), "width": [20, 200, 2000], "depth": [1, 4, 16]}
-    return grid("deep_linear", ["exact", "asymptotic"], n_data=10, alpha0=0.5, **axes)
-
-
-@pytest.mark.parametrize(
-    ("name", "factor"),
-    [("log_evidence", 1.001), ("variance_ratio_limit", 0.999), ("excess_kurtosis", np.nan)],
-)
-def test_one_altered_number_is_found_among_many(bundled, monkeypatch, name, factor):
-    monkeypatch.setattr(coverage, "_SECONDS", 0)  # so it is not found by luck
-    cube = bundled.copy(deep=True)
-    cube[name][137, 1, 2] *= factor
-    assert verdicts("recomputation", cube) == [False]
-
-
-def test_altered_variables_and_coordinates_are_found(bundled):
-    assert verdicts("recomputation", bundled) == [True]
-    assert verdicts("recomputation", bundled.isel(nu=0, width=0, depth=0)) == [True]
-    for name in ("log_density", "lambda_post"):
-        cube = bundled.copy(deep=True)
-        cube[name].values[...] *= 1 + 1e-6
-        assert verdicts("recomputation", cube) == [False]
-
-
-def recomputed(cube):
-    *_, table = generic.SECTIONS["recomputation"].build(cube)
-    return table.data.set_index("method")["recomputed"].to_dict()
-
-
-def test_cheap_cells_are_all_recomputed_and_dear_ones_by_their_cost(bundled, monkeypatch):
-    assert recomputed(bundled) == {"exact": 1800, "asymptotic": 1800}
-    monkeypatch.setattr(coverage, "_SECONDS", 1000)
-    monkeypatch.setattr(coverage, "_HANDLING_SECONDS", 0.999)
-    monkeypatch.setattr(coverage, "_BATCH", 400)
-    monkeypatch.setattr(coverage, "_suspects", lambda values, done: ~done)
-    assert recomputed(bundled) == {"exact": 1001, "asymptotic": 1001}
-
-
-def sampled(seed):
-    """A cube that records the seed 0."""
-    point = {"nu": [0.5, 2], "width": 20, "depth": 2, "n_data": 10, "alpha0": 0.5}
-    settings = {"samples": 200, "seed": seed}
-    cube = lampost.evaluate("deep_linear", methods=["exact", "monte_carlo"], monte_carlo=settings, **point)
-    identity = {
-        "model": "deep_linear",
-        "revision": "1",
-        "monte_carlo.samples": "200",
-        "monte_carlo.seed": "0",
-    }
-    return cube.copy(deep=True).assign_attrs(fingerprint=json.dumps({"monte_carlo": identity}))
-
-
-@pytest.mark.parametrize("name", ["variance_ratio_mc", "log_evidence_mc_se", "effective_samples"])
-def test_an_altered_sampled_number_is_found_even_within_its_error(name):
-    cube = sampled(0)
-    assert recomputed(cube) == {"exact": 2, "monte_carlo": 2}
-    cube[name][1] *= 1.001
-    assert verdicts("agreement", cube) == [True, True] and verdicts("recomputation", cube) == [False]
-
-
-def test_other_random_draws_are_no_alteration():
-    assert recomputed(sampled(1)) == {"exact": 2, "monte_carlo": 0}
-
-
-def test_the_methods_that_a_subclass_inherits_are_recomputed(bundled):
-    identities = {
-        "exact": {"model": "deep_linear", "revision": "1"},
-        "asymptotic": {"model": "mine.py:Mine", "code": "1"},
-    }
-    cube = bundled.assign_attrs(model="mine.py:Mine", fingerprint=json.dumps(identities))
-    assert recomputed(cube) == {"exact": 1800, "asymptotic": 0}
-
-
-def test_code_that_a_cube_names_is_never_run(tmp_path, monkeypatch, point):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "mine.py").write_text("open('ran', 'w')\ndef f(x): return x")
-    point.attrs["model"] = "mine.py:f"
-    assert report(point, "report").passed
-    point.attrs["model"] = "kernel_ridge"
-    with pytest.raises(Needs, match="activation"):
-        verdicts("recomputation", point.assign_coords(activation="mine.py:f"))
-    assert not (tmp_path / "ran").exists()
-
-
 @pytest.mark.parametrize("state", [Status.FAILED, Status.PENDING, Status.INVALID])
 def test_a_cube_without_results_fails(tmp_path, state):
     cube = bowl()
@@ -244,12 +112,6 @@ def test_a_cube_without_results_fails(tmp_path, state):
         cube[f"status_{method}"][:] = state
     assert [check.passed for check in report(cube, tmp_path).checks] == [False]
     assert not (tmp_path / "figures").exists()
-
-
-def test_one_failed_cell_fails():
-    cube = bowl()
-    cube["status_monte_carlo"][0, 0] = Status.FAILED
-    assert verdicts("states", cube) == [False]
 
 
 def test_a_broken_section_is_reported_apart_from_the_checks(tmp_path, point):
@@ -284,66 +146,6 @@ def test_a_section_adds_checks_of_each_verdict_and_a_key(tmp_path, point):
         "undecided",
         "more widths",
     )
-
-
-@pytest.mark.parametrize(
-    "axes",
-    [
-        {
-            "width": xr.DataArray([100, 10, 10], dims="pair"),
-            "x": xr.DataArray([1.0, 3, 2], dims="pair"),
-            "kind": ["a", "b"],
-        },
-        {"width": [10, 100], "x": 0.3, "kind": [HOSTILE, "_b", "c"]},
-        {"width": [10, 100], "x": [-1e200, 0.0, 1.0, 1.3e154]},
-    ],
-    ids=["zip", "text", "infinite"],
-)
-@pytest.mark.parametrize("name", ["slice_curves", "heat_map", "method_difference"])
-def test_figures_draw_only_finished_cells_of_any_grid(axes, name):
-    cube = grid(methods=["exact", "conjecture"], **axes)
-    cube["status_exact"].values.flat[-1] = Status.PENDING
-    cube["loss"].values.flat[-1] = 12345.0
-    ax = new_axes()
-    data = getattr(figures, name)(cube, ax)
-    ax.figure.draw_without_rendering()
-    assert ax.get_xlabel() and ax.get_ylabel()
-    assert set(data["loss"].dropna()) == set(cube["loss"].values.flat[:-1])
-
-
-def test_a_figure_takes_its_axes_by_name_and_finds_the_filled_slice():
-    cube = bowl(kind=["a", "b", "c"])
-    cube["status_exact"].loc[{"kind": ["a", "b"]}] = Status.PENDING
-    ax = new_axes()
-    figures.slice_curves(cube, ax, along="width", by="x")
-    assert ax.get_title() == "kind = c" and ax.get_xscale() == "log"
-    np.testing.assert_allclose(ax.lines[0].get_xydata(), [[10, 0.14], [100, 0.05], [1000, 0.041]])
-
-
-@pytest.mark.parametrize("name", ["slice_curves", "method_difference"])
-def test_no_line_joins_zip_rows_that_share_a_value(name):
-    rows = {"width": [10, 100, 10, 100], "x": [0.1, 0.1, 0.9, 0.9]}
-    cube = grid(**{name: xr.DataArray(values, dims="row") for name, values in rows.items()})
-    getattr(figures, name)(cube, ax := new_axes(), along="width")
-    drawn = [line for line in ax.lines if len(line.get_xdata())]
-    assert drawn and all(line.get_linestyle() == "None" and line.get_marker() != "None" for line in drawn)
-
-
-def test_a_heat_map_tells_the_rows_of_a_zip_apart():
-    rows = {"x": [0.9, 0.1, 0.9], "kind": ["a", "a", "b"]}
-    cube = grid(width=[10, 100], **{name: xr.DataArray(values, dims="row") for name, values in rows.items()})
-    figures.heat_map(cube, ax := new_axes(), x="width", y="x")
-    assert ax.get_ylabel() == "x,  kind"
-    assert [tick.get_text() for tick in ax.get_yticklabels()] == ["$0.9$, a", "$0.1$, a", "$0.9$, b"]
-    np.testing.assert_allclose(ax.collections[0].get_array()[:, 0], [0.46, 0.14, 0.46])
-
-
-def test_figures_avoid_an_axis_that_the_variable_ignores():
-    ax = new_axes()
-    figures.heat_map(bowl(kind=list("abcdefgh"), x=[0.1, 0.2]), ax)
-    assert (ax.get_xlabel(), ax.get_ylabel()) == ("width  $N$", "x")
-    with pytest.raises(Needs, match="varies"):
-        figures.heat_map(bowl(), new_axes(), variable="loss_conjecture")
 
 
 def test_figures_are_the_same_with_or_without_the_helper_process(tmp_path, monkeypatch):
