@@ -1,13 +1,14 @@
 """Names and values as they appear in figures and prose, where `$...$` is a formula."""
 
 import functools
-import math
 import numbers
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
+
+from lampost_analysis.numerals import as_latex, digits_apart, numeral
 
 
 def plain(text: object) -> str:
@@ -17,46 +18,15 @@ def plain(text: object) -> str:
 
 
 def number(value: float, digits: int = 4) -> str:
-    """A number as LaTeX without dollars."""
-    if math.isnan(value):
-        return r"\mathrm{NaN}"
-    if math.isinf(value):
-        return r"\infty" if value > 0 else r"-\infty"
-    if value == int(value) and abs(value) < 1e15 and (abs(value) < 1e5 or float(f"{value:.2g}") != value):
-        return str(int(value))
-    return number_latex(f"{value:.{digits}g}")
-
-
-def number_latex(text: str) -> str:
-    """A number that is already written out, as LaTeX with the same digits."""
-    if not math.isfinite(float(text)):
-        return number(float(text))
-    mantissa, _, exponent = text.partition("e")
-    if not exponent:
-        return text.removesuffix(".0")
-    return {"1": "", "-1": "-"}.get(mantissa, rf"{mantissa} \times ") + f"10^{{{int(exponent)}}}"
-
-
-def _digits_apart(values: np.ndarray, least: int) -> np.ndarray:
-    """For each number, the digits that tell it from the others, and keep 0.99999 from reading as 1."""
-    distinct, position = np.unique(values.astype(float), return_inverse=True)
-    with np.errstate(all="ignore"):
-        gaps = np.pad(np.diff(distinct), 1, constant_values=np.nan)
-        size = np.abs(distinct)
-        power = np.floor(np.log10(size))
-        to_round = np.abs(size - np.round(size / 10**power) * 10**power)
-        distances = np.array(
-            [gaps[:-1], gaps[1:], np.where(to_round < 10 ** (power + 1 - least), to_round, 0)]
-        )
-        nearest = np.where(distances > 1e-12 * size, distances, np.inf).min(axis=0)
-        digits = power - np.floor(np.log10(nearest)) + 2
-    return np.where(digits > least, digits, least).astype(int)[position]
+    """A number as LaTeX without dollars. A large round one is a power of ten."""
+    is_round = abs(value) >= 1e5 and float(f"{value:.2g}") == value
+    return as_latex(f"{value:.2g}" if is_round else numeral(value, digits))
 
 
 def value_texts(values: np.ndarray) -> list[str]:
     """Values as prose, with as many digits as tell them apart. A long text loses its middle."""
     is_real = [isinstance(each, numbers.Real) and not isinstance(each, bool) for each in values.tolist()]
-    digits = iter(_digits_apart(values[np.array(is_real, dtype=bool)], 3).tolist() if any(is_real) else ())
+    digits = iter(digits_apart(values[np.array(is_real, dtype=bool)], 3).tolist() if any(is_real) else ())
     return [
         f"${number(float(value), next(digits))}$" if real else plain(shortened(value))
         for value, real in zip(values.tolist(), is_real, strict=True)
@@ -75,7 +45,7 @@ def value_text(cube: xr.Dataset, name: str, value: Any) -> str:
     known = cube.variables.get(name)
     is_label = known is not None and known.dtype.kind == "f" and known.ndim == 1 and not known.chunks
     others = cube.variables[name].values if is_label and name in cube.coords else np.empty(0)
-    return f"${number(float(value), _digits_apart(np.append(others, float(value)), 4)[-1])}$"
+    return f"${number(float(value), digits_apart(np.append(others, float(value)), 4)[-1])}$"
 
 
 @functools.cache

@@ -21,6 +21,7 @@ from lampost.contract.parameter import as_number
 from lampost.errors import InputError, import_extra, unknown
 from lampost_analysis.labels import formula_or_name, number
 from lampost_analysis.markup import escape_latex, to_latex
+from lampost_analysis.numerals import numeral
 from lampost_analysis.tabular import tabular
 
 _FORMATS = {".txt": "table", ".csv": "csv", ".json": "json", ".parquet": "parquet", ".tex": "latex"}
@@ -251,8 +252,7 @@ def cell_text(value: Any, digits: int) -> str:
     if pd.isna(value):
         return "–"
     if isinstance(value, numbers.Real):
-        is_whole = float(value).is_integer() and abs(float(value)) < 1e15
-        return str(int(float(value))) if is_whole else f"{value:.{digits}g}"
+        return numeral(float(value), digits)
     return "".join(character if character.isprintable() else " " for character in str(value))
 
 

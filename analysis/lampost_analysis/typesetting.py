@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 
 from lampost.expression import parse
-from lampost_analysis.labels import formula_or_name, number_latex
+from lampost_analysis.labels import formula_or_name
+from lampost_analysis.numerals import as_latex
 
 _GREEK = re.compile(
     "alpha|beta|epsilon|zeta|eta|kappa|mu|nu|rho|tau|chi|[gG]amma|[dD]elta|[tT]heta|[lL]ambda|[sS]igma|[oO]mega|"
@@ -102,5 +103,5 @@ class _Writer:
 
     @staticmethod
     def _number(text: str) -> tuple[str, int]:
-        written = number_latex(text)
+        written = as_latex(text.removesuffix(".0"))
         return written, _PRODUCT if re.search(r"[-^]", written) else _ATOM

@@ -1,11 +1,10 @@
 """A fitted number with its 95% interval, and the one rule for what it says of an expected value."""
 
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from lampost_analysis.labels import number_latex
+from lampost_analysis.numerals import as_latex, numeral_beside, plus_or_minus
 from lampost_analysis.verdicts import Verdict, decide
 
 # An exponent known no better than this cannot tell 1 from 1/2, so it supports no law.
@@ -58,9 +57,9 @@ class Estimate:
         """The value and the two ends, to the second digit of their distance. The value has `fewest` digits or more."""
         below, above = self.value - self.lower, self.upper - self.value
         return [
-            _text(self.value, min(below, above), fewest),
-            _text(self.lower, below, 2),
-            _text(self.upper, above, 2),
+            numeral_beside(self.value, min(below, above), fewest),
+            numeral_beside(self.lower, below, 2),
+            numeral_beside(self.upper, above, 2),
         ]
 
     def bracketed(self) -> str:
@@ -68,29 +67,15 @@ class Estimate:
         return value if math.isnan(self.lower) or self.lower == self.upper else f"{value}  [{lower}, {upper}]"
 
     def __str__(self) -> str:
-        """Two digits of the uncertainty, and the value to the same place; or the ends, if they are lopsided."""
+        """The value ± its uncertainty; or the ends, if they are lopsided."""
         if math.isnan(self.value):
             return "undefined"
         if math.isfinite(self.value) and self.upper != self.value + self.uncertainty:
             return self.bracketed()
-        if not (0 < self.uncertainty < math.inf and math.isfinite(self.value)):
-            return f"{self.value:.12g}" if self.uncertainty == 0 else f"{self.value:.3g} ± {self.uncertainty}"
-        places = 1 - math.floor(math.log10(self.uncertainty))
-        value = round(self.value, places) + 0.0  # adding 0 turns -0 into 0
-        if 0 <= places <= 5:
-            return f"{value:.{places}f} ± {self.uncertainty:.{places}f}"
-        digits = math.floor(math.log10(max(abs(value), self.uncertainty))) + places + 1
-        return f"{value:#.{min(digits, 17)}g} ± {self.uncertainty:#.2g}".replace(". ", " ")
+        return plus_or_minus(self.value, self.uncertainty)
 
 
 UNDEFINED = Estimate(math.nan, math.nan)
-
-
-def _text(number: float, distance: float, fewest: int) -> str:
-    if not (0 < distance < math.inf and math.isfinite(number) and number):
-        return f"{number:.6g}"
-    digits = min(max(math.floor(math.log10(abs(number))) - math.floor(math.log10(distance)) + 2, fewest), 15)
-    return f"{float(f'{number:.{digits}g}'):.{max(digits, 6)}g}"
 
 
 def verdict_on(
@@ -107,15 +92,12 @@ def verdict_on(
 
 def as_formula(estimate: Estimate) -> str:
     """An estimate as prose that holds a formula."""
-    if math.isnan(estimate.value):
-        return str(estimate)
-    text = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", str(estimate))
-    return "$" + text.replace("±", r"\pm").replace("inf", r"\infty").replace("  ", r"\ ") + "$"
+    return str(estimate) if math.isnan(estimate.value) else f"${as_latex(str(estimate))}$"
 
 
 def interval_latex(interval: Estimate) -> tuple[str, str]:
     """The value and its interval, each as prose."""
-    value, lower, upper = map(number_latex, interval.texts())
+    value, lower, upper = map(as_latex, interval.texts())
     if math.isnan(interval.lower) or interval.lower == interval.upper:
         return f"${value}$", ""
     return f"${value}$", "none" if math.isinf(interval.upper - interval.lower) else f"$[{lower},\\ {upper}]$"

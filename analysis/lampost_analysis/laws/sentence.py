@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lampost_analysis.labels import number_latex, plain
+from lampost_analysis.labels import plain
 from lampost_analysis.laws.estimate import Estimate
 from lampost_analysis.laws.finding import Finding
 from lampost_analysis.laws.formula.derivatives import Evaluator
 from lampost_analysis.laws.formula.syntax import names_in
 from lampost_analysis.laws.statement import StatedLaw
 from lampost_analysis.laws.summary import group_text
+from lampost_analysis.numerals import as_latex
 from lampost_analysis.verdicts import FAILS, HOLDS, UNDECIDED
 
 _MOST_TOLD, _MOST_LISTED = 4, 8  # groups that each get sentences of their own, or at least their numbers
@@ -38,7 +39,7 @@ def _of_one(law: StatedLaw, finding: Finding) -> str:
 
 
 def _number(text: str) -> str:
-    return text.replace("-", "−") if "e" not in text else f"${number_latex(text)}$"
+    return text.replace("-", "−") if "e" not in text else f"${as_latex(text)}$"
 
 
 def _interval(found: Estimate) -> str:
@@ -128,9 +129,7 @@ def _power(finding: Finding, name: str, base: ast.expr, sign: int) -> str:
     verb = "falls as" if is_positive == shrinks else "grows as"
     verb = "rises, with a gap that shrinks as" if shrinks and not is_positive else verb
     text = text if isinstance(base, ast.Name | ast.Call) else f"({text})"
-    return (
-        f"{verb} {text}$^{{{'-' * shrinks}{number_latex(found.texts(2)[0].lstrip('-'))}}}${_interval(found)}"
-    )
+    return f"{verb} {text}$^{{{'-' * shrinks}{as_latex(found.texts(2)[0].lstrip('-'))}}}${_interval(found)}"
 
 
 def _consequences(finding: Finding) -> Iterator[str]:

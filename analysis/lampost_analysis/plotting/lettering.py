@@ -13,8 +13,9 @@ from matplotlib.category import StrCategoryLocator
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.text import Text
 
-from lampost_analysis.labels import number, number_latex, plain
+from lampost_analysis.labels import number, plain
 from lampost_analysis.markup import to_text
+from lampost_analysis.numerals import as_latex
 from lampost_analysis.runs.blocks import spread
 
 _MOST_TICKS = 24
@@ -38,7 +39,7 @@ def _round_number(value: float, _: float) -> str:
     if abs(value) < 1e5:
         return f"${number(value, 10)}$"
     mantissa, exponent = f"{value:.9e}".split("e")  # a locator's 2e9 may be off in its last bit
-    return f"${number_latex(f'{float(mantissa):.10g}e{exponent}')}$"
+    return f"${as_latex(f'{float(mantissa):.10g}e{exponent}')}$"
 
 
 def fit_text(ax: Axes) -> list[str]:

@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 
 from lampost import __version__
 from lampost_analysis.markup import to_html
+from lampost_analysis.numerals import as_html, digits_down_to
 from lampost_analysis.tables import cell_text, is_number
 from lampost_analysis.verdicts import Check
 
@@ -17,19 +18,13 @@ from lampost_analysis.verdicts import Check
 def check_digits(check: Check) -> int:
     """Enough digits to compare the measured value with the predicted one, down to the uncertainty."""
     size = min(abs(check.measured), abs(check.predicted) or math.inf)
-    ratio = size / check.uncertainty if check.uncertainty > 0 else math.nan
-    return min(max(math.floor(math.log10(ratio)) + 3, 3), 12) if 0 < ratio < math.inf else 4
+    is_rough = 0 < size < math.inf and 0 < check.uncertainty < math.inf
+    return min(max(digits_down_to(size, check.uncertainty), 3), 12) if is_rough else 4
 
 
 def _cell(value: Any, digits: int = 6) -> Markup:
     text = cell_text(value, digits)
-    if not is_number(value):
-        return escape(text)
-    if text.lstrip("-").isdigit() and abs(value) >= 10_000:
-        text = f"{int(text):,}"
-    mantissa, _, exponent = text.replace("inf", "∞").partition("e")
-    text = f"{mantissa} × 10<sup>{int(exponent)}</sup>" if exponent else mantissa
-    return Markup(text.replace("-", "−"))
+    return Markup(as_html(text)) if is_number(value) else escape(text)
 
 
 def _prose(text: object) -> Markup:
