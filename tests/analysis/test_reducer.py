@@ -140,9 +140,9 @@ def test_tables_and_cubes_give_the_same_runs():
 
 @pytest.mark.parametrize("name", ["step", "tokens", "Step", "x"])
 def test_curves_are_read_from_the_data(name):
-    rows = [(n, t, 1 / n + 1 / t) for n in (1, 2, 4) for t in range(1, 21)]
+    rows = [(n, t, 1 / n + 1 / t) for n in (1, 2, 4) for t in range(1, 101)]
     table = pd.DataFrame(rows, columns=["N", name, "loss"])
-    table.loc[[5, 59], "loss"] = [np.nan, np.inf]  # a gap, and a divergence
+    table.loc[[5, 299], "loss"] = [np.nan, np.inf]  # a gap, and a divergence
     found = runs.table_runs(table, ["loss"], ["N", name])
-    assert found.along == [name] and found.run.tolist() == np.repeat([0, 1, 2], 20).tolist()
+    assert found.along == [name] and found.run.tolist() == np.repeat([0, 1, 2], 100).tolist()
     assert found.left_out() == [{"N": 4, "reason": "diverged"}]

@@ -235,6 +235,7 @@ def _at_end(name: str, values: np.ndarray, found: Runs, is_pooled: bool) -> np.n
         and not table[[name]].assign(**{".run": found.run}).duplicated().any()
     ]
     order = np.argsort(numbers_in(table[counters[0]]) if counters else found.run, kind="stable")
+    values = np.where(found.state == Status.DIVERGED.value, np.inf, values)  # or a NaN would be passed over
     ends = pd.Series(values[order]).groupby(found.run[order]).agg(run_end(name))
     if is_pooled:
         ends = ends.groupby(pd.Series(found.setting).groupby(found.run).first()).transform("mean")

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost.data.curves import codes, repeat_column, step_column
-from lampost.data.numbers import is_written
+from lampost.data.curves import codes, diverges_whole, repeat_column, step_column
+from lampost.data.numbers import as_written, is_written
 from lampost.importing.columns import measured
 from lampost.importing.sources import without_replays
 from lampost.status import Status
@@ -104,6 +104,7 @@ def table_runs(
     repeats = list(repeats) or [*filter(None, [repeat_column([*others, *parameters])])]
     recorded = [name for name in (*attrs.get("axes", ()), *attrs.get("steps", ())) if name in table]
     names = [name for name in dict.fromkeys([*parameters, *recorded]) if name not in (*repeats, *variables)]
+    is_whole = True
     if marks := [*run, *repeats] if run else [*filter(None, [attrs.get("run")])]:
         number = codes(table, marks)
         along = [name for name in names if (table[name].groupby(number).nunique() > 1).any()]
@@ -115,6 +116,9 @@ def table_runs(
         names += _telling_apart(table, [*names, *repeats], others)
         step, marks = _curves(table, names, others, repeats)
         if step:
+            results = [each.at(slice(None)) for name in variables if (each := measured(table[name]))]
+            results = results if "run" in attrs else [*map(as_written, results)]  # a data frame has no blanks
+            is_whole = diverges_whole(table, [*marks, step], step, "".join(repeats[:1]), results)
             table = without_replays(table, marks, step, notes)
         number, along = np.arange(len(table)), []
         if step:
@@ -126,6 +130,7 @@ def table_runs(
             number = codes(table[marks].assign(**{" turn": turn}), [*marks, " turn"])
             rows = f"Rows with the same {', '.join(marks)}" if marks else "All rows"
             notes.append(f"{rows} are taken as one run along {step}. If they are not, give `run`.")
+            along *= is_whole  # else they only share their noise, and each diverges alone
     setting = codes(table, [name for name in names if name not in along])
     state = np.full(len(table), Status.DONE, dtype=np.uint8)
     state[table.index.isin(attrs.get("diverged", ()))] = Status.DIVERGED
@@ -137,7 +142,7 @@ def table_runs(
         is_measured = is_written(values) | ("run" not in attrs and not along)
         state[_ends(table, along, number, is_measured) & ~np.isfinite(values)] = Status.DIVERGED
         state[list(found.failures)] = Status.FAILED
-    state[_with_divergence(number, state)] = Status.DIVERGED
+    state[_with_divergence(number, state) & is_whole] = Status.DIVERGED
     return Runs(
         table, state, number, setting, _with_divergence(setting, state), names, along, repeats, tuple(notes)
     )
@@ -203,7 +208,8 @@ def cube_runs(
     notes = []
     if len(table) < (total := table.attrs["total"]):
         notes.append(f"Only {len(table):,} of the {total:,} cells are used, evenly thinned.")
-    run, setting = codes(table, [*outer, *repeats]), codes(table, outer)
+    apart = [name for name in outer if not cube[name].attrs.get("shares_noise")]
+    run, setting = codes(table, [*apart, *repeats]), codes(table, outer)
     table = table.drop(columns=statuses)
     return Runs(
         table, state, run, setting, _with_divergence(setting, state), names, along, repeats, tuple(notes)

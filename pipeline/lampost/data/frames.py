@@ -145,14 +145,16 @@ def _read_parquet(path: Path, wanted: Sequence[str], options: ReadOptions) -> pd
             file.read(names[start : start + 64], use_threads=False) for start in range(0, len(names), 64)
         )
         columns = (_copied(column) for part in parts for column in part.columns)
-        return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
+        frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
+    frame.columns = pd.Index(names, dtype=object)  # one of `str` is slow to search, which tells on many files
+    return frame
 
 
 def _copied(column: Any) -> np.ndarray | pd.Series:
     if not str(column.type).startswith(("int", "uint", "float", "double")):
         return column.to_pandas()
     values = column.to_numpy().copy()
-    if values.dtype.kind == "f" and np.isnan(values).sum() > column.null_count:
+    if values.dtype.kind == "f" and np.count_nonzero(np.isnan(values)) > column.null_count:
         return np.where(column.is_valid().to_numpy(), as_written(values), values)
     return values
 

@@ -50,7 +50,7 @@ def arrange(
     if outer and (scattered or not _is_grid(len(runs.labels), [len(each.labels) for each in outer.values()])):
         if RUN in axes:
             raise InputError(f"the runs are scattered, so the cube needs the name {RUN}. Rename that column.")
-        columns = {name: axis.labels[axis.codes[runs.labels]] for name, axis in outer.items()}
+        columns = {name: axis.labels.take(axis.codes.take(runs.labels)) for name, axis in outer.items()}
         parts.append((GridDimension(RUN, columns), runs.codes))
     else:
         parts += [(dimension_of(name, axis), axis.codes) for name, axis in outer.items()]

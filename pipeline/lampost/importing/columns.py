@@ -62,28 +62,34 @@ def combined(axes: Iterable[Axis], rows: int) -> Axis:
     if count > 16 * rows:
         codes, count = _ranks(codes)
     examples = np.full(count, -1, dtype=np.int32)  # a table of all the combinations is quicker than a sort
-    examples[codes] = np.arange(rows, dtype=np.int32)
+    is_end = np.append(codes[1:] != codes[:-1], True)
+    if 16 * np.count_nonzero(is_end) < rows:  # as along curves
+        examples[codes[is_end]] = np.flatnonzero(is_end)
+    else:
+        examples[codes] = np.arange(rows, dtype=np.int32)
     if (is_used := examples >= 0).all():
         return Axis(examples, _small(codes, count))
     return Axis(examples[is_used], _small(np.cumsum(is_used, dtype=np.int32) - 1, count)[codes])
 
 
 def _ranks(codes: np.ndarray) -> tuple[np.ndarray, int]:
-    if codes.max() < 16 * len(codes) and np.bincount(codes).all():
-        return codes, int(codes.max()) + 1
+    if (count := int(codes.max()) + 1) <= len(codes) and np.bincount(codes).all():
+        return codes, count
     axis = _sorted(codes)
     return axis.codes, len(axis.labels)
 
 
 def _sorted(values: np.ndarray) -> Axis:
     """Numbers as an axis. 0.1 * 3 and 0.3 are one label."""
-    bits = len(values).bit_length()
-    if values.dtype.kind == "i" and values.min() >= 0 and values.max() < 2 ** (63 - bits):
-        # A sort that carries each position in the low bits is several times as quick as argsort.
-        packed = np.sort(values.astype(np.int64, copy=False) << bits | np.arange(len(values)))
-        order, ordered = packed & (2**bits - 1), packed >> bits
-    else:
-        ordered = values[order := np.argsort(values)]
+    # A sort that carries each position in the low bits is several times as quick as argsort.
+    low, keys = 2 ** len(values).bit_length() - 1, values.astype(float).view(np.int64)
+    keys ^= (keys >> 63) & (2**63 - 1)  # so that negative floats sort as these integers do
+    keys &= ~low
+    keys |= np.arange(len(values))
+    keys.sort()
+    ordered = values.take(order := keys & low)
+    if (ordered[1:] < ordered[:-1]).any():  # some differ only in those bits
+        ordered, order = ordered.take(exact := np.argsort(ordered, kind="stable")), order.take(exact)
     is_new = np.append(True, ordered[1:] != ordered[:-1])
     if values.dtype.kind == "f":
         with np.errstate(invalid="ignore"):
@@ -111,16 +117,18 @@ def where(column: pd.Series | pd.DataFrame, position: int) -> str:
 
 def axis_of(column: pd.Series, notes: list[str] | None = None) -> Axis:
     """With `notes`, labels that look like mistakes are remarked on, or refused."""
+    if (starts := _stretches(column)) is not None:
+        axis = axis_of(column.iloc[starts])
+        if axis.labels.dtype.kind in "bif":  # which need no remark
+            return Axis(axis.labels, axis.codes.repeat(np.diff(starts, append=len(column))))
     if column.dtype == object:
         column = column.map(hashable, na_action="ignore")
-    codes, distinct = (
-        (np.arange(len(column), dtype=np.int32), column) if _is_scattered(column) else pd.factorize(column)
-    )
-    values, is_blank = np.asarray(distinct), codes < 0
+    codes, distinct = (None, column) if _is_scattered(column) else pd.factorize(column)
+    values, is_blank = np.asarray(distinct), np.False_ if codes is None else codes < 0
     if values.dtype == object:
         values = typed_labels(values)
     if values.dtype.kind == "f":  # 0.1 in single precision is 0.1, and not 0.10000000149
-        values = (values if values.dtype.itemsize >= 8 else values.astype(str)).astype(float)
+        values = (values if values.dtype.itemsize >= 8 else values.astype(str)).astype(float, copy=False)
     if values.dtype.kind in "uf" and ((values == np.rint(values)) & (np.abs(values) < LARGEST_INTEGER)).all():
         values = values.astype(np.int64)
     if is_blank.any() and notes is not None:
@@ -131,7 +139,7 @@ def axis_of(column: pd.Series, notes: list[str] | None = None) -> Axis:
         )
     if values.dtype.kind in "bif" and not is_blank.any():
         axis = _sorted(values)
-        return Axis(axis.labels, axis.codes[codes])
+        return axis if codes is None else Axis(axis.labels, axis.codes.take(codes))
     texts = [_text(each) for each in (values if values.dtype.kind in "mM" else values.tolist())]
     texts += [NULL] * bool(is_blank.any())  # the code of a blank is -1
     labels = GridDimension.of("", [""], ((text,) for text in texts)).columns[""]
@@ -139,6 +147,14 @@ def axis_of(column: pd.Series, notes: list[str] | None = None) -> Axis:
     if notes is not None:
         _check_words(column, axis, notes)
     return axis
+
+
+def _stretches(column: pd.Series) -> np.ndarray | None:
+    """Where its value changes, if it is a setting of logs, which holds for many rows on end."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return None
+    starts = np.append(0, np.flatnonzero(np.diff(column.array.codes)) + 1)
+    return starts if len(starts) < len(column) else None
 
 
 def _is_scattered(column: pd.Series) -> bool:

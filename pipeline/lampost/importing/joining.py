@@ -1,7 +1,7 @@
 """The logs of many runs as one table, with each run's settings beside its numbers."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,7 +19,7 @@ from lampost.data.spilling import release, room_for
 from lampost.errors import InputError
 from lampost.importing.columns import spelt
 from lampost.importing.naming import Asked
-from lampost.importing.recorded import settings_of
+from lampost.importing.recorded import drop_resumption, settings_of
 from lampost.names import fold
 
 
@@ -33,6 +33,7 @@ class RunTable:
     summaries: list[str] = field(default_factory=list)  # one number a run, given again in each of its rows
     logs: np.ndarray | None = None  # each row's log, if each log is known to be of one run
     failures: Sequence[str] = ()  # for each of those logs, its tool's word if it did not reach its end
+    counter: str = ""  # the column that seems to count the rows of each file
 
 
 def join_logs(logs: list[Log], asked: Asked, notes: list[str]) -> RunTable:
@@ -61,6 +62,7 @@ def join_logs(logs: list[Log], asked: Asked, notes: list[str]) -> RunTable:
     if not steps:  # a run that failed and was made again has its result
         finished = {str(log.settings) for log in logs if not log.failure}
         logs = [log for log in logs if not log.failure or str(log.settings) not in finished]
+    drop_resumption(logs, steps, asked.axes, notes)
     settings = settings_of(logs, asked.axes, name, notes)
     axes = [key for key in settings if key not in asked.ignore]
     if steps or len(axes) > 1:
@@ -68,10 +70,11 @@ def join_logs(logs: list[Log], asked: Asked, notes: list[str]) -> RunTable:
     table, codes, summaries = _table(logs, settings, asked.values, steps)
     notes += dict.fromkeys(note for log in logs for note in log.notes)
     axes = _names([asked.axes or axes * (bool(steps) or not is_table), steps])
-    whole = steps if asked.whole is None and (not is_table or is_even) else asked.whole
+    whole = steps if asked.whole is None and not is_table else asked.whole
     asked = replace(asked, axes=axes, whole=whole, ignore=[key for key in asked.ignore if key in table])
     summaries, failures = summaries * bool(steps), [log.failure for log in logs]
-    return RunTable(table, asked, list(settings), summaries, None if is_table else codes, failures)
+    likely = counter[0] if is_even else ""
+    return RunTable(table, asked, list(settings), summaries, None if is_table else codes, failures, likely)
 
 
 def _names(collections: Iterable[Iterable[str]]) -> list[str]:
@@ -117,7 +120,7 @@ def _as_runs(logs: Sequence[Log], named: list[str]) -> bool:
     if len(longest) > 1:
         if not steps or {*named} - {*steps} or not all(steps[0] in each for each in tables):
             return False
-        at_starts = (each[steps[0]].to_numpy() == each[steps[0]].iloc[0] for each in tables)
+        at_starts = (counts == counts[0] for counts in (each[steps[0]].to_numpy() for each in tables))
         if any((each[1:] > each[:-1]).any() for each in at_starts):  # it begins again
             return False
         # A file of widths 64, 128 and 256 is no curve.
@@ -205,16 +208,14 @@ def _table(
     """The rows, the log of each, and the columns of single numbers."""
     bare = _tables(logs)[0][steps].head(1) if steps else pd.DataFrame(index=[0])  # for a run with no curve
     tables = [log.curves.popitem()[1] if log.curves else bare for log in logs]
-    codes = np.repeat(np.arange(len(logs), dtype=np.min_scalar_type(-len(logs))), list(map(len, tables)))
-    for each in (
-        each for each in tables if each.attrs.get("decimal") == "comma"
-    ):  # beside other files' floats
-        for name in each.select_dtypes("str"):
+    lengths = list(map(len, tables))
+    for each in tables:  # its words and decimal commas will stand beside other files' floats
+        for name in each.select_dtypes("str") if each.attrs.get("decimal") == "comma" else ():
             each[name] = each[name].map(
                 lambda text: text if np.isnan(x := parse(text, "comma")[0]) else str(x), na_action="ignore"
             )
     table = _stacked(tables, any(log.is_spilled for log in logs))
-    own, summaries = {name: _spread(column, codes) for name, column in settings.items()}, []
+    own, summaries = {name: _spread(column, lengths) for name, column in settings.items()}, []
     for name in {*settings} & {*table}:  # such as a learning rate that is both set and logged
         logged = table.pop(name)
         if (logged.notna() & (logged != np.asarray(own[name]))).any():
@@ -223,30 +224,35 @@ def _table(
         column = [log.failure if log.failure and not steps else log.numbers.get(name) for log in logs]
         if name in (values or [name]) and not (name in settings and settings[name].tolist() == column):
             summaries.append(f"final.{name}" if name in table or name in own else name)
-            own[summaries[-1]] = _spread(pd.Series(map(spelt, column), dtype=object), codes)
+            own[summaries[-1]] = _spread(pd.Series(map(spelt, column), dtype=object), lengths)
     table = pd.concat([pd.DataFrame(own, index=table.index), table], axis="columns")
-    table.index = pd.CategoricalIndex(_spread(pd.Series([log.name for log in logs]), codes), name="run")
-    return table, codes, summaries
+    table.index = pd.CategoricalIndex(_spread(pd.Series([log.name for log in logs]), lengths), name="run")
+    return table, np.arange(len(logs), dtype=np.min_scalar_type(-len(logs))).repeat(lengths), summaries
 
 
 def _stacked(tables: list[pd.DataFrame], is_spilled: bool) -> pd.DataFrame:
-    """As `concat`, but it takes the numbers out of each table as it goes, and so never holds them twice."""
-    names, start = _names(tables), 0
-    others = {name for table in tables for name, kind in table.dtypes.items() if kind != np.float64}
-    floats, rows = [name for name in names if name not in others], sum(map(len, tables))
+    """As `concat`, but it takes the floats out of each table as it goes, and so never holds them twice."""
+    names, lengths = _names(tables), list(map(len, tables))
+    rows, start = sum(lengths), 0
+    parts = [dict(table.items()) for table in tables]
+    tables.clear()
+    floats = [name for name in names if all(part[name].dtype == np.float64 for part in parts if name in part)]
     room = (room_for if is_spilled else np.empty)(len(floats) * rows)
-    columns = dict(zip(floats, room.reshape(-1, rows), strict=True))
-    for at, table in enumerate(tables):
-        for name, column in columns.items():
-            column[start : start + len(table)] = table.get(name, np.nan)
-        tables[at], start = table[[name for name in table if name in others]].copy(), start + len(table)
+    columns, others = dict(zip(floats, room.reshape(-1, rows), strict=True)), defaultdict(list)
+    for at, (part, length) in enumerate(zip(parts, lengths, strict=True)):
+        for name in names:
+            if name in columns:
+                columns[name][start : start + length] = part.pop(name, np.nan)
+            else:
+                others[name].append(part.pop(name) if name in part else pd.Series(np.nan, range(length)))
+        start += length
         if at % 32 == 0:
             release()
-    rest = pd.concat(tables, ignore_index=True)
-    return pd.DataFrame({name: columns.get(name, rest.get(name)) for name in names}, rest.index, copy=False)
+    columns |= {name: pd.concat(each, ignore_index=True) for name, each in others.items()}
+    return pd.DataFrame({name: columns[name] for name in names}, range(rows), copy=False)
 
 
-def _spread(column: pd.Series, codes: np.ndarray) -> pd.Categorical:
+def _spread(column: pd.Series, lengths: list[int]) -> pd.Categorical:
     """What a run has one of is held as categories, which take a byte or two a row."""
     places, labels = pd.factorize(column)
-    return pd.Categorical.from_codes(places.astype(codes.dtype)[codes], pd.Index(labels).infer_objects())
+    return pd.Categorical.from_codes(places, pd.Index(labels).infer_objects()).repeat(lengths)

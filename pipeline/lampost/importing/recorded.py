@@ -1,5 +1,6 @@
 """Which of the settings that logs record tell their runs apart."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -9,6 +10,26 @@ from lampost.data.curves import repeat_column
 from lampost.data.logs.log import Log
 from lampost.data.options import listing
 from lampost.importing.columns import hashable, typed_labels
+
+_RESUMES = re.compile(r"(?i)resum|restart|restor|continu|ckpt|checkpoint|(start|initial)_(step|epoch|iter)")
+
+
+def drop_resumption(logs: Sequence[Log], steps: list[str], axes: list[str], notes: list[str]) -> None:
+    """Removes a setting such as `resume: last.ckpt`, which would part a restart from the log that it goes on from.
+
+    Only logs that begin late may set it: runs that each start afresh from some checkpoint differ in earnest.
+    """
+    keys = [key for key in dict.fromkeys(key for log in logs for key in log.settings) if _RESUMES.search(key)]
+    if not (keys and steps):
+        return
+    starts = [(log, table[steps[-1]].min()) for log in logs for table in log.curves.values()]
+    first = min(start for _, start in starts)
+    for key in (key for key in keys if key not in axes):
+        resumed = [start for log, start in starts if hashable(log.settings.get(key))]
+        if resumed and min(resumed) > first:
+            notes.append(f"left out {key}, which only says that a run was resumed")
+            for log in logs:
+                log.settings.pop(key, None)
 
 
 def settings_of(logs: Sequence[Log], axes: list[str], name: str, notes: list[str]) -> pd.DataFrame:

@@ -169,8 +169,11 @@ class RunFinder:
             is_other = labels[1:] != labels[:-1]
             pairs = is_other & (setting[1:] == setting[:-1])
             # With no seed to say that they are repeats, runs must agree in all that is not known to be measured.
-            is_stray = self.rows.mark is None and column.dtype.kind in "iuf" and "seed" not in name.lower()
-            is_stray &= name not in self.rows.values or self.rows.step is not None
+            is_stray = column.dtype.kind in "iuf" and "seed" not in name.lower()
+            if self.rows.step is None:
+                is_stray &= self.rows.mark is None and name not in self.rows.values
+            else:
+                is_stray &= not self._are_numbered()
             if name not in settings and (
                 self.rows.logs is not None
                 or not (is_stray or self._is_like_a_setting(column, labels, setting))
@@ -192,6 +195,11 @@ class RunFinder:
                     f"be taken for one setting. Put {name} in --axes{measured} or in --ignore if it does not matter."
                 )
 
+    def _are_numbered(self) -> bool:
+        """Whether the marks say that runs are repeats. One that no two settings share is only a run's name."""
+        mark, settings = self.rows.mark, self.rows.setting.labels
+        return mark is not None and (len(mark.labels) < len(self.groups.labels) or len(settings) == 1)
+
     def _one_label_each(self, column: pd.Series) -> np.ndarray | None:
         """For each stretch the code of its label, with -1 for a blank. None if the column changes within one."""
         codes = pd.factorize(column.map(str, na_action="ignore") if column.dtype == object else column)[0]
@@ -210,7 +218,7 @@ class RunFinder:
         may_be_set = column.name != [None, *self.rows.values][-1] and known.min() > 0
         if 2 * counts[counts > 1].sum() <= counts.sum():  # with one setting, nothing has the chance to recur
             is_wide = may_be_set and (known >= 10 * known.groupby(setting).transform("min")).any()
-            return self.rows.mark is None and (is_wide or (is_text and not setting.any()))
+            return not self._are_numbered() and (is_wide or (is_text and not setting.any()))
         if may_be_set and 10 * known.min() <= known.max():
             return True  # measurements that span a decade do not recur
         strays = np.count_nonzero(counts == 1)

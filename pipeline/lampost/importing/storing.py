@@ -105,6 +105,8 @@ def runs_of_table(source: RunTable, notes: list[str]) -> ImportedRuns:
     attrs: dict[str, Any] = {name: {"long_name": column} for column, name in names.items() if name != column}
     # Where each run has its own steps they are no dimension, and only this says what they are.
     attrs |= {name: attrs.get(name, {}) | {"counts_steps": 1} for name in steps if not arrangement.whole}
+    if name := names.get(rows.may_be_step):
+        attrs[name] = attrs.get(name, {}) | {"shares_noise": 1}
     ends = {} if source.logs is None else {row: source.failures[source.logs[row]] for row in rows.run.labels}
     cut = partial(cut_rows, arrangement, stored, states, reasons, ends=ends)
     return ImportedRuns(arrangement.grid, arrangement.whole, spans, cut, attrs, len(source.table))
@@ -158,15 +160,20 @@ def cut_rows(
         rows = order[owners.searchsorted(number) : owners.searchsorted(number, side="right")].astype(np.intp)
         if not len(rows):
             return None
+        # A slice where it will do, which reads far faster.
+        taken = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
         extent, places = status.extent(index), np.zeros(len(rows), dtype=np.int64)
         for along, part in zip(arrangement.positions, status.block(index), strict=True):
-            places = places * (part.stop - part.start) + along[rows] - part.start
+            places *= part.stop - part.start
+            places += along[taken] - np.int32(part.start)
         values = {name: np.full(math.prod(extent), np.nan) for name in columns}
         for name, column in columns.items():
-            numbers = column.at(rows)
-            is_known = is_written(numbers)  # two rows may each hold part of a cell
-            values[name][places[is_known]] = np.where(np.isnan(numbers), np.nan, numbers)[is_known]
-        chunk, own = chunk_of(values), states[rows]
+            numbers, known = column.at(taken), places
+            if np.isnan(numbers).any():  # two rows may each hold part of a cell
+                is_known = is_written(numbers)
+                numbers, known = np.where(np.isnan(numbers), np.nan, numbers)[is_known], places[is_known]
+            values[name][known] = numbers
+        chunk, own = chunk_of(values), states[taken]
         failed = places[own == Status.FAILED.value]
         chunk.status[failed[chunk.status[failed] != Status.DONE.value]] = Status.FAILED
         chunk.status.reshape(-1, run_cells)[np.unique(places[own == Status.DIVERGED.value] // run_cells)] = (

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lampost.contract.experiment import REPEAT
-from lampost.data.curves import EVEN_STEPS, repeat_column, step_column
+from lampost.data.curves import EVEN_STEPS, diverges_whole, repeat_column, step_column
 from lampost.data.numbers import is_written
 from lampost.data.options import counted, listing
 from lampost.errors import InputError
@@ -29,6 +29,7 @@ class SortedRows:
     run: Axis
     mark: str  # the column that numbers the repeats, if any
     numbers: dict[str, Measured]
+    may_be_step: str  # an axis that looks like steps, and is not taken for them
 
 
 def sort_rows(source: RunTable, notes: list[str]) -> SortedRows:
@@ -47,11 +48,18 @@ def sort_rows(source: RunTable, notes: list[str]) -> SortedRows:
     recorded = others if source.logs is None else (*source.settings, *asked.axes)
     mark = repeat_column(name for name in others if name in recorded) or ""
     others = [name for name in others if name != mark]
+    numbers = _numbers(table, asked.values, [name for name in others if name not in source.settings], notes)
+    results = (each.at(slice(None)) for each in numbers.values())
     steps = asked.whole_among(axes)
-    if asked.whole is None and (step := step_column(table, axes, mark)):
+    step = (source.counter or step_column(table, axes, mark) or "") if asked.whole is None else ""
+    if step and diverges_whole(table, axes, step, mark, results):
         steps = [step]
         notes.append(f"took the points along {step} as one run's curve (--whole changes that)")
-    numbers = _numbers(table, asked.values, [name for name in others if name not in source.settings], notes)
+    elif step:
+        notes.append(
+            f"{step} may be swept or may count steps, so a NaN marks only its own point as diverged. "
+            f"If those points are one run, give --whole {step}"
+        )
     labelled = {name: axis_of(table[name], notes) for name in axes}
     setting = combined((axis for name, axis in labelled.items() if name not in steps), len(table))
     position = combined((labelled[name] for name in steps), len(table)) if steps else None
@@ -71,7 +79,7 @@ def sort_rows(source: RunTable, notes: list[str]) -> SortedRows:
     run = finder.stretches
     if len(runs) > runs[-1] + 1:
         run = combined([Axis(np.arange(runs[-1] + 1), runs.astype(np.int32)[run.codes])], len(table))
-    return SortedRows(labelled, steps, setting, run, mark, numbers)
+    return SortedRows(labelled, steps, setting, run, mark, numbers, "" if steps else step)
 
 
 def _numbers(

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow.parquet
 import pytest
 import xarray as xr
+from importing_helpers import imported
 
 import lampost
 import lampost_analysis
@@ -18,16 +19,6 @@ from lampost.importing.sources import read_runs
 from lampost.status import Status
 
 LOGS = Path(__file__).parent / "logs"
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
-
-
-def imported(source, *arguments, **options):
-    return lampost.import_runs(source, *arguments, store="c.zarr", overwrite=True, **options).load()
 
 
 def loss(width, seed, step):
@@ -383,3 +374,13 @@ def test_curves_that_wait_in_temporary_files_come_back_whole(monkeypatch):
     assert_planted(cube, "loss")
     assert cube.test.values.ravel().tolist() == [0.5, 1.5, 2.5, 3.5]
     assert_planted(imported("logs", values="loss"), "loss")
+
+
+@pytest.mark.parametrize(("fresh", "resumed"), [("", "resume: a.ckpt"), ("resume: false", "resume: true")])
+def test_a_setting_that_resumes_a_run_does_not_split_it(fresh, resumed):
+    for number, (settings, steps) in enumerate([(fresh, range(4)), (resumed, range(2, 6))]):
+        write(f"logs/version_{number}/hparams.yaml", f"width: 8\n{settings}")
+        write(f"logs/version_{number}/metrics.csv", curve(8, number, steps))
+    assert imported("logs").loss.values.tolist() == [loss(8, step > 1, step) for step in range(6)]
+    write("logs/version_1/metrics.csv", curve(8, 1))  # it is tuned from a checkpoint, and counts afresh
+    assert imported("logs").loss.sizes == {"resume": 2, "step": 6}

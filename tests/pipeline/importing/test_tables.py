@@ -1,4 +1,4 @@
-"""Runs made elsewhere: tables, Hydra's folders and datasets."""
+"""Runs made elsewhere, in tables and datasets."""
 
 import itertools
 import json
@@ -16,6 +16,7 @@ import xarray as xr
 from helpers import array_files
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from importing_helpers import from_text, imported
 
 import lampost
 import lampost_analysis
@@ -29,6 +30,8 @@ GRID = pd.DataFrame(
     ],
     columns=["width", "lr", "act", "train/loss"],
 )
+
+
 WRITERS = {
     "csv": lambda table, path: table.to_csv(path, index=False),
     "tsv": lambda table, path: table.to_csv(path, index=False, sep=";", decimal=","),
@@ -36,22 +39,6 @@ WRITERS = {
     "xlsx": lambda table, path: table.to_excel(path, index=False),
     "jsonl": lambda table, path: table.to_json(path, orient="records", lines=True, double_precision=15),
 }
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
-
-
-def imported(source, *arguments, **options):
-    return lampost.import_runs(source, *arguments, store="c.zarr", overwrite=True, **options).load()
-
-
-def from_text(text, *arguments, **options):
-    with open("t.csv", "w") as file:
-        file.write(text.replace(" ", "\n"))
-    return imported("t.csv", *arguments, **options)
 
 
 @pytest.mark.parametrize("kind", WRITERS)
@@ -95,34 +82,6 @@ def test_scattered_runs_share_one_dimension_in_memory_that_follows_the_rows():
     pd.testing.assert_frame_equal(
         cube.to_dataframe()[[*"abcdy"]].reset_index(drop=True), table.sort_values("a", ignore_index=True)
     )
-
-
-def test_duplicates_become_repeats():
-    cube = from_text("n,opt,y 1,adam,10 2,adam,20 1,sgd,11", "n", ignore="opt")
-    np.testing.assert_array_equal(cube.y, [[10, 11], [20, np.nan]])
-    cube = from_text("n,id,y,time 1,a,10,5.1 1,b,11,5.2 2,c,20,6.3 2,d,21,6.1", "n")
-    assert cube.time.shape == (2, 2) and "--axes" not in str(cube.notes)
-    assert from_text("step,run,y 1,1,10 2,2,11", "step").y.dims == ("step",)
-    assert from_text("n,seed,y 1,5,10 2,5,11", "n").repeat.values.tolist() == 5
-    cube = from_text("n,seed,y 1,7,10 1,3,11 2,7,20", "n")
-    assert cube.repeat.values.tolist() == [3, 7] and list(cube.data_vars) == ["y", "status_measured"]
-    np.testing.assert_array_equal(cube.y, [[11, 10], [np.nan, 20]])
-    assert from_text("n,seed,y 1,7,10 1,3,11 2,8,20 2,9,21", "n").y.values.tolist() == [[11, 10], [20, 21]]
-    assert from_text("n,y 0.30000000000000004,1 0.3,2", "n").n.values.tolist() == [0.3]
-
-
-def test_a_curve_that_ends_early_is_not_spliced_to_the_next():
-    expected = [[[1, np.nan, np.nan], [2, 3, 4]]]
-    cube = from_text("n,step,y 5,1,1 5,1,2 5,2,3 5,3,4", "n,step", whole="step", duplicates="repeat")
-    np.testing.assert_array_equal(cube.y, expected)
-    assert cube.y.dims == ("n", "repeat", "step") and cube.step.whole
-    cube = from_text("n,step,run_id,y 5,3,b,4 5,1,b,2 5,2,b,3 5,1,a,1", "n,step", whole="step")
-    np.testing.assert_array_equal(cube.y, expected)
-
-
-def test_rows_that_each_hold_part_of_a_step_are_one_cell():
-    cube = from_text("step,train,val 1,1.5, 1,,2.5 2,0.5,", "step")
-    np.testing.assert_array_equal([cube.train, cube.val], [[1.5, 0.5], [2.5, np.nan]])
 
 
 def test_labels_as_people_write_them():
@@ -210,189 +169,11 @@ def test_a_dataset_that_is_a_list_of_runs():
     xr.testing.assert_equal(imported(source.drop_vars("index").set_coords(["width", "lr", "act"])), expected)
 
 
-JOB = """
-import json, pathlib, sys
-from hydra import main
-from hydra.core.hydra_config import HydraConfig
-
-@main(config_path=".", config_name="config", version_base="1.3")
-def train(cfg):
-    folder = pathlib.Path(HydraConfig.get().runtime.output_dir)
-    if (cfg.model.width, cfg.lr, cfg.seed) != (4, 1e-3, 5):
-        losses = [cfg.model.width + cfg.lr + cfg.seed / step for step in (1, 10)]
-        (folder / "metrics.csv").write_text(f"step,loss\\n1,{losses[0]}\\n10,{losses[1]}\\n")
-        (folder / "result.json").write_text(json.dumps({"test": {"error": losses[1]}, "host": "a"}))
-
-train()
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.version_info >= (3, 14), reason="hydra.main does not start there")
-def test_a_folder_that_hydra_wrote(folder):
-    (folder / "job.py").write_text(JOB)
-    (folder / "config.yaml").write_text("model: {width: 1}\nlr: 1\nseed: 0\nhome: ${oc.env:HOME}\n")
-    sweep = ["-m", "model.width=16,4", "lr=1e-3,0.5", "seed=1,5"]
-    subprocess.run([sys.executable, "job.py", *sweep], check=True, capture_output=True)
-    cube = imported("multirun")
-    assert cube.loss.dims == ("model_width", "lr", "repeat", "step") and cube.test_error.ndim == 3
-    expected = (cube.model_width + cube.lr + cube.repeat / cube.step).where(cube.status_measured == 1)
-    np.testing.assert_array_equal(cube.loss, expected)
-    np.testing.assert_array_equal(cube.test_error, expected.sel(step=10))
-    assert (cube.status_measured == 2).sum() == 2 and "1 run saved no result" in cube.notes[0]
-    assert imported("multirun", "width,lr,seed", "error").test_error.dims == ("model_width", "lr", "seed")
-    with pytest.raises(lampost.InputError, match="differ in lr"):
-        imported("multirun", "width", "error")
-    assert imported("multirun", "width", "error", ignore="lr").sizes == {"model_width": 2, "repeat": 4}
-
-
-def test_jobs_with_lists_for_curves_and_for_settings(folder):
-    for number, hidden in enumerate(["[8, 8]", "null"]):
-        (job := folder / "jobs" / str(number) / ".hydra").mkdir(parents=True)
-        (job / "config.yaml").write_text(f"hidden: {hidden}")
-        (job.parent / "history.json").write_text(json.dumps({"epochs": [1, 2], "loss": [number, 0.5]}))
-    cube = imported("jobs")
-    assert cube.hidden.values.tolist() == ["[8, 8]", "null"] and cube.epochs.values.tolist() == [1, 2]
-    assert cube.loss.values.tolist() == [[0, 0.5], [1, 0.5]]
-    (job.parent / "history.json").write_text("{")
-    with pytest.raises(lampost.InputError, match=r"jobs/1/history\.json: it cannot be read"):
-        imported("jobs")
-
-
-def job_with(folder, file, text):
-    for number in (0, 1):
-        (job := folder / "jobs" / str(number) / ".hydra").mkdir(parents=True)
-        (job / "config.yaml").write_text(f"width: {number + 1}")
-        (job.parent / file).write_text(text)
-
-
-@pytest.mark.parametrize(("label", "first", "second"), [("split", "train", "val"), ("epoch", 0, 1)])
-def test_a_jobs_rows_that_a_label_tells_apart_are_never_overwritten(folder, label, first, second):
-    job_with(folder, "log.csv", f"{label},step,loss\n{first},1,4\n{first},2,3\n{second},1,2\n{second},2,1\n")
-    with pytest.raises(lampost.InputError, match=f"differ in {label} .* Put {label} in --axes"):
-        imported("jobs")
-    assert imported("jobs", f"width,{label},step").loss.sel(width=1).values.tolist() == [[4, 3], [2, 1]]
-
-
-def test_a_restarted_job_keeps_its_last_numbers_and_says_so(folder):
-    job_with(folder, "log.csv", "step,epoch,loss\n1,0,4\n2,0,3\n2,0,2.5\n3,1,2\n")
-    cube = imported("jobs")
-    assert cube.loss.sel(width=1).values.tolist() == [4, 2.5, 2] and "2 rows logged again" in str(cube.notes)
-
-
-def test_a_list_of_another_length_is_named(folder):
-    job_with(folder, "log.json", json.dumps({"loss": [3, 2, 1], "val": [5.5, 4]}))
-    assert sum("left out the lists 'val'" in note for note in imported("jobs").notes) == 1
-
-
-def test_a_step_that_a_seed_logged_twice_makes_no_repeat():
-    table = pd.DataFrame(
-        {
-            "w": 1,
-            "seed": [0, 0, 0, 0, 1, 1, 1],
-            "step": [1, 2, 2, 3, 1, 2, 3],
-            "loss": [10, 7, 9, 8, 20, 19, 18],
-        }
-    )
-    assert imported(table, "w,step").loss.sel(w=1).values.tolist() == [[10, 9, 8], [20, 19, 18]]
-
-
 def test_a_mean_tells_of_the_words_that_it_leaves_out(folder):
     (folder / "runs.csv").write_text("w,seed,loss,time\n1,0,1,5\n1,1,2,5\n1,2,OOM,3\n")
     table = lampost_analysis.query(imported("runs.csv", "w"), reduce="mean:repeat")
     assert table.loss.tolist() == [1.5]
     assert table.attrs["notes"] == ["rows that leave out done cells in which loss is NaN: 1."]
-
-
-def rows(*curves):
-    """Text for curves, each given as its other labels, its steps and its loss."""
-    return (
-        " ".join(f"{labels},{step},{loss + 1 / step}" for labels, steps, loss in curves for step in steps)
-        + " "
-    )
-
-
-@pytest.mark.parametrize(
-    ("values", "steps", "seed", "other"),
-    [
-        (None, range(1, 3), "seed", "3.0"),
-        (None, range(1, 13), "constant", "3.0"),
-        ("loss", range(1, 3), "constant", "sgd"),
-        ("loss", range(1, 13), "seed", "3.0"),
-    ],
-)
-def test_a_forgotten_column_is_named_wherever_it_shows(values, steps, seed, other):
-    curves = [(f"{width},0.1,0", steps, width) for width in 2 ** np.arange(9)] + [
-        (f"256,{other},0", steps, 9)
-    ]
-    with pytest.raises(lampost.InputError, match=r"differ in lr .* --ignore"):
-        from_text(f"width,lr,{seed},t,loss {rows(*curves)}", "width,t", values)
-    cube = imported("t.csv", "width,t", values, ignore="lr")
-    assert cube.loss.sel(width=256, t=1).values.tolist() == [257, 10]
-
-
-def test_a_forgotten_size_with_many_values_but_no_measurement_that_ties():
-    sizes = [10, 20, 20, 50, 50, 70, 100, 100, 200, 200, 500, 900]
-    table = pd.DataFrame({"n": np.arange(12) // 2, "size": sizes, "y": np.arange(12) / 7})
-    with pytest.raises(lampost.InputError, match="differ in size"):
-        imported(table, "n")
-    assert imported(table.assign(size=[1, 0.98, *[1] * 9, 0.97]), "n")["size"].shape == (6, 2)
-
-
-def test_a_forgotten_column_after_many_rows_or_between_steps():
-    table = pd.DataFrame({"n": np.arange(30_000) // 2, "opt": "adam", "y": np.arange(30_000) / 7})
-    table.loc[29_999, "opt"] = "sgd"
-    with pytest.raises(lampost.InputError, match=r"row 29998 and row 29999: .* differ in opt"):
-        imported(table, "n", whole="")
-    with pytest.raises(lampost.InputError, match="differ in batch"):
-        from_text("batch,t,loss " + rows((2, range(2, 30, 2), 0), (4, range(1, 30, 2), 1)), "t")
-
-
-@pytest.mark.parametrize("name", ["step", "tokens", "width"])
-def test_a_restart_is_one_curve_under_any_name(name):
-    cube = from_text(
-        f"n,{name},loss " + rows((1, range(1, 8), 99), (1, range(4, 10), 0), (2, range(1, 10), 0)),
-        f"n,{name}",
-    )
-    assert cube[name].whole and cube.loss.values.tolist()[0] == [99 * (t < 4) + 1 / t for t in range(1, 10)]
-    assert "4 rows logged again" in str(cube.notes)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "n,t,loss " + rows((1, range(1, 9), 9), (1, range(1, 15), 0)),  # it began again, or another run did
-        "n,seed,t,loss " + rows(("1,0", range(1, 15), 9), ("1,0", range(1, 15), 0)),
-        "n,t,loss " + rows((1, [1, 2, 3], 9), (1, [3, 4], 0)),  # these may be depths
-    ],
-)
-def test_what_may_be_a_restart_or_a_repeat_is_refused(text):
-    with pytest.raises(
-        lampost.InputError, match=r"row 2 and row \d+ .*--duplicates restart .*--duplicates repeat"
-    ):
-        from_text(text, "n,t")
-    assert imported("t.csv", "n,t", duplicates="restart").loss.sel(t=3).item() == 1 / 3
-    assert imported("t.csv", "n,t", duplicates="repeat").loss.count() == text.strip().count(" ")
-
-
-@pytest.mark.parametrize(
-    ("word", "state"), [("nan", 5), ("diverged", 5), ("inf", 5), ("OOM", 4), ("#DIV/0!", 4)]
-)
-def test_a_step_logged_again_as_a_word_loses_its_number(word, state):
-    cube = from_text(
-        f"n,seed,t,loss {rows(('1,0', [1, 2, 3, 4], 0), ('2,0', [1, 2, 3], 0))}2,0,3,{word} ", "n,t"
-    )
-    assert not np.isfinite(cube.loss[1, 2]) and cube.loss[1, 1] == 0.5
-    assert cube.status_measured.values.tolist() == [[1] * 4, [5] * 4 if state == 5 else [1, 1, 4, 2]]
-
-
-def test_a_nan_is_a_divergence_unless_a_number_follows():
-    assert from_text("t,y 1,2 2,nan 3,1 4,", "t", whole="t").status_measured.values.tolist() == [1, 2, 1, 2]
-    assert from_text("n,y 1,2 2,nan 3,inf 4,", "n").status_measured.values.tolist() == [1, 5, 1, 2]
-    assert imported(pd.DataFrame({"n": [1, 2], "y": [2, np.nan]}), "n").status_measured.values.tolist() == [
-        1,
-        5,
-    ]
 
 
 @pytest.mark.parametrize("header", ["t,loss", "\ufefft,loss", "3,0.t,loss"])
@@ -475,15 +256,6 @@ def test_too_many_columns_are_refused():
             from_text(",".join(f"c{at}" for at in range(count)) + " " + ",".join("1" * count) + " ", "c0")
 
 
-@settings(max_examples=15)
-@given(st.lists(st.lists(st.integers(2, 11), max_size=2), min_size=1, max_size=3))
-def test_restarts_anywhere_leave_each_steps_last_number(tmp_path_factory, restarts):
-    steps = [(n, t) for n, starts in enumerate(restarts) for start in [0, *starts] for t in range(start, 12)]
-    table = pd.DataFrame(steps, columns=["n", "t"]).assign(y=np.arange(len(steps)) + 0.5)
-    cube = lampost.import_runs(table, "n,t", store=tmp_path_factory.mktemp("cube"))
-    np.testing.assert_array_equal(cube.y, table.groupby(["n", "t"]).y.last().unstack())
-
-
 def test_very_many_labels_come_back_bit_for_bit():
     random, rows = np.random.default_rng(0), 100_000
     table = pd.DataFrame(
@@ -511,37 +283,10 @@ def test_a_divergence_outlasts_a_merge_with_scattered_runs():
     assert merged.status_measured.values.tolist() == [1, 1, 1, 5, 4, 1, 1]
 
 
-def test_a_forgotten_rate_that_is_new_in_every_run():
-    rates = [(width, each / width) for width in (10, 17) for each in (1, 3)]
-    table = pd.DataFrame([(*each, sum(each)) for each in rates], columns=["n", "lr", "loss"])
-    with pytest.raises(lampost.InputError, match="differ in lr"):
-        imported(table, "n", "loss")
-    with pytest.raises(lampost.InputError, match="differ in lr"):
-        from_text("n,lr,t,loss " + rows(*((f"{n},{lr}", range(1, 13), lr) for n, lr in rates)), "n,t")
-    assert imported(table.assign(seed=[0, 1, 0, 1]), "n", "loss").loss.shape == (2, 2)
-    with pytest.raises(lampost.InputError, match="differ in lr"):
-        imported(table.assign(lr=table.lr**3), "n")
-
-
 def test_decimal_commas_beside_a_word_in_several_files():
     Path("a.csv").write_text("n;y\n8;1,5\n16;diverged\n32;1,25\n")
     Path("b.csv").write_text("n;y\n64;0,5\n128;1,125\n")
     np.testing.assert_array_equal(imported(["a.csv", "b.csv"], "n").y, [1.5, np.nan, 1.25, 0.5, 1.125])
-
-
-def test_rounded_measurements_that_tie_are_no_forgotten_setting():
-    table = pd.DataFrame({"n": np.arange(12) // 4, "seed": np.arange(12) % 4, "loss": np.arange(12) / 7})
-    accuracy = np.array([1, 2, 2, 3, 3, 1, 2, 2, 3, 3, 1, 2]) / 100 + 0.9
-    assert imported(table.assign(accuracy=accuracy), "n").accuracy.shape == (3, 4)
-    with pytest.raises(lampost.InputError, match="differ in lr"):
-        imported(table.assign(lr=np.where(table.seed < 2, 0.1, 0.2)), "n")
-
-
-def test_a_short_curve_with_a_name_of_its_own_is_one_run(cli):
-    cube = from_text("run,n,t,y a,1,1,3 a,1,10,2 a,1,100,nan b,2,1,3 b,2,10,2 b,2,100,1 ", "n,t")
-    assert cube.t.whole and cube.status_measured.values.tolist() == [[5] * 3, [1] * 3]
-    out = cli("status", "c.zarr")[1]
-    assert "1 done, 1 diverged (each a curve along t)" in out and "at n=1: y is not finite from t=100" in out
 
 
 def test_a_setting_called_total_is_a_run_unless_it_sums_those_above():

@@ -35,7 +35,7 @@ _LOOSE = (*TABLES, ".json", ".pq", ".xlsx")
 
 def find_logs(sources: Sequence[str], wanted: Sequence[str], options: ReadOptions) -> list[Log]:
     """Every run's log, oldest first. `wanted` names some of the columns, which helps to find a table's header."""
-    places = {path.resolve(): (path, fields) for source in sources for path, fields in matches(source)}
+    places = {path.resolve(): (path, fields) for source in sources for path, fields in _matches(source)}
     if len(places) > 1:
         places = {_owner(key): (_owner(path), fields) for key, (path, fields) in places.items()}
     logs: list[Log] = []
@@ -65,7 +65,7 @@ def _owner(path: Path) -> Path:
     return path.parent if path.name.startswith("checkpoint-") and (path / trainer.STATE).is_file() else path
 
 
-def matches(source: str) -> list[tuple[Path, dict[str, Any]]]:
+def _matches(source: str) -> list[tuple[Path, dict[str, Any]]]:
     """The paths that a source names, each with what stands there for the fields of `width={width}/seed{seed}.csv`."""
     pattern = os.path.expanduser(source.removeprefix("sqlite:///"))
     if os.path.exists(pattern):
@@ -177,9 +177,12 @@ def _in_file(path: Path, wanted: Sequence[str], options: ReadOptions, is_one_of_
             _mapping_table(path) if suffix in MAPPINGS else read_frame(path, wanted, options, is_one_of_many)
         )
         notes = [f"{path.name}: " * is_one_of_many + note for note in table.attrs.pop("notes", [])]
-        with naming(path):
-            refuse_totals(table)
-        logs = wandb.read_export(table) or _with_lists(table, name)
+        if is_numeric := all(kind.kind in "biuf" for kind in table.dtypes):
+            table.attrs = {}  # they are about its text, and pandas copies them at every step
+        else:
+            with naming(path):
+                refuse_totals(table)
+        logs = wandb.read_export(table) or ([] if is_numeric else _with_lists(table, name))
         logs = logs or [
             Log(name, curves={str(path): table} if len(table) else {}, is_partial=True, is_loose=True)
         ]

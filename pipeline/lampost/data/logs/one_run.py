@@ -56,8 +56,10 @@ def curves_of(log: Log, steps: list[str], duplicates: str | None = None) -> pd.D
     kept = {}
     for file, table in log.curves.items():
         if steps and set(steps) <= set(table):
-            _check_counts(table[steps[-1]], f"{file} in {log.name}")
-            kept[file] = table.dropna(subset=steps) if any(table[name].hasnans for name in steps) else table
+            counts = [table[name] for name in steps]
+            _check_counts(counts[-1], f"{file} in {log.name}")
+            has_blanks = any(pd.isna(each.to_numpy()).any() for each in counts)
+            kept[file] = table.dropna(subset=steps) if has_blanks else table
         elif len(table) == 1:
             prefix = f"{Path(file).stem}."
             log.numbers |= {
