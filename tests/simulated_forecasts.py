@@ -53,15 +53,16 @@ def _run(places, rng):
     return places.assign(loss=true_loss(places.N, places.D) * rng.lognormal(0, NOISE, len(places)))
 
 
+def _width(table, target, keys):
+    law = fit_law(table, **keys, predict=None if isinstance(target, str) else target).groups[0]
+    return 2 * (law.constants[target] if isinstance(target, str) else law.predictions[0][1]).uncertainty
+
+
 def suggestion_trials(target, trials, bootstrap=200):
     """For each table: the target's width after the suggested runs, over the promised one and over a random choice's."""
     offered = grid(N=np.geomspace(5e7, 1.3e10, 12), D=np.geomspace(1e9, 2.6e11, 12))
     costs, budget, rows = (6 * offered.N * offered.D).to_numpy(), 5e21, []
     keys = {"fit": COMPUTE, "bootstrap": bootstrap}
-
-    def width(table):
-        law = fit_law(table, **keys, predict=None if isinstance(target, str) else target).groups[0]
-        return 2 * (law.constants[target] if isinstance(target, str) else law.predictions[0][1]).uncertainty
 
     for seed in range(trials):
         rng = np.random.default_rng(seed)
@@ -72,9 +73,35 @@ def suggestion_trials(target, trials, bootstrap=200):
             if costs[row] <= left:
                 left, picked = left - costs[row], [*picked, row]
         ours, chance = (
-            width(pd.concat([done, _run(each, rng)])) for each in (found.runs, offered.iloc[picked])
+            _width(pd.concat([done, _run(each, rng)]), target, keys)
+            for each in (found.runs, offered.iloc[picked])
         )
         rows.append(
             {"over promised": ours / found.width_after, "over random": ours / chance, "runs": len(found.runs)}
         )
     return pd.DataFrame(rows)
+
+
+def loss_curves(ends, rng, first, logging, noise):
+    """A loss curve for each row: 20 points whatever its length, or one every 5e8 tokens."""
+    parts = []
+    for run, (n, d) in enumerate(zip(ends.N, ends.D, strict=True), first):
+        steps = d * np.arange(1, 21) / 20 if logging == "shares" else np.arange(5e8, d + 1, 5e8)
+        wander = np.cumsum(rng.normal(0, 0.001, len(steps))) * (noise == "wandering")
+        luck = np.exp(rng.normal(0, 0.005) + rng.normal(0, 0.002, len(steps)) + wander)
+        parts.append(pd.DataFrame({"run": run, "N": n, "D": steps, "loss": true_loss(n, steps) * luck}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def curve_promises(target, trials, logging, noise="white", bootstrap=200):
+    """For each table of loss curves: the target's width after the suggested curves, over the promised one."""
+    offered = grid(N=np.geomspace(1e7, 3e9, 6), D=[2e9, 1e10, 6e10, 2e11])
+    keys, ratios = {"fit": COMPUTE, "bootstrap": bootstrap, "run": "run"}, []
+    for seed in range(trials):
+        rng = np.random.default_rng(seed)
+        done = loss_curves(grid(N=[1e7, 3e7, 1e8, 3e8, 1e9], D=[1e10, 3e10]), rng, 0, logging, noise)
+        found = suggest(done, cost="6 * N * D", budget=2e21, target=target, candidates=offered, **keys)
+        if len(found.runs):
+            both = pd.concat([done, loss_curves(found.runs, rng, 10, logging, noise)])
+            ratios.append(_width(both, target, keys) / found.width_after)
+    return np.array(ratios)

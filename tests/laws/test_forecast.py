@@ -62,6 +62,13 @@ def test_too_few_runs_for_a_backtest_is_said():
     )
 
 
+def test_a_formula_without_constants_forecasts_a_run_with_its_noise():
+    law = fit_law(runs(200), fit="loss ~ 1.8 + 480 / N**0.35 + 2100 / D**0.37", predict=PLACE)
+    found = law.predict(**PLACE).iloc[0]
+    assert (found.upper - found.lower) / found.value == pytest.approx(2 * 1.96 * 0.007, rel=0.25)
+    assert found.law_lower == pytest.approx(found.law_upper) and "for a new run" in str(law)
+
+
 def test_units_change_no_forecast():
     table = runs()
     plain = fit_law(table, fit=COMPUTE, objective="log_squares").predict(**PLACE)

@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from simulated_forecasts import suggestion_trials
+from simulated_forecasts import curve_promises, loss_curves, suggestion_trials
 from simulated_laws import COMPUTE, grid, training_runs
 
 import lampost
 from lampost.errors import InputError
 from lampost_analysis import fit_law, suggest
 from lampost_analysis.laws.suggesting.choice import Places, _Design
+from lampost_analysis.laws.suggesting.curves import Curves
 
 RUNS = training_runs(np.random.default_rng(0), 30)
 KEYS = {
@@ -21,7 +22,8 @@ KEYS = {
 }
 
 
-def test_a_gain_is_the_fall_in_the_error_of_least_squares():
+@pytest.mark.parametrize("as_curves", [False, True])
+def test_a_gain_is_the_fall_in_the_error_of_least_squares(as_curves):
     rng = np.random.default_rng(0)
     done, offered, targets = (
         Places(rng.normal(size=(2, count, 3)), rng.normal(size=(count, 2))) for count in (8, 5, 2)
@@ -37,6 +39,8 @@ def test_a_gain_is_the_fall_in_the_error_of_least_squares():
             logs.append(np.log(np.trace(weights @ (noise + misfit * shared) @ weights.T) / 2))
         return np.mean(logs)
 
+    if as_curves:
+        offered = Places(offered.slopes, offered.positions, *offered.matrices())
     design = _Design(done, offered, targets, np.ones(2), 3)
     design.add(np.array([2, 0, 0, 1, 0]))
     assert design.error == pytest.approx(error([0, 0, 3]))
@@ -102,21 +106,32 @@ def test_two_axes_of_an_optimum_and_a_single_valley_get_runs_near_it():
     assert chosen.lr.min() < 0.004 < chosen.lr.max() and chosen.batch.min() < 200 < chosen.batch.max()
 
 
-def test_a_curve_is_one_run_and_keeps_its_promise():
+@pytest.mark.parametrize(
+    ("target", "trials", "logging", "noise"),
+    [("beta", 9, "pace", "wandering"), (KEYS["target"], 5, "shares", "white")],
+)
+def test_curves_of_new_lengths_keep_their_promise(target, trials, logging, noise):
+    ratios = curve_promises(target, trials, logging, noise, bootstrap=100)
+    assert len(ratios) > trials / 2 and 0.7 < np.median(ratios) < 1.3
+
+
+def test_a_new_curve_ends_where_an_old_one_does_and_too_few_promise_nothing():
     rng = np.random.default_rng(0)
+    done = loss_curves(grid(N=[1e7, 3e7, 1e8, 3e8, 1e9], D=[3e10]), rng, 0, "shares", "white")
+    assert set(suggest(done, **KEYS | {"target": "beta"}).runs.D) == {3e10}
+    keys = KEYS | {"fit": "loss ~ E + B / D**beta", "cost": "D", "target": "beta", "run": "run"}
+    alone = suggest(done[done.run == 0], **keys)
+    assert "curves are too few" in str(alone) and np.isnan(alone.width_after) and len(alone.runs)
 
-    def curves(sizes, first):
-        table = grid(seed=first + np.arange(len(sizes)), D=1.5e9 * np.arange(1, 21))
-        table["N"] = np.repeat(sizes, 20)
-        luck = np.repeat(rng.lognormal(0, 0.005, len(sizes)), 20) * rng.lognormal(0, 0.002, len(table))
-        return table.assign(loss=(1.8 + 480 / table.N**0.35 + 2100 / table.D**0.37) * luck)
 
-    done = curves([1e7, 3e7, 1e8, 3e8, 1e9] * 2, 0)
-    found = suggest(done, **KEYS | {"target": "beta", "budget": 5e20})
-    assert set(found.runs.D) == {3e10}
-    both = pd.concat([done, curves(found.runs.N.to_numpy(), 10)])
-    width = 2 * fit_law(both, fit=COMPUTE, bootstrap=100).constants["beta"].uncertainty
-    assert 0.5 < width / found.width_after < 2
+def test_a_new_curve_is_logged_as_the_old_ones_are():
+    ends, new = grid(N=[1e7, 1e8, 1e9], D=[1e10, 3e10]), grid(N=[1e9], D=[1e11])
+    for logging in ("shares", "pace"):
+        done, wanted = (
+            loss_curves(each, np.random.default_rng(0), 0, logging, "white") for each in (ends, new)
+        )
+        curves = Curves(fit_law(done, fit=COMPUTE, run="run", bootstrap=20).groups[0].solution, None)
+        assert curves.points(new, 1000)[0].D.tolist() == pytest.approx(wanted.D.tolist())
 
 
 def test_listed_runs_are_printed_whole():

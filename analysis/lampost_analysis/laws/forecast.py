@@ -144,8 +144,7 @@ class Forecaster:
     def __init__(self, solution: Solution) -> None:
         self.solution, self._data = solution, solution.problem.variables
         self._directions, self._backtests = _directions(self._data), dict[int, Backtest]()
-        self.runs = int(solution.run.max()) + 1
-        self.has_curves = 3 < self.runs < len(solution.run)
+        self._has_curves = 3 < solution.runs < len(solution.run)
 
     def backtests(self, at: Columns, data: Columns | None = None) -> Iterator[tuple[Backtest, np.ndarray]]:
         """Each backtest that bears on these places, and their distances past the end of the `data`."""
@@ -159,15 +158,19 @@ class Forecaster:
     def scale(self, at: Columns) -> np.ndarray:
         """What would divide a new point's residual: the same as at the nearest point that was fitted."""
         scale, count = self.solution.problem.scale, len(next(iter(at.values()), [0]))
-        if not np.ptp(scale):
+        if not (np.ptp(scale) and self._directions):
             return np.full(count, scale[0])
-        gaps = (each.position(at)[:, None] - each.position(self._data) for each in self._directions)
-        return scale[sum((gap**2 for gap in gaps), np.zeros((count, len(scale)))).argmin(axis=1)]
+        from scipy.spatial import KDTree
+
+        old, new = (
+            np.transpose([each.position(rows) for each in self._directions]) for rows in (self._data, at)
+        )
+        return scale[KDTree(old).query(new)[1]]
 
     def noise(self, added: int = 0) -> float:
         """The 95% bound on one run's own noise, in units of its scale, once `added` further runs have shown it."""
         solution = self.solution
-        spare = (self.runs - 1 if self.has_curves else len(solution.run) - len(solution.best)) + added
+        spare = (solution.runs - 1 if self._has_curves else len(solution.run) - len(solution.best)) + added
         if (solution.problem.scale != 1).any():  # standard errors or repeats have measured the noise already
             return float(special.stdtrit(spare + 20, 0.975) * np.fmax(solution.scatter, 1))
         return float(special.stdtrit(spare, 0.975) * solution.scatter) if spare > 0 else math.inf
@@ -178,7 +181,7 @@ class Forecaster:
         """Half the width for a new run, from the law's (side, place) and the noise's, on the objective's scale."""
         jacobian = self.solution.problem.linearised(self.solution.best)[1]
         alone = _Z * self.solution.scatter * np.sqrt(leverage(jacobian, self.solution.jacobian(at)))
-        shared = np.fmax(law.mean(axis=0) / alone, 1) if self.has_curves else np.ones(len(alone))
+        shared = np.fmax(law.mean(axis=0) / alone, 1) if self._has_curves else np.ones(len(alone))
         # The backtest's factor is on intervals of the first order, and the bootstrap's may be wider already.
         plain, first_order = np.hypot(law, noise), np.hypot(np.fmin(law, alone * shared), noise)
         widest = plain
@@ -212,11 +215,7 @@ def forecasts(finding: Finding, at: Columns, laws: list[Estimate] | None = None)
     """A fitted formula's or series' forecasts at these places. `laws` are its own values there, if known."""
     assert finding.curve
     if solution := finding.solution:
-        if not laws and solution.is_open:
-            laws = [solution.estimate(each) for each in pd.DataFrame(at).to_dict("records")]
-        return Forecaster(solution).forecasts(
-            at, laws or [Estimate.between(*each) for each in solution.band(at).T]
-        )
+        return Forecaster(solution).forecasts(at, laws or solution.estimates(at))
     # A series' own interval holds its truncation, which is all that is wrong with it at larger sizes.
     data, found = {name: finding.points[name].to_numpy(dtype=float) for name in at}, []
     for (value, *ends), beyond in zip(finding.curve(at).T, _beyond(data, at), strict=True):

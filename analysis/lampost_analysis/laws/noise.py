@@ -19,17 +19,21 @@ def noise_scale(points: Points, variables: list[str], on_logs: bool) -> tuple[np
     if points.repeats:
         cell = codes(points.table, [*dict.fromkeys([*variables, *points.inputs * points.is_cube])])
         columns = [points.value, *map(points.column, variables)]
-        scale = _from_repeats(np.log(points.value) if on_logs else points.value, cell, columns)
+        share = (points.run.max() + 1) / len(points)
+        scale = _from_repeats(np.log(points.value) if on_logs else points.value, cell, columns, share)
         if scale is not None:
             return scale, "the scatter of their repeats"
     return np.ones(len(points)), ""
 
 
-def _from_repeats(values: np.ndarray, cell: np.ndarray, columns: list[np.ndarray]) -> np.ndarray | None:
+def _from_repeats(
+    values: np.ndarray, cell: np.ndarray, columns: list[np.ndarray], share: float
+) -> np.ndarray | None:
     """Each cell's standard deviation, drawn towards a power law of its mean and its variables.
 
     A variance from a few repeats is so rough that weighting by it alone does harm. It is moderated by as much
-    as the cells agree (Smyth, Stat. Appl. Genet. Mol. Biol. 3, 2004, article 3).
+    as the cells agree (Smyth, Stat. Appl. Genet. Mol. Biol. 3, 2004, article 3). The points of a curve repeat its
+    noise, so each counts as only this `share` of a run.
     """
     counts = np.bincount(cell)
     means = np.bincount(cell, values) / counts
@@ -41,14 +45,14 @@ def _from_repeats(values: np.ndarray, cell: np.ndarray, columns: list[np.ndarray
     shapes, priors = _shapes([np.bincount(cell, column) / counts for column in columns])
     pooled = (squares / shapes[:, usable] ** 2).sum(axis=1) / freedom.sum()
     chances = special.softmax(
-        np.log(priors) - np.log(shapes[:, usable]) @ freedom - freedom.sum() / 2 * np.log(pooled)
+        np.log(priors) - share * (np.log(shapes[:, usable]) @ freedom + freedom.sum() / 2 * np.log(pooled))
     )
     smooth = chances @ np.log(pooled[:, None] * shapes**2)
     gaps = (
         np.log(squares / 2) - special.digamma(freedom / 2) - smooth[usable]
     )  # of logs of variances, unbiased
     by_chance = special.polygamma(1, freedom / 2)
-    excess = max(np.mean(gaps**2) - by_chance.mean() * (1 + 6 / np.sqrt(len(gaps))), 0)
+    excess = max(np.mean(gaps**2) - by_chance.mean() * (1 + 6 / np.sqrt(share * len(gaps))), 0)
     smooth[usable] += gaps * excess / (excess + by_chance)
     return np.exp(smooth / 2)[cell]
 

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -205,8 +205,10 @@ def _refuse_a_pole(fit: Candidate) -> None:
 
 def _refits(law: StatedLaw, points: Points, attempt: _Attempt) -> Refits:
     problem, best = attempt.fit.problem, attempt.fit.best
-    if not law.bootstrap or not len(best):
+    if not law.bootstrap:
         return Refits(best[None])
+    if not len(best):  # the law itself is certain, but a new run is not
+        return Refits(np.empty((2, 0)), "no refit", np.ones(1))
     if points.draws is not None:
         return by_draws(problem, best, points.draws[: law.bootstrap])
     if not attempt.is_noisy:
@@ -228,13 +230,11 @@ def _tidied(found: Estimate) -> Estimate:
 def _finish(law: StatedLaw, points: Points, attempt: _Attempt) -> Finding:
     problem, optima, finding = attempt.fit.problem, attempt.fit.optima, attempt.finding
     names, refits, best = problem.formula.constants, _refits(law, points, attempt), attempt.fit.best
-    finding.intervals = refits.method
-    intervals = [
-        _tidied(refits.interval(column, at).clipped(*problem.limits[:, at]))
-        for at, column in enumerate(refits.constants.T)
-    ]
+    finding.intervals = refits.method if names else ""
+    solution = Solution(problem, points.run, optima, refits, is_open=False)
+    intervals = [*map(_tidied, solution.constants.values())]
     is_held = (best == problem.limits).any(axis=0)
-    is_free = undetermined(problem, optima, intervals, points.run.max() + 1) & ~is_held
+    is_free = undetermined(problem, optima, intervals, solution.runs) & ~is_held
     is_vague = is_free | (attempt.is_noisy & entangled(problem.linearised(best)[1], intervals) & ~is_held)
     is_vague |= np.isinf([each.upper for each in intervals]) | (not optima.settled[0])
     for name, interval, free in zip(names, intervals, is_free, strict=True):
@@ -254,6 +254,6 @@ def _finish(law: StatedLaw, points: Points, attempt: _Attempt) -> Finding:
         finding.notes.append(
             f"{refits.unsettled:.0%} of the refits did not converge, so the intervals may be too narrow."
         )
-    finding.solution = Solution(problem, points.run, optima, refits, bool(is_free.any()))
+    finding.solution = replace(solution, is_open=bool(is_free.any()))
     finding.curve = finding.solution.band
     return finding

@@ -173,12 +173,16 @@ def by_bootstrap(
             noise = _fresh_noise(problem, residual, left, errors_known, count, rng)
         else:
             # The fit may have used up the runs' levels. Nothing then tells how far a constant that follows them is off.
-            levels = runs - np.sum(means(left.T, run)[:, run] ** 2)
+            spare_runs = spare_levels(jacobian, run)
             follows = np.sum(means(influence.T, run)[:, run] ** 2, axis=1) > 0.1 * shares.sum(axis=1)
-            stretch[np.r_[follows, follows.any()] & (levels < 0.5)] = np.inf
-            noise = _fresh_curves(
-                residual - left @ (left.T @ residual), left, run, (max(levels, 1), freedom), count, rng
+            stretch[np.r_[follows, follows.any()] & (spare_runs < 0.5)] = np.inf
+            # Each run gets a new level, and its own bends times a random number. The sizes of both are estimates.
+            levels, bends = levels_and_bends(residual, jacobian, run)
+            up, bent = (
+                rng.normal(size=(count, runs)) / np.sqrt(rng.chisquare(each, (count, 1)) / each)
+                for each in (max(spare_runs, 1), freedom)
             )
+            noise = up[:, run] * np.sqrt(np.mean(levels**2)) + bent[:, run] * bends
         targets = problem.target + (residual + noise) * problem.scale
         method = f"{count:,} bootstrap refits, with fresh noise for the {unit}"
     found = _refit_all(problem, centre, counts, targets)
@@ -293,27 +297,25 @@ def means(rows: np.ndarray, unit: np.ndarray) -> np.ndarray:
     return np.reshape(sums, (*rows.shape[:-1], unit.max() + 1)) / np.bincount(unit)
 
 
-def _fresh_curves(
-    residual: np.ndarray,
-    left: np.ndarray,
-    run: np.ndarray,
-    freedom: tuple[float, float],
-    count: int,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Each run gets a new level, and its own bends times a random number. The sizes of both are estimates.
+def spare_levels(jacobian: np.ndarray, run: np.ndarray) -> float:
+    """The degrees of freedom that a fit leaves to the levels of its runs."""
+    return float(run.max() + 1 - np.sum(means(directions(jacobian)[0].T, run)[:, run] ** 2))
 
-    Bends are enlarged by as much as the fit has shrunk them (Bell and McCaffrey, Survey Methodology 28, 2002).
+
+def levels_and_bends(
+    residual: np.ndarray, jacobian: np.ndarray, run: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's level, and each point's distance from it, both enlarged by as much as the fit has shrunk them.
+
+    For the bends, see Bell and McCaffrey, Survey Methodology 28, 2002.
     """
-    levels = means(residual, run)
+    left = directions(jacobian)[0]
+    levels = means(residual := residual - left @ (left.T @ residual), run)
     bends, slopes = residual - levels[run], left - means(left.T, run).T[run]
     for rows in pd.Series(run).groupby(run).indices.values():
         vectors, singular, _ = np.linalg.svd(slopes[rows], full_matrices=False)
         bends[rows] += vectors @ ((np.maximum(1 - singular**2, 1e-6) ** -0.5 - 1) * (vectors.T @ bends[rows]))
-    up, bent = (
-        rng.normal(size=(count, len(levels))) / np.sqrt(rng.chisquare(each, (count, 1))) for each in freedom
-    )
-    return up[:, run] * np.linalg.norm(levels) + bent[:, run] * math.sqrt(freedom[1]) * bends
+    return levels * math.sqrt(len(levels) / max(spare_levels(jacobian, run), 1)), bends
 
 
 def _inflation(jacobian: np.ndarray) -> np.ndarray:

@@ -35,6 +35,21 @@ class Solution:
     def best(self) -> np.ndarray:
         return self.refits.constants[0]
 
+    @property
+    def constants(self) -> dict[str, Estimate]:
+        return {
+            name: self.refits.interval(self.refits.constants[:, at], at).clipped(*self.problem.limits[:, at])
+            for at, name in enumerate(self.problem.formula.constants)
+        }
+
+    @property
+    def runs(self) -> int:
+        return int(self.run.max()) + 1
+
+    @property
+    def has_noisy_curves(self) -> bool:
+        return self.runs < len(self.run) and self.refits.stretch is not None
+
     def narrowed(self, formula: Formula, rows: np.ndarray, columns: list[int]) -> "Solution":
         """One group's share of a joint fit: its own formula, its points, and its columns of the constants."""
         problem = self.problem.take(rows)
@@ -81,20 +96,23 @@ class Solution:
         names = self.problem.formula.constants
         return self.refits.interval(function(dict(zip(names, self.refits.constants.T, strict=True))))
 
-    def estimate(self, point: Mapping[str, float]) -> Estimate:
-        """The formula at one point. It has no interval if equally good constants would give something else."""
-        at = {name: np.array([value]) for name, value in point.items()}
-        found = Estimate.between(*self.band(at)[:, 0])
+    def estimates(self, at: Columns) -> list[Estimate]:
+        """The formula at new points. It has no interval where equally good constants would give something else."""
+        found = [Estimate.between(*each) for each in self.band(at).T]
         if not self.is_open:
             return found
         jacobian = self.problem.linearised(self.best)[1]
         norms = lengths(jacobian)
         _, singular, right = np.linalg.svd(jacobian / norms, full_matrices=False)
-        slope = self.jacobian(at)[0] / norms
-        is_loose = np.linalg.norm(right[singular < 1e-8] @ slope) > 1e-6 * np.linalg.norm(slope)
+        slopes = self.jacobian(at) / norms
+        is_loose = np.linalg.norm(slopes @ right[singular < 1e-8].T, axis=1) > 1e-6 * np.linalg.norm(
+            slopes, axis=1
+        )
         objective = self.optima.objective
         equals = self.optima.constants[objective <= 1.01 * objective[0] + self.problem.negligible]
-        agree = all(
-            found.covers(each) or math.isclose(each, found.value) for each in self.values(at, equals)[:, 0]
-        )
-        return found if agree and not is_loose else found.unbounded()
+        return [
+            each
+            if not loose and all(each.covers(other) or math.isclose(other, each.value) for other in others)
+            else each.unbounded()
+            for each, loose, others in zip(found, is_loose, self.values(at, equals).T, strict=True)
+        ]

@@ -12,7 +12,7 @@ import yaml
 from lampost.cube.workdirs import root_of
 from lampost.errors import InputError
 from lampost.plugins.command import is_command, own_command
-from lampost.plugins.places import locator_of, recall, workdirs_of
+from lampost.plugins.places import locator_of, workdirs_of
 from lampost_analysis import runs
 
 _HEADING = "# The runs that `lampost suggest` chose. `lampost run` on this file adds them to the cube.\n"
@@ -51,18 +51,6 @@ def write_study(cube: xr.Dataset, chosen: pd.DataFrame, out: Path) -> None:
         study["model"] = command.block
     if (workdirs := workdirs_of(store)) != root_of(store) and workdirs:
         study["workdirs"] = str(workdirs.parent)
-    elif str(study["model"]).startswith(
-        "command "
-    ):  # a cube only names its command, and never holds one to run
-        if not (known := recall(store)).get("command"):
-            raise InputError(
-                "--out needs the cube's command. Run its study once as this user, and ask again."
-            )
-        if out.parent.resolve() != Path(known["folder"]).resolve():
-            raise InputError(
-                f"--out must lie in {known['folder']}, since a command runs in its study's folder."
-            )
-        study["model"] = known["command"]
     kept = {key: value for key, value in study.items() if value not in (None, "", {})}
     out.parent.mkdir(parents=True, exist_ok=True)
     text = yaml.safe_dump(kept, default_flow_style=None, sort_keys=False, allow_unicode=True, width=110)

@@ -20,12 +20,14 @@ from lampost.scalars import parse_duration
 from lampost_analysis import runs
 from lampost_analysis.laws.finding import Finding, Optimum, strict
 from lampost_analysis.laws.fitting import Source, fit_stated, with_data
+from lampost_analysis.laws.formula.intervals import spare_levels
 from lampost_analysis.laws.optimum import optima_of
 from lampost_analysis.laws.points import Data, Points, groups_of, names_of
 from lampost_analysis.laws.statement import StatedLaw, state_law
 from lampost_analysis.laws.suggesting import candidates as possible
+from lampost_analysis.laws.suggesting.curves import curve_ends
 from lampost_analysis.laws.suggesting.next_study import write_study
-from lampost_analysis.laws.suggesting.outlook import Outlook, curve_ends
+from lampost_analysis.laws.suggesting.outlook import Outlook
 
 _MOST_REPEATS = 8
 _WORTHWHILE = 0.97  # runs that leave more than this share of the law's interval do not help
@@ -72,8 +74,9 @@ class Suggestion:
             )
         if len(self.runs) and not math.isnan(self.width_after):
             now = f"{self.width_now:.3g} wide" if math.isfinite(self.width_now) else "unbounded"
+            verb = "narrow to" if self.width_after < self.width_now else "then be"
             lines.append(
-                f"The interval of {self.target} is {now}, and should narrow to {self.width_after:.3g}."
+                f"The interval of {self.target} is {now}, and should {verb} {self.width_after:.3g}."
                 + f" For the law alone, that is from {self.law_width_now:.3g} to {self.law_width_after:.3g}."
                 * (self.law_width_after != self.width_after)
             )
@@ -241,9 +244,9 @@ class _Planner:
             )
         target, widths = self.constant or "the forecast" + "s" * (len(self.law.predict) > 1), {}
         if self.finding and not self.obstacle:
-            outlook = Outlook(self.finding, self.constant, {n: x.to_numpy() for n, x in self.options.items()})
-            counts = outlook.choose(prices, self.stock, budget)
-            widths = outlook.widths(counts)
+            where = self.law.where and self.law.definitions.in_terms_of(self.law.where, self.law.variables)
+            outlook = Outlook(self.finding, self.constant, self.options, where)
+            counts, widths = outlook.plan(prices, self.stock, budget)
             if not widths["law_width_after"] < _WORTHWHILE * widths["law_width_now"]:
                 counts, widths = 0 * counts, outlook.widths(0 * counts)
                 self.notes.append(f"No run within the budget would narrow the interval of {target} much.")
@@ -286,10 +289,16 @@ def _fitted(law: StatedLaw, data: Data) -> tuple[Finding | None, str]:
         (finding,) = fit_stated(law, data).groups
     except InputError as error:
         return None, str(error)
-    assert finding.solution
-    places = pd.DataFrame(finding.solution.problem.variables)
+    solution = finding.solution
+    assert solution
+    places = pd.DataFrame(solution.problem.variables)
     if fixed := [name for name in places if places[name].nunique() < 2]:
         return finding, f"all the runs have the same {fixed[0]}."
+    if (
+        solution.has_noisy_curves
+        and spare_levels(solution.problem.linearised(solution.best)[1], solution.run) < 0.5
+    ):
+        return finding, "the curves are too few to show how much one run differs from the next."
     is_enough = len(places.drop_duplicates()) >= (count := len(finding.constants)) < len(places)
     return finding, "" if is_enough else f"its {count} constants need more runs."
 
