@@ -66,8 +66,6 @@ def fit_formulas(law: StatedLaw, points: Points, group: dict, starts: np.ndarray
     points, fits, weights = _fitted(
         law, points, Fitter(law.formulas, law.start, law.start | _expected(law, points), starts)
     )
-    if not law.run:
-        points = with_curves_found(points, law.variables, *_linearised(leader(fits)))
     tested = held_out(law, points, most)
     attempts = _ranked([_attempt(law, fit, points, group, tested) for fit in fits], points, tested[0])
     finding = _finish(law, points, attempts[0])
@@ -90,10 +88,18 @@ def _fitted(law: StatedLaw, points: Points, fitter: Fitter) -> tuple[Points, lis
         fits, wild = fitter.without_wild_points(points)
         points = points.without(wild, WILD, [*law.variables, *sorted(law.response.names)])
         objective = fits[0].problem.objective
-    scale, weights = (
-        (None, "") if objective == "huber_log" else noise_scale(points, law.variables, objective != "squares")
-    )
-    return points, fitter.fit(points, objective, scale, fits) if weights or not fits else fits, weights
+
+    def weighted(points: Points) -> tuple[list[Candidate], str]:
+        scale, weights = None, ""
+        if objective != "huber_log":
+            scale, weights = noise_scale(points, law.variables, objective != "squares")
+        return fitter.fit(points, objective, scale, fits) if weights or not fits else fits, weights
+
+    found, weights = weighted(points)
+    curves = points if law.run else with_curves_found(points, law.variables, *_linearised(leader(found)))
+    if weights and curves is not points:  # the repeats say less than they seemed to
+        found, weights = weighted(curves)
+    return curves, found, weights
 
 
 def _linearised(fit: Candidate) -> tuple[np.ndarray, np.ndarray]:
