@@ -5,6 +5,7 @@ python benchmarks/cluster.py [WORKERS [SECONDS [PATTERN ...]]]
 
 import asyncio
 import contextlib
+import gc
 import logging
 import subprocess
 import sys
@@ -51,6 +52,7 @@ _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.
 _SETTINGS = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "60s",
+    "distributed.admin.tick.cycle": "60s",
     "distributed.admin.system-monitor.interval": "60s",
     "distributed.worker.memory.monitor-interval": "60s",
     "distributed.scheduler.active-memory-manager.start": False,
@@ -59,6 +61,9 @@ _SETTINGS = {
 
 async def _host(address: str, count: int) -> None:
     workers = [await Worker(address, nthreads=1, memory_limit=0, **_LOOPBACK) for _ in range(count)]
+    # Real workers have a process each. They do not collect each other's objects, or wake to ask for each other's GIL.
+    gc.freeze()
+    sys.setswitchinterval(1)
     await workers[0].finished()
 
 

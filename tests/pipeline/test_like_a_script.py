@@ -22,7 +22,8 @@ AT_IMPORT = parser.parse_args().rate
 
 def f(a: int):
     signal.signal(signal.SIGUSR2, lambda *_: None)
-    left_running = subprocess.Popen(["sleep", "600"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    left_running = subprocess.Popen(["sleep", "600"], start_new_session=a == 1, **quiet)
     open(LOG, "a").write(f"{left_running.pid}\\n")
     return a * (AT_IMPORT + parser.parse_args().rate)
 """
@@ -31,7 +32,7 @@ import os, signal, subprocess, sys, time
 
 def f(a: int):
     signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.3), open("saved", "w"), os._exit(0)))
-    open(LOG, "a").write(f"{os.getpid()}\\n{subprocess.Popen(['sleep', '600']).pid}\\n")
+    open(LOG, "a").write(f"{os.getpid()}\\n{subprocess.Popen(['sleep', '600'], start_new_session=True).pid}\\n")
     time.sleep(600)
 """
 
@@ -106,7 +107,6 @@ def test_a_model_that_a_worker_cannot_load_is_named(project):
 
 @pytest.mark.slow
 def test_a_signal_that_ends_a_users_script_cancels_its_jobs(project, monkeypatch):
-
     put_on_path(
         monkeypatch,
         project.folder / "bin",
@@ -118,8 +118,8 @@ def test_a_signal_that_ends_a_users_script_cancels_its_jobs(project, monkeypatch
     script = f"import lampost; lampost.sweep({str(project.write().study)!r}, {overrides})"
     with background(sys.executable, "-c", script, stderr=subprocess.STDOUT) as run:
         wait_for((project.folder / "submitted").exists)
-        run.terminate()
+        run.send_signal(signal.SIGUSR2)  # as LSF does at a job's limit
         output = run.communicate(timeout=120)[0]
-    assert run.returncode == -signal.SIGTERM and "Traceback" not in output, output
+    assert run.returncode == -signal.SIGUSR2 and "Traceback" not in output, output
     assert "7" in (project.folder / "cancelled").read_text().split()
     assert not list(project.folder.glob("lampost-logs/.keys-*"))

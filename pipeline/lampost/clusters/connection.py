@@ -13,6 +13,7 @@ DASK_SETTINGS: dict[str, object] = {
     # Dask's watch on itself takes a tenth of a core, which the workers can use.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.cycle": "10s",
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.worker.memory.monitor-interval": "500ms",
     "distributed.scheduler.active-memory-manager.start": False,

@@ -11,7 +11,8 @@ from multiprocessing import resource_tracker
 
 import psutil
 
-_ENDING = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU)
+# Queues also send the last four, at or before a job's limit.
+_ENDING = [signal.Signals[f"SIG{name}"] for name in ("TERM", "HUP", "QUIT", "XCPU", "USR1", "USR2", "ALRM")]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Keeping every worker busy until the backlogs are empty, whatever becomes of some of them."""
 
+import itertools
 import math
 import time
 from collections import Counter
@@ -11,6 +12,7 @@ from lampost.cube.storage import is_disk_full
 from lampost.errors import Paused, SweepError
 from lampost.execution.backlog import MAX_STRIKES, Backlog, Copies, Share, Ticket
 from lampost.execution.batches import Job, Receipt
+from lampost.execution.pool import scattered
 from lampost.execution.progress import Progress, Standing
 from lampost.execution.roster import Seat
 from lampost.execution.saver import MAX_RETRIES, Saver
@@ -18,7 +20,7 @@ from lampost.execution.tasks import Task, Tasks
 from lampost.execution.worker import Lost
 
 _TASK_SECONDS = 0.003  # of the driver's and the scheduler's time, which bounds how short batches may be
-_BATCH_SECONDS = (0.05, 2.0, 10.0)  # the least; the most on a small cluster, and on any
+_BATCH_SECONDS = (0.05, 2.0, 30.0)  # the least; the most on a small cluster, and on any
 STRAGGLER_SECONDS = 5.0  # before which no batch is given to a second worker
 _FROZEN_SECONDS = 60.0  # of silence, before a job is given back though none has taken over its calls
 _MOST_CAUTION = 0.4  # of a job's life, that is given up for fear of a long call
@@ -27,7 +29,8 @@ _WALLTIME_MARGIN = 3.0  # seconds, to hand over a result
 _EXPIRY_SECONDS = 15.0  # a worker that is lost this near to its walltime has expired
 _HOPELESS_OVERRUNS = 4  # calls that outlast a fresh job, while no call has ended
 _LOST_WHILE_LOADING = 8  # workers in a row, before the run stops
-_SHOWN_WAITING = 64  # batches, beyond one for each worker: enough for an adaptive cluster to double
+# Batches: beyond one for each worker, which is enough for an adaptive cluster to double; and at most.
+_SHOWN_WAITING = (64, 256)
 
 
 class Dispatcher:
@@ -37,7 +40,7 @@ class Dispatcher:
         """`expected` workers are on their way."""
         self.tasks, self.job, self.saver, self.expected = tasks, job, saver, expected
         self.roster, self.connection = tasks.roster, tasks.connection
-        self.first_sent = math.inf
+        self.first_sent, self._cuts = math.inf, itertools.count()
         self.overruns = 0  # calls that did not end within the walltime of a fresh job
         self._outlasted = 0.0  # seconds, until a job expired under a call
         self._looked = self._tended = -math.inf
@@ -71,7 +74,7 @@ class Dispatcher:
 
     def _look(self) -> bool:
         now, connection = time.monotonic(), self.connection
-        if now - self._looked < max(0.05 if self._is_settling else 0.5, len(self.roster.seats) * 0.004):
+        if now - self._looked < max(0.05 if self._is_settling else 0.5, len(self.roster.seats) * 0.01):
             return False
         self._looked = now
         if self.tasks.refresh():
@@ -86,7 +89,7 @@ class Dispatcher:
                 f"{advice} To wait longer, raise cluster.timeout."
             )
         if not connection.is_ours and (not threads or now - self.first_sent > 1):
-            waiting = min(self._batches_waiting(threads), threads + _SHOWN_WAITING)
+            waiting = min(self._batches_waiting(threads), threads + _SHOWN_WAITING[0], _SHOWN_WAITING[1])
             self.tasks.show_waiting(self._next_backlog or self.backlogs[0], waiting)
         if connection.upkeep is not None and now - self._tended >= 1:
             self._tended, leaving = now, connection.upkeep(self._demand())
@@ -157,11 +160,11 @@ class Dispatcher:
             waiting = sum(each.waiting_seconds or 0 for each in self.backlogs)
             if waiting:  # the last work is soonest done if handing it out takes about as long as one batch
                 least = min(least, max(math.sqrt(2 * waiting * _TASK_SECONDS), _BATCH_SECONDS[0]))
-            # Batches shrink by halves, so that the workers finish together. Once another round would cost the
-            # scheduler too much, they last until just before the end.
-            left = (waiting + under_way) / slots
-            seconds = waiting / slots / 3 if ahead else min(left / 2 + least, 0.85 * left)
-            seconds = min(max(seconds, least), most, max(room / 4, _BATCH_SECONDS[0]))
+            # A batch takes a share of the time left, so that the workers finish together. The shares differ, so
+            # that until then the workers do not all come back at once.
+            left, uneven = (waiting + under_way) / slots, 1 - scattered(next(self._cuts)) / 2
+            seconds = waiting / slots / 3 if ahead else min(0.8 * uneven * left + least, 0.9 * left)
+            seconds = min(max(seconds, least), uneven * most, max(room / 4, _BATCH_SECONDS[0]))
             if ticket := backlog.take(Share(slots, seconds, min(waiting / slots, room), least)):
                 tickets.append(ticket)
                 under_way += ticket.seconds
@@ -283,7 +286,7 @@ class Dispatcher:
 def _batch_seconds(threads: int) -> tuple[float, float]:
     """The least and the most. The more workers there are, the longer each must be kept away from the scheduler."""
     least, usual, most = _BATCH_SECONDS
-    return min(max(least, threads * _TASK_SECONDS), most), min(max(usual, 8 * threads * _TASK_SECONDS), most)
+    return min(max(least, threads * _TASK_SECONDS), most), min(max(usual, 16 * threads * _TASK_SECONDS), most)
 
 
 def _is_late(task: Task) -> bool:

@@ -98,7 +98,7 @@ class Child:
                 start_new_session=True,  # so that its own children can be ended with it
             )
         self._guard = subprocess.Popen(
-            [sys.executable, "-I", "-S", guard.__file__, str(self._process.pid)],
+            [sys.executable, "-P", guard.__file__, str(self._process.pid)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -133,10 +133,11 @@ class Child:
         process, self._process = self._process, None
         if process is None:
             return ""
+        groups = guard.groups_under(process.pid)  # while it is there to be asked
         self._pipe.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(patience)
-        guard.end_group(process.pid, grace, process.poll)
+        guard.end_groups(groups, grace, process.poll)
         with self._guard:
             self._guard.kill()
         code = process.wait()

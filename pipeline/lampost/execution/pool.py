@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,8 @@ _EXTRAS = 0.04  # of a batch's weight
 _SUSPECT = 3  # strikes, from which a call goes out alone
 
 
-def scattered(numbers: np.ndarray) -> np.ndarray:
-    """A key that sorts neighbours far apart, so that the whole grid is sampled early."""
+def scattered(numbers: Any) -> Any:
+    """A key between 0 and 1 that sorts neighbours far apart, so that the whole grid is sampled early."""
     return numbers * _GOLDEN % 1
 
 

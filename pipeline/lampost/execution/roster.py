@@ -46,7 +46,8 @@ class Roster:
         if self._client.status != "running":
             raise CommClosedError
         # A long gap is no silence of theirs: it may be this process that was stopped.
-        gap, self._refreshed = min(time.monotonic() - self._refreshed, SILENT_SECONDS / 2), time.monotonic()
+        patience = SILENT_SECONDS + len(listed) / 50  # more workers beat less often
+        gap, self._refreshed = min(time.monotonic() - self._refreshed, patience / 2), time.monotonic()
         has_changed, asked = listed.keys() != self.seats.keys(), dask.get_annotations()
         self.seats = {address: self.seat(address, str(each["name"])) for address, each in listed.items()}
         for address, seat in self.seats.items():
@@ -56,7 +57,7 @@ class Roster:
                 found["last_seen"],
                 (seat.silence + gap) * (seat.beat == found["last_seen"]),
             )
-            seat.is_silent = seat.silence > SILENT_SECONDS + len(listed) / 50  # more workers beat less often
+            seat.is_silent = seat.silence > patience
         return has_changed
 
     def seat(self, address: str, name: str) -> Seat:

@@ -27,7 +27,7 @@ from lampost.plugins.tracebacks import describe_error
 
 _FAREWELL_SECONDS = 2
 _UNHEARD_SECONDS = 1.0  # before the scheduler is asked where a batch waits
-_FETCHED_AT_ONCE = 48  # so that, of many workers that end together, the first need not wait for the last
+_FETCHED_AT_ONCE = 96  # so that, of many workers that end together, the first need not wait for the last
 _NO_WORKER_HAS = {"lampost-needs-workers": 1}
 
 

@@ -140,11 +140,11 @@ def run_batch(name: str, token: str, serial: int, batch: bytes, is_isolated: boo
 
 def _delivery(worker: Worker, name: str, token: str) -> Delivery:
     """The driver does not wait for the delivery, which a frozen worker would hold up."""
-    deadline = time.monotonic() + _DELIVERY_SECONDS
+    began = time.monotonic()
     while not (isinstance(found := worker.plugins.get(name), Delivery) and found.token == token):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > _DELIVERY_SECONDS:
             raise Lost("the model did not arrive")
-        time.sleep(0.01)
+        time.sleep(0.001 + waited / 4)
     if found.version != __version__:
         raise SweepError(
             f"a worker has lampost {__version__}, not {found.version}. Install the same everywhere."
