@@ -1,7 +1,7 @@
 """Values from YAML 1.2 and from the command line, with what could be a misspelt number refused."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -13,7 +13,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from lampost.errors import InputError
 
 MAX_DEPTH = 20
-MAX_VALUES = 2_000_000
+_MAX_VALUES = 2_000_000
 TOO_DEEP = f"its values nest deeper than the limit of {MAX_DEPTH} levels, or hold themselves"
 
 _CORE = "tag:yaml.org,2002:"
@@ -38,11 +38,20 @@ def check_extent(value: Any, source: str) -> int:
             sizes[id(item), depth] = 1 + sum(size(part, depth + 1) for part in _parts(item))
         return sizes[id(item), depth]
 
-    if (total := size(value, 1)) > MAX_VALUES:
+    if (total := size(value, 1)) > _MAX_VALUES:
         raise InputError(
-            f"{source} passes the limit of {MAX_VALUES:,} values or characters, with aliases expanded."
+            f"{source} passes the limit of {_MAX_VALUES:,} values or characters, with aliases expanded."
         )
     return total
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Nested mappings and lists as plain dicts and lists, with the function applied to all else."""
+    if isinstance(value, Mapping):
+        return {key: map_leaves(function, each) for key, each in value.items()}
+    return (
+        [map_leaves(function, each) for each in value] if isinstance(value, list | tuple) else function(value)
+    )
 
 
 def check_commas(text: str) -> None:

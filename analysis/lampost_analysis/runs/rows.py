@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost.data.curves import codes, diverges_whole, repeat_column, step_column
+from lampost.data.curves import codes, diverges_whole, lost_ends, repeat_column, step_column
 from lampost.data.numbers import as_written, is_written
 from lampost.importing.columns import measured
 from lampost.importing.sources import without_replays
@@ -134,13 +134,16 @@ def table_runs(
     setting = codes(table, [name for name in names if name not in along])
     state = np.full(len(table), Status.DONE, dtype=np.uint8)
     state[table.index.isin(attrs.get("diverged", ()))] = Status.DIVERGED
+    order = np.argsort(numbers_in(table[along[0]]), kind="stable") if along else np.arange(len(table))
     for name in variables:
         if (found := measured(table[name])) is None:
             continue
         values = table[name] = found.at(slice(None))
         # A file tells a NaN that a run wrote from a blank. In a data frame, a run without its one number diverged.
         is_measured = is_written(values) | ("run" not in attrs and not along)
-        state[_ends(table, along, number, is_measured) & ~np.isfinite(values)] = Status.DIVERGED
+        points = order[is_measured[order]]
+        is_lost = ~np.isfinite(values[points])
+        state[points[lost_ends(number[points], is_lost) if along else is_lost]] = Status.DIVERGED
         state[list(found.failures)] = Status.FAILED
     state[_with_divergence(number, state) & is_whole] = Status.DIVERGED
     return Runs(
@@ -174,15 +177,6 @@ def _telling_apart(table: pd.DataFrame, names: list[str], others: list[str]) -> 
         if 2 * table[name].nunique() <= len(table) and codes(table, [*names, *found, name]).max() > before:
             found.append(name)
     return found
-
-
-def _ends(table: pd.DataFrame, along: list[str], run: np.ndarray, is_measured: np.ndarray) -> np.ndarray:
-    """A mask of each run's last row that was measured."""
-    if not along:
-        return is_measured
-    order = np.argsort(numbers_in(table[along[0]]), kind="stable")
-    rows = order[is_measured[order]]
-    return np.isin(np.arange(len(table)), pd.Series(rows).groupby(run[rows]).last())
 
 
 def cube_runs(

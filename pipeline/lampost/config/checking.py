@@ -32,7 +32,7 @@ from lampost.status import status_variable
 from lampost.study.axes import expand
 from lampost.study.study import Study, check_size
 
-MAX_CHUNK_SIZE = 2**22
+_MAX_CHUNK_SIZE = 2**22
 
 _BLOCKS = (
     "model",
@@ -59,7 +59,7 @@ _OPTIONS = (
     Parameter("overwrite", kind="boolean", default=False),
     Parameter("stop_early", kind="boolean", default=True),
     Parameter("keep_source", kind="boolean", default=True),
-    Parameter("chunk_size", kind="integer", low=1, high=MAX_CHUNK_SIZE),
+    Parameter("chunk_size", kind="integer", low=1, high=_MAX_CHUNK_SIZE),
 )
 KEYS = (*_BLOCKS, *(option.name for option in _OPTIONS))
 

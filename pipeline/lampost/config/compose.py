@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from hydra._internal.utils import create_config_search_path
@@ -32,7 +32,7 @@ from lampost.config.hydra_source import (
 from lampost.config.overrides import Override
 from lampost.config.references import resolve
 from lampost.errors import InputError, unknown
-from lampost.scalars import check_extent
+from lampost.scalars import check_extent, map_leaves
 
 DEFAULT_STUDY = "lambda_post"
 
@@ -55,7 +55,7 @@ def compose(study: StudySource, overrides: Sequence[str] = ()) -> Config:
         # A function or an array cannot pass through Hydra, and needs no composing.
         live = {key: study[key] for key in ("model", "grid") if key in study}
         _check_limits(dict(study))
-        data = _plain({key: value for key, value in study.items() if key not in live})
+        data = map_leaves(_plain, {key: value for key, value in study.items() if key not in live})
         source, name, folder = "the study", "study", Path.cwd()
     else:
         path = _find(source := os.fspath(study))
@@ -82,10 +82,6 @@ def _check_limits(study: dict[str, Any]) -> None:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
     if isinstance(value, np.generic):
         return value.item()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -153,7 +149,7 @@ def _compose_with_hydra(data: dict[str, Any], folder: Path, cluster: str | None)
         composed = BoundedLoader(search_path).load_configuration(PRIMARY, [], RunMode.RUN)
         OmegaConf.set_struct(composed, False)
         del composed["hydra"]
-        return unpack(cast(dict[str, Any], OmegaConf.to_container(composed)))
+        return map_leaves(unpack, OmegaConf.to_container(composed))
     finally:
         primary_config.reset(token)
 

@@ -17,9 +17,9 @@ from lampost.scalars import check_extent, parse_yaml
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
-MAX_FILE_BYTES = 2_000_000
-MAX_SETTINGS = 1000  # values outside the grid's axes
-MAX_INCLUDED = 50
+_MAX_FILE_BYTES = 2_000_000
+_MAX_SETTINGS = 1000  # values outside the grid's axes
+_MAX_INCLUDED = 50
 SUFFIXES = (".yaml", ".yml")
 _READS_A_FILE = 3  # by Hydra, each time that it is included
 PRIMARY = "lampost_primary"
@@ -41,9 +41,9 @@ def group_options(group: str, *folders: Path) -> dict[str, Path]:
 def read_file(path: Path) -> tuple[dict[str, Any], str]:
     """A config file's contents and its text."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if path.stat().st_size > _MAX_FILE_BYTES:
             raise InputError(
-                f"{path} is larger than the limit of {MAX_FILE_BYTES // 10**6} MB for a config. "
+                f"{path} is larger than the limit of {_MAX_FILE_BYTES // 10**6} MB for a config. "
                 "Write long axes with linear, log or range."
             )
         raw = path.read_bytes()
@@ -65,19 +65,15 @@ def check_settings(config: dict[str, Any], source: str) -> int:
     """The number of values that OmegaConf must handle one by one."""
     grid = config.get("grid")
     count = check_extent(config | {"grid": list(grid) if isinstance(grid, dict) else grid}, source)
-    if count > MAX_SETTINGS:
+    if count > _MAX_SETTINGS:
         raise InputError(
-            f"{source} passes the limit of {MAX_SETTINGS:,} values outside the axes of its grid."
+            f"{source} passes the limit of {_MAX_SETTINGS:,} values outside the axes of its grid."
         )
     return count
 
 
 def unpack(value: Any) -> Any:
-    """The config with its plain values back in place of those that were packed as text to pass through Hydra."""
-    if isinstance(value, dict):
-        return {key: unpack(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [unpack(each) for each in value]
+    """A value in place of the text in which it was packed to pass through Hydra."""
     is_packed = isinstance(value, str) and value.startswith(_PACKED)
     return json.loads(value.removeprefix(_PACKED)) if is_packed else value
 
@@ -105,10 +101,10 @@ class BoundedLoader(ConfigLoaderImpl):
             if found is not None and not config_path.startswith("hydra/"):
                 sizes.append(check_extent(OmegaConf.to_container(found.config), config_path))
             # Three files are always there: the study, lampost's defaults and the cluster.
-            if len(sizes) > _READS_A_FILE * (MAX_INCLUDED + 3) or sum(sizes) > _READS_A_FILE * MAX_SETTINGS:
+            if len(sizes) > _READS_A_FILE * (_MAX_INCLUDED + 3) or sum(sizes) > _READS_A_FILE * _MAX_SETTINGS:
                 raise InputError(
-                    f"the study's `defaults` go in a circle, or pass the limit of {MAX_INCLUDED} files or "
-                    f"{MAX_SETTINGS:,} values outside the axes, counting a file each time that it is included."
+                    f"the study's `defaults` go in a circle, or pass the limit of {_MAX_INCLUDED} files or "
+                    f"{_MAX_SETTINGS:,} values outside the axes, counting a file each time that it is included."
                 )
             return found
 

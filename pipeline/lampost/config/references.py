@@ -7,11 +7,11 @@ from typing import Any
 from omegaconf import Container, OmegaConf
 
 from lampost.errors import InputError
-from lampost.scalars import MAX_DEPTH, TOO_DEEP, check_extent
+from lampost.scalars import MAX_DEPTH, TOO_DEEP, check_extent, map_leaves
 
-MAX_REFERENCES = 500  # followed, counting each time
-MAX_BESIDE = 10_000  # values in a study that has references, apart from its long lists
-MAX_CHARACTERS = 50_000  # of the texts that hold references, and of all that references give
+_MAX_REFERENCES = 500  # followed, counting each time
+_MAX_BESIDE = 10_000  # values in a study that has references, apart from its long lists
+_MAX_CHARACTERS = 50_000  # of the texts that hold references, and of all that references give
 
 _HELD = "\0held:"
 _LONG = 1000  # OmegaConf is slow on longer lists
@@ -26,9 +26,9 @@ class _ReferenceBudget:
     def spend(self, references: int, characters: int) -> None:
         self.references += references
         self.characters += characters
-        if self.references > MAX_REFERENCES or self.characters > MAX_CHARACTERS:
+        if self.references > _MAX_REFERENCES or self.characters > _MAX_CHARACTERS:
             raise InputError(
-                f"the study's ${{...}} references pass the limit of {MAX_REFERENCES} uses or {MAX_CHARACTERS:,} "
+                f"the study's ${{...}} references pass the limit of {_MAX_REFERENCES} uses or {_MAX_CHARACTERS:,} "
                 "characters, counting those inside the values that they name. Write some values out."
             )
 
@@ -73,15 +73,11 @@ def resolve(config: dict[str, Any]) -> dict[str, Any]:
         return f"{_HELD}{len(held) - 1}"
 
     def restore(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: restore(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [restore(each) for each in value]
         return held[int(value[len(_HELD) :])] if isinstance(value, str) and value.startswith(_HELD) else value
 
-    if check_extent(visible := hide(config), "the study") > MAX_BESIDE:
+    if check_extent(visible := hide(config), "the study") > _MAX_BESIDE:
         raise InputError(
-            f"the study passes the limit of {MAX_BESIDE:,} values beside ${{...}} references. Write those out."
+            f"the study passes the limit of {_MAX_BESIDE:,} values beside ${{...}} references. Write those out."
         )
     tree, budget = OmegaConf.create(visible), _ReferenceBudget()
     budget.watch(tree)
@@ -90,7 +86,7 @@ def resolve(config: dict[str, Any]) -> dict[str, Any]:
     finally:
         budget.spend(0, 0)  # OmegaConf rewords the errors that pass through it
     check_extent(resolved, "the study, with its ${...} references,")
-    return restore(resolved)
+    return map_leaves(restore, resolved)
 
 
 def _is_open(text: str) -> bool:

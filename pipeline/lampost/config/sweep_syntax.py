@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import ChoiceSweep, QuotedString, RangeSwe
 from hydra.errors import HydraException
 
 from lampost.errors import InputError
-from lampost.scalars import MAX_DEPTH, TOO_DEEP, check_commas, parse_value
+from lampost.scalars import MAX_DEPTH, TOO_DEEP, check_commas, map_leaves, parse_value
 from lampost.study.axes import MAX_AXIS_LENGTH
 
 _CALL = re.compile(r"((int|float|str|bool)\()?(range|choice|sort|shuffle|tag|interval|glob)\(.*\)", re.DOTALL)
@@ -44,7 +44,7 @@ def swept_values(text: str, key: str) -> list[Any] | None:
     if isinstance(sweep, RangeSweep):
         return _range(sweep, key)
     if isinstance(sweep, ChoiceSweep):
-        return _plain(sweep.list)
+        return map_leaves(lambda each: each.text if isinstance(each, QuotedString) else each, sweep.list)
     if isinstance(sweep, str):  # its commas are escaped
         return None
     raise InputError(f"{key}={text:.60} does not list its values. Write a,b or range(start,stop,step).")
@@ -62,11 +62,3 @@ def _range(sweep: RangeSweep, key: str) -> list[Any]:
         f"{key}: range{ends} must give from 1 to {MAX_AXIS_LENGTH:,} values, the limit for one axis. "
         "Its arguments are start, stop and step, and it leaves stop out."
     )
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_plain(each) for each in value]
-    return value.text if isinstance(value, QuotedString) else value

@@ -102,12 +102,8 @@ class Parameter:
 
     def _unlabel(self, value: Any) -> Any:
         """Numbers that share an axis with a word come back from a cube as text."""
-        if self.is_numeric and self.choices and isinstance(value, str) and value not in self.choices:
-            try:
-                return float(value)
-            except ValueError:
-                pass
-        return value
+        is_label = self.is_numeric and self.choices and isinstance(value, str) and value not in self.choices
+        return as_number(value) if is_label else value
 
     def _check_text(self, value: Any) -> str:
         if self.parse is not None:

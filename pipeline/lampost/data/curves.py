@@ -51,7 +51,21 @@ def diverges_whole(
         return True
     # Steps at which no run has a number, as between validations, are only gaps.
     shares = pd.DataFrame(np.column_stack(lost)).groupby(steps.to_numpy()).mean().to_numpy()
-    return not ((shares % 1).any() or shares[-1].any())
+    return not (
+        (shares % 1).any() or any(lost_ends(np.zeros(len(each)), each > 0).any() for each in shares.T)
+    )
+
+
+def lost_ends(run: np.ndarray, is_lost: np.ndarray) -> np.ndarray:
+    """Of points in the order of their steps, a mask of those at the end of a run that diverged.
+
+    An end that is no longer than the mean gap between the run's numbers is a gap too, as after a last validation.
+    """
+    numbers = pd.Series(~is_lost).groupby(run)
+    so_far, count = numbers.cumsum(), numbers.transform("sum")
+    is_end = is_lost & (so_far == count)
+    end, gaps = (each.groupby(run).transform("sum") for each in (is_end, is_lost & ~is_end & (so_far > 0)))
+    return np.asarray(is_end & (end * np.maximum(count - 1, 1) > gaps))
 
 
 def _scores(table: pd.DataFrame, axes: Sequence[str], repeat: str) -> dict[str, tuple[bool, float, bool]]:

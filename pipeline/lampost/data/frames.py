@@ -62,7 +62,7 @@ def read_frame(
     if "separator" in about:  # the other formats say what is text
         for name in [name for name, each in frame.dtypes.items() if each.kind not in "biuf"]:
             frame[name] = _typed(frame[name], about["decimal"], about["notes"])
-    frame.attrs = about
+    frame.columns, frame.attrs = frame.columns if is_log else frame.columns.astype(str), about
     return frame
 
 

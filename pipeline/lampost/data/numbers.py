@@ -47,20 +47,23 @@ def as_written(values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), WRITTEN_NAN, values)
 
 
-def parse(cell: object, decimal: str) -> tuple[float, str]:
-    """The cell's value, NaN if it has none, and words for anything that was reinterpreted on the way."""
+def parse(cell: object, decimal: str | None) -> tuple[float, str]:
+    """The cell's value, NaN if it has none, and words for anything that was reinterpreted on the way.
+
+    Unless the file has shown its `decimal` mark, 1,234 is in doubt, and has no value.
+    """
     if isinstance(cell, float):
         return cell, ""
     text = str(cell).translate(_TYPOGRAPHY).strip()
-    if match := _PATTERNS[decimal].fullmatch(text):
-        if group := match["group"]:
+    if match := _PATTERNS[decimal or "point"].fullmatch(text):
+        if (group := match["group"]) and decimal:
             return float(text.replace(group, "").replace(",", ".")), f"read {group!r} as separating thousands"
-        return float(text.replace(",", ".")), ""
+        return math.nan if group else float(text.replace(",", ".")), ""
     if text.lower() in _TRUTH:
         return _TRUTH[text.lower()], TRUTH_NOTE
     if text.lower() in NAN_WORDS:
         return WRITTEN_NAN, ""
-    return float(text) if text.lower() in ("inf", "-inf") else math.nan, ""
+    return float(text) if text.lower() in ("inf", "-inf", "infinity", "-infinity") else math.nan, ""
 
 
 def is_number(cell: Cell) -> bool:
@@ -74,13 +77,11 @@ def is_blank(cell: Cell) -> bool:
 
 
 def numbers_in(column: pd.Series, decimal: str | None) -> tuple[np.ndarray, str]:
-    """A column's values, and what was reinterpreted. With no `decimal`, thousands are not guessed at."""
+    """A column's values, and what was reinterpreted."""
     if column.dtype.kind in "biuf":
         return column.to_numpy(float), TRUTH_NOTE if column.dtype.kind == "b" else ""
     codes, cells = pd.factorize(column.astype(str))
-    parsed = [parse(cell, decimal or "point") for cell in cells]
-    if decimal is None:
-        parsed = [(math.nan, "") if "thousands" in each[1] else each for each in parsed]
+    parsed = [parse(cell, decimal) for cell in cells]
     values = np.array([*(value for value, _ in parsed), math.nan])  # a missing cell has the code -1
     return values[codes], next((change for _, change in parsed if change), "")
 

@@ -8,9 +8,8 @@ import pandas as pd
 from lampost.errors import InputError
 
 _TOTAL = re.compile(r"(?i)(.*[ -])?(sub)?totals?:?")
-_MEAN = re.compile(
-    r"(?i)(.* )?(mean|average|avg|all|sum|overall)\.?:?"
-)  # each may also be a setting, as pooling is
+# Each may also be a setting, as pooling is.
+_MEAN = re.compile(r"(?i)(.* )?(mean|average|avg|all|sum|overall)\.?:?")
 _LEAST_SUMMED = 4  # rows, so that 1, 2, 3 is no sum
 
 

@@ -229,9 +229,9 @@ def measured(column: pd.Series) -> Measured | None:
     else:
         codes, cells = pd.factorize(column.map(spelt) if column.dtype == object else column.astype(str))
     texts, decimal = [str(cell).strip() for cell in cells], column.attrs.get("decimal")
-    if len(texts) > _SAMPLED and all(np.isnan(_number(text, decimal)) for text in texts[:_SAMPLED]):
+    if len(texts) > _SAMPLED and all(np.isnan(parse(text, decimal)[0]) for text in texts[:_SAMPLED]):
         return None
-    numbers = np.array([*(_number(text, decimal) for text in texts), np.nan])
+    numbers = np.array([*(parse(text, decimal)[0] for text in texts), np.nan])
     is_word = np.isnan(numbers) & np.array([*(text.lower() not in _BLANKS for text in texts), False])
     is_failure = is_word & np.array([*(not _DIVERGED.fullmatch(text) for text in texts), False])
     if np.count_nonzero(~np.isnan(numbers)) < np.count_nonzero(is_failure):
@@ -249,11 +249,3 @@ def measured(column: pd.Series) -> Measured | None:
 def spelt(cell: Any) -> Any:
     """A cell among objects, in a form that pandas does not take for a blank unless it is one."""
     return "nan" if isinstance(cell, float) and np.isnan(cell) and is_written(cell) else hashable(cell)
-
-
-def _number(text: str, decimal: str | None) -> float:
-    """Unless the file has shown its decimal mark, 1,234 is in doubt."""
-    value, change = parse(
-        {"infinity": "inf", "-infinity": "-inf"}.get(text.lower(), text), decimal or "point"
-    )
-    return np.nan if "thousands" in change and not decimal else value

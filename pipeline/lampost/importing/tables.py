@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lampost.contract.experiment import REPEAT
-from lampost.data.curves import EVEN_STEPS, diverges_whole, repeat_column, step_column
+from lampost.data.curves import EVEN_STEPS, diverges_whole, lost_ends, repeat_column, step_column
 from lampost.data.numbers import is_written
 from lampost.data.options import counted, listing
 from lampost.errors import InputError
@@ -128,7 +128,7 @@ def _divergences(table: pd.DataFrame, rows: SortedRows, curves: Mapping[str, Mea
     starts: dict[int, tuple[int, str]] = {}
     for name, each in curves.items():
         values = each.at(slice(None))
-        is_lost = (np.isnan(values) & np.signbit(values)) | (np.isinf(values) & bool(rows.steps))
+        is_lost = (np.isnan(values) & is_written(values)) | (np.isinf(values) & bool(rows.steps))
         if not is_lost.any():
             continue
         at = np.flatnonzero(np.isin(rows.run.codes, rows.run.codes[is_lost]) & is_written(values))
@@ -136,11 +136,11 @@ def _divergences(table: pd.DataFrame, rows: SortedRows, curves: Mapping[str, Mea
             (Axis(rows.axes[axis].labels, rows.axes[axis].codes[at]) for axis in rows.steps), len(at)
         )
         points = pd.DataFrame({"run": rows.run.codes[at], "step": step.codes, "is_lost": is_lost[at]}, at)
-        points = points.drop_duplicates(["run", "step"], keep="last").drop(
-            list(each.failures), errors="ignore"
+        points = points.drop_duplicates(["run", "step"], keep="last").sort_values("step")
+        points = points.drop(list(each.failures), errors="ignore")
+        lost = points[lost_ends(points["run"].to_numpy(), points["is_lost"].to_numpy())].drop_duplicates(
+            "run"
         )
-        last_finite = points["step"].where(~points["is_lost"], -1).groupby(points["run"]).transform("max")
-        lost = points[points["step"] > last_finite].sort_values("step").drop_duplicates("run")
         for row, run in lost["run"].items():
             place = ", ".join(f"{axis}={table[axis].iloc[row]}" for axis in rows.steps)
             starts.setdefault(

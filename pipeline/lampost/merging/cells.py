@@ -34,9 +34,8 @@ class Joiner:
         joined = Chunk(
             np.full(size, Status.SKIPPED, dtype=np.uint8), {name: np.full(size, np.nan) for name in names}
         )
-        owners = {
-            name: np.full(size, -1, dtype=np.int16) for name in names
-        }  # the part that each number is from
+        # The part that each number is from.
+        owners = {name: np.full(size, -1, dtype=np.int16) for name in names}
         for number, (part, mover) in enumerate(zip(self.parts, self.movers, strict=True)):
             if method not in part.layout.methods or not mover.reaches(method, index):
                 continue

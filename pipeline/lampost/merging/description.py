@@ -4,7 +4,6 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ from lampost.study.provenance import with_versions
 from lampost.study.study import check_size
 
 
-def union_of(parts: Sequence[Part]) -> Grid:
+def _union_of(parts: Sequence[Part]) -> Grid:
     """The least grid that holds every part's. Refuses grids that cannot be joined."""
     grid = parts[0].layout.grid
     for part in parts[1:]:
@@ -42,7 +41,7 @@ def union_of(parts: Sequence[Part]) -> Grid:
 
 def describe(parts: Sequence[Part], location: str) -> tuple[Layout, Callable[[Array, Index], np.ndarray]]:
     """The layout, and what gives the chunks of its coordinates."""
-    grid, whole = union_of(parts), parts[0].layout.whole
+    grid, whole = _union_of(parts), parts[0].layout.whole
     labels = grid.labels
     # One cube may say more about itself than another, as a subclass does than its parent.
     ranked = sorted(parts, key=lambda each: ("sources" in each.layout.attrs, len(each.models)))
@@ -97,7 +96,7 @@ def describe(parts: Sequence[Part], location: str) -> tuple[Layout, Callable[[Ar
 
 
 def _joined(mappings: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    return reduce(dict.__or__, mappings, {})
+    return {key: value for each in mappings for key, value in each.items()}
 
 
 def _folder(part: Part) -> str:
@@ -126,12 +125,12 @@ def _problem(parts: Sequence[Part], lead: Part, grid: Grid) -> Problem | None:
         for name in part.layout.coordinates
         if name not in grid.labels
     }
+    if not derived:
+        return None
     derive = {
         name: UserExpression(text, f"derive.{name}", words_as_nan=True)
         for name, text in lead.layout.derive.items()
     }
-    if not derived:
-        return None
     if derived.keys() <= derive.keys():  # the study's own expressions need none of the user's code
         stand_in = Model()
         stand_in.parameters = [

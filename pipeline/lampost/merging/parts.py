@@ -94,14 +94,8 @@ def check_alike(parts: list[Part]) -> None:
 
 def _given_to_calls(part: Part, method: str) -> dict[str, str]:
     """A call may depend on all of a whole axis, as a schedule does on the run's length."""
-    axes = (
-        {}
-        if is_command(part.layout.attrs.get("model", ""))
-        else {
-            f"the whole axis {name}": str(part.layout.grid.labels[name].tolist())
-            for name in part.layout.whole
-        }
-    )
+    whole = () if is_command(part.layout.attrs.get("model", "")) else part.layout.whole
+    axes = {f"the whole axis {name}": str(part.layout.grid.labels[name].tolist()) for name in whole}
     return axes | stored_inputs(part.cube.storage, method)
 
 

@@ -43,10 +43,11 @@ def scattered(part: Part, whole: list[str], scratch: str) -> Part:
     axes = {name: Axis(label.reshape(1), np.zeros(count, dtype=int)) for name, label in grid.scalars.items()}
     for dimension, along in zip(grid.dimensions, map(np.concatenate, zip(*places, strict=True)), strict=True):
         for name, column in dimension.columns.items():
-            labels, codes = (
-                np.unique(column, return_inverse=True) if name != dimension.name else (column, None)
-            )
-            axes[name] = Axis(labels, along if codes is None else codes[along])
+            if name == dimension.name:
+                axes[name] = Axis(column, along)
+            else:
+                labels, codes = np.unique(column, return_inverse=True)
+                axes[name] = Axis(labels, codes[along])
     repeat = axes.pop(REPEAT.name, None)
     arrangement = arrange(axes, whole, repeat, scattered=True)
     spans = {name: [dim for dim in arrangement.whole if dim in layout.arrays[name].dims] for name in names}

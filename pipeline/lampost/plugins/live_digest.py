@@ -1,5 +1,6 @@
 """A fingerprint of an object that was handed over in Python, from a script or a notebook."""
 
+import contextlib
 import hashlib
 import inspect
 import logging
@@ -15,8 +16,6 @@ from lampost.contract.model import Method
 from lampost.plugins.sources import is_users
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, np.generic, logging.Logger)
-
-
 _RELEASED: dict[int, tuple[Any, Any]] = {}
 Declared = TypeVar("Declared")
 
@@ -67,9 +66,8 @@ def _open(value: Any) -> tuple[str, list[Any]]:
         return "property", [value.fget]
     if inspect.ismethod(value):
         return "method", [value.__func__, value.__self__]
-    if wrapped := getattr(
-        value, "__wrapped__", None
-    ):  # what a cache or a compiler holds beside it is not code
+    # What a cache or a compiler holds beside it is not code.
+    if wrapped := getattr(value, "__wrapped__", None):
         return "wrapper", [wrapped]
     if type(value).__module__.startswith("mpmath") and hasattr(value, "prec"):
         return f"mpmath at {value.prec} bits", []
@@ -81,11 +79,8 @@ def _open(value: Any) -> tuple[str, list[Any]]:
     if isinstance(reduced, str):
         return reduced, []
     if isinstance(value, Method) and value.agrees is True:  # a claim that is not made changes no hash
-        reduced = (
-            *reduced[:2],
-            {key: part for key, part in vars(value).items() if key != "agrees"},
-            *reduced[3:],
-        )
+        state = {key: part for key, part in vars(value).items() if key != "agrees"}
+        reduced = (*reduced[:2], state, *reduced[3:])
     return "object", [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
 
@@ -111,10 +106,8 @@ def _members(holder: ModuleType | type) -> Mapping[str, Any]:
 def _enclosed(function: FunctionType) -> list[Any]:
     contents = []
     for cell in function.__closure__ or ():
-        try:
+        with contextlib.suppress(ValueError):  # not assigned yet
             contents.append(cell.cell_contents)
-        except ValueError:  # not assigned yet
-            continue
     return contents
 
 

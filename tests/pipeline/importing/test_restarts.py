@@ -208,9 +208,17 @@ def test_a_long_curve_and_one_that_stops_at_its_nan_diverge_whole(steps, last):
     assert cube.t.whole and cube.status_measured.values.tolist() == [[1] * steps, [5] * steps]
 
 
-def test_steps_between_validations_leave_a_curve_whole():
-    table = pd.DataFrame({"t": range(1, 13), "val": [np.nan, np.nan, 1.5] * 4})
-    assert imported(table, "t").t.whole
+@pytest.mark.parametrize("steps", [12, 14, 104])
+def test_steps_between_validations_and_after_the_last_are_no_divergence(steps):
+    table = pd.DataFrame({"t": range(1, steps + 1), "train": 2.5})
+    table["val"] = (3 / table.t).where(table.t % 3 == 0)
+    cube = imported(table, "t")
+    assert cube.t.whole and (cube.status_measured == 1).all()
+    table.to_csv("t.csv", index=False, na_rep="nan")
+    (found,) = lampost_analysis.fit_law("t.csv", fit="val ~ a / t", bootstrap=0).groups
+    assert len(found.points) == steps // 3
+    table.loc[steps // 3 * 3 - 1, "val"] = np.nan
+    assert (imported(table, "t", whole="t").status_measured == 5).all()
 
 
 def test_a_name_for_each_run_hides_no_forgotten_rate():
