@@ -114,7 +114,7 @@ def _busy(client: Client, workers: int, length: int, pattern: str) -> list[Resul
     each = driver / batches.count
     method = (
         "All the CPU time of the driver and the scheduler in that sweep, heartbeats included, over its batches. "
-        f"At that cost one core feeds {10 / each:,.0f} workers with batches of 10 s, the longest that lampost cuts"
+        f"At that cost one core feeds {20 / each:,.0f} workers with batches of 20 s, as on a long sweep"
     )
     return [busy, Result(f"Cost of a batch, with {workers:,} workers", 1000 * each, "ms", method)]
 

@@ -81,7 +81,7 @@ def lampost_command(*arguments: object, watch_memory: bool = False) -> Run:
                 peak = max(
                     peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
                 )
-            time.sleep(0.05)
+            time.sleep(0.05 + (time.perf_counter() - start) / 1000)  # looking takes time from the command
         process.wait()
         seconds = time.perf_counter() - start
         output.seek(0)

@@ -89,7 +89,7 @@ def _exact(client: Client) -> list[Result]:
     write_study("deep_linear", EXACT_GRID)
     warm_sweep(client)
     cube = lampost.open_cube("cube.zarr")
-    axes = {name: cube[name].reset_coords(drop=True) for name in EXACT_GRID}
+    axes = {name: cube[name].reset_coords(drop=True).load() for name in EXACT_GRID}
 
     def on_one_core() -> None:
         for depth in axes["depth"].values:
@@ -108,9 +108,14 @@ def _exact(client: Client) -> list[Result]:
     before, swept, after = best_of(on_one_core, 1), warm_sweep(client), best_of(on_one_core, 1)
     method = f"Eight times those points, in {swept:.1f} s, against the rate on one core just before and after"
     ratio = 8 * (before + after) / 2 / swept / 2
+    alone, together = middle_round(
+        (best_of(on_one_core, 1), best_of(lambda: client.run(on_one_core), 1)) for _ in range(3)
+    )
+    bare = "`lampost.evaluate` on both workers at once, storing nothing: what the machine allows"
     return [
         Result("Exact sweep over twice the one-core rate", ratio, "×", method, at_least=0.85),
         short,
+        Result("Both cores over twice the one-core rate", alone / together, "×", bare),
         planning,
     ]
 

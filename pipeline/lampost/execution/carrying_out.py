@@ -19,7 +19,7 @@ from lampost.execution.filling import Filling
 from lampost.execution.isolation import Child, Unwanted
 from lampost.plugins.tracebacks import describe_error
 
-_WRITES_AT_ONCE = 3
+_WRITES_AT_ONCE = 4
 
 
 def answer(

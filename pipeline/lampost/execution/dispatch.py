@@ -163,7 +163,7 @@ class Dispatcher:
             # A batch takes a share of the time left, so that the workers finish together. The shares differ, so
             # that until then the workers do not all come back at once.
             left, uneven = (waiting + under_way) / slots, 1 - scattered(next(self._cuts)) / 2
-            seconds = waiting / slots / 3 if ahead else min(0.8 * uneven * left + least, 0.9 * left)
+            seconds = waiting / slots / 2 + least if ahead else min(0.8 * uneven * left + least, 0.9 * left)
             seconds = min(max(seconds, least), uneven * most, max(room / 4, _BATCH_SECONDS[0]))
             if ticket := backlog.take(Share(slots, seconds, min(waiting / slots, room), least)):
                 tickets.append(ticket)
