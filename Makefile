@@ -1,7 +1,9 @@
 # Every target sets itself up, given only Python 3.11 or later and make.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
+# CI uses its installation once, and so compiles only the modules that it imports.
+BYTECODE := $(if $(CI),,--compile-bytecode)
+INSTALL := $(BIN)/python -m uv pip install --quiet $(BYTECODE) --python $(BIN)/python -c constraints.txt
 
 # Without bytecode, each worker process would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
