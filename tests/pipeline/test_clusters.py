@@ -155,6 +155,12 @@ def test_our_memory_request_and_limit_give_way_to_the_users(project, kind, setti
     assert "--memory-limit 0.0B " in worker
 
 
+def test_memory_may_be_a_fraction_but_not_nothing():
+    assert check_cluster({"memory": "0.5GB"})["memory"] == 5 * 10**8
+    with pytest.raises(lampost.InputError, match=r"cluster\.memory"):
+        check_cluster({"memory": "0.0GB"})
+
+
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     """A queue whose `sbatch` prints its script, and whose other commands are as given."""
@@ -201,6 +207,12 @@ def test_reasons_that_waiting_does_not_cure_are_told_from_those_that_it_does(sit
     queue = site(squeue="\n".join(f"echo '{number}|PD|{each}'" for number, each in enumerate(expected)))
     queue.submit("1")
     assert list(queue.listed().values()) == list(expected.values())
+
+
+def test_a_job_that_was_requeued_too_often_is_named_in_its_own_state(site):
+    queue = site(squeue="echo '1|RH|JobHoldMaxRequeue'; echo '2|CA|JobHeldUser'")
+    queue.submit("1")
+    assert queue.listed() == {"1": Listed(False, "JobHoldMaxRequeue"), "2": Listed(True)}
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_a_copy_of_a_running_cube_is_free(storage, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("left", [b"", f"process 99999999 on {os.uname().nodename}".encode()])
 def test_the_lock_file_of_the_first_release_is_no_obstacle(storage, monkeypatch, left):
-    monkeypatch.setattr(lease, "LEASE_SECONDS", None)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.3 if left else None)  # an empty one needs no wait
     storage.put(KEY, left)
     storage.lock(KEY)()
 
@@ -103,7 +103,9 @@ def test_a_holder_that_was_taken_over_leaves_its_successors_lease(storage, monke
     assert storage.get(KEY) == b"a successor"
 
 
-@pytest.mark.parametrize("left", [None, f"process 99999999 on {os.uname().nodename}".encode()])
+@pytest.mark.parametrize(
+    "left", [None, f"process 99999999 on here\n{lease._process_space()}\n1\n\n\n".encode()]
+)
 def test_one_of_several_rivals_wins(storage, left):
     start = threading.Barrier(4)
 

@@ -14,7 +14,6 @@ from helpers import (
     ROOT,
     assert_right,
     background,
-    command,
     free_port,
     gated,
     is_listening,
@@ -67,14 +66,14 @@ def bucket(aws, keys):
 
 
 @pytest.mark.slow
-def test_every_command_works_on_s3_through_a_kill(project, bucket, client):
+def test_every_command_works_on_s3_through_a_kill(project, bucket, client, cli):
     url, gate = f"{bucket}/my sweeps/toy.zarr", gated(project)
-    overrides = [f"store={url}", "grid.a={range:[1,8,1]}"]
-    with project.started(*overrides) as run:
-        wait_for(lambda: project.has_calls(10))
-        second = project.run(*overrides)
+    overrides = [f"store={url}", "grid.a=[1,2,3]"]
+    with project.started(*overrides, "cluster.workers=1") as run:
+        wait_for(lambda: project.has_calls(5))
+        status, _, err = cli("run", project.study, *overrides)
         run.send_signal(signal.SIGKILL)
-    assert second.returncode == 2 and "another run" in second.stderr
+    assert status == 2 and "another run" in err
     gate.touch()
     resumed = subprocess.run(
         [ROOT / "workflows/s3.sh", url, project.study, "report=true", overrides[1]],
@@ -82,11 +81,11 @@ def test_every_command_works_on_s3_through_a_kill(project, bucket, client):
         text=True,
     )
     results = [
-        resumed,
-        *(command(name, url) for name in ("status", "query")),
-        command("plan", project.study, *overrides),
+        (resumed.returncode, resumed.stdout, resumed.stderr),
+        *(cli(name, url) for name in ("status", "query")),
+        cli("plan", project.study, *overrides),
     ]
-    assert [result.returncode for result in results] == [0] * 4, resumed.stderr
+    assert all(status == 0 and SECRET not in out + err for status, out, err in results), results
     assert_right(cube := project.sweep(client, *overrides, "grid.n=[15]"))
     storage = S3Storage(url)
     from zarr.storage import ObjectStore
@@ -95,13 +94,12 @@ def test_every_command_works_on_s3_through_a_kill(project, bucket, client):
     written = [storage.get(key) for key, _ in storage.sizes()]
     written += [path.read_bytes() for path in project.folder.rglob("*") if path.is_file()]
     assert list(project.folder.rglob("index.html")) and not any(SECRET.encode() in each for each in written)
-    assert not any(SECRET in result.stdout + result.stderr for result in results)
     key = next(key for key, _ in storage.sizes("y") if not key.endswith("zarr.json"))
     storage.put(key, b"noise")
-    assert key in command("verify", url, "--cells", 0).stdout
+    assert key in cli("verify", url, "--cells", 0)[1]
     xr.testing.assert_equal(project.sweep(client, *overrides), cube)
-    absent = project.run("store=s3://absent/x.zarr")
-    assert absent.returncode == 2 and "does not exist" in absent.stderr
+    status, _, err = cli("run", project.study, "store=s3://absent/x.zarr")
+    assert status == 2 and "does not exist" in err
 
 
 class OneObject(http.server.BaseHTTPRequestHandler):
@@ -201,6 +199,12 @@ def test_each_cause_of_a_refusal_is_named(server, keys, cli, status, body, advic
     server.refusal = status, f"<Error>{body}</Error>".encode()
     code, _, err = cli("status", "s3://cubes/x")
     assert code == 1 and advice in err and SECRET not in err
+
+
+def test_plain_http_is_refused_with_the_way_to_allow_it(server, keys, cli, monkeypatch):
+    monkeypatch.delenv("AWS_ALLOW_HTTP")
+    status, _, err = cli("status", "s3://cubes/x")
+    assert status == 2 and "AWS_ALLOW_HTTP=true" in err, err
 
 
 def test_a_profile_gives_the_keys_the_region_and_the_server(server, aws, tmp_path, monkeypatch):

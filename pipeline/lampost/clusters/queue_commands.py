@@ -23,6 +23,7 @@ _LISTINGS = {
     "sge": ["qstat"],
 }
 _ENDED = ("BF", "CA", "CD", "DL", "F", "NF", "OOM", "PR", "TO")  # Slurm lists these for some minutes
+_WAITING = ("PD", "RD", "RH", "SE")  # pending, or held. JobHoldMaxRequeue comes with RH
 # Slurm's reasons for holding a job back that waiting does not cure.
 _LASTING = re.compile(
     r"PerJob|QOSMin|MaxMemPer|Grp\w*(?<!Run)(Minutes|Wall)|Partition(Time|Node|Config|Inactive)|BadConstraints|"
@@ -124,7 +125,7 @@ class Queue:
         if self._kind == "sge" and re.search(r" Eh?R?qw ", listing):
             return Listed(True, "Eqw")
         state, _, reason = listing.removeprefix("|").partition("|")
-        if state == "PD" and _LASTING.search(reason):
+        if state in _WAITING and _LASTING.search(reason):
             return Listed(_FAILED_START.search(reason) is not None, reason)
         return Listed(state in _ENDED)
 

@@ -36,7 +36,7 @@ _OURS = (
     Parameter("workers", kind="integer", low=1, high=100_000),
     Parameter("threads", kind="integer", low=1, high=4096, default=1),
     Parameter("gpus", kind="integer", low=0, high=1024),
-    _text("memory", r"[1-9]\d*(\.\d+)? ?(?i:[MGT]i?B?)", "4GB"),
+    _text("memory", r"(?=[0.]*[1-9])\d+(\.\d+)? ?(?i:[MGT]i?B?)", "4GB"),
     _text("dashboard", r"([\w.-]+:)?\d{1,5}", "8787 or host:8787"),
 )
 _ADDRESS = (

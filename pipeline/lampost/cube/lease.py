@@ -135,19 +135,13 @@ def end_stopped_holder(store: Swapping, key: str) -> None:
 
 def _is_held_here(lease: bytes, location: str) -> bool | None:
     """Whether a process of this machine holds the lease, even a stopped one. None if only watching can tell."""
-    holder, *rest = os.fsdecode(lease).split("\n", 5)
-    if (match := re.fullmatch(r"process ([1-9]\d{0,8}) on (.*)", holder)) is None:
+    found = re.fullmatch(r"process ([1-9]\d{0,8}) on .*\n(.*)\n(.*)\n(.*)\n.*\n((?s:.*))", os.fsdecode(lease))
+    if found is None or found[2] != _process_space():
         return None
-    pid = int(match[1])
-    if not (rest[0] == _process_space() if rest else match[2] == os.uname().nodename):
-        return None
-    if (birth := _birth(pid)) == "dead":
+    pid, birth, name, place = int(found[1]), *found.group(3, 4, 5)
+    if _birth(pid) not in (birth, "alive") or (pid == os.getpid() and name not in _HELD):
         return False
-    if len(rest) < 5:  # lampost 0.1 wrote less
-        return None
-    if birth not in (rest[1], "alive") or (pid == os.getpid() and rest[2] not in _HELD):
-        return False
-    return True if rest[4] == location else None  # a copy of a cube has a copy of its lease
+    return True if place == location else None  # a copy of a cube has a copy of its lease
 
 
 def _process_space() -> str:

@@ -158,6 +158,10 @@ def _access() -> dict[str, Any]:
         profile = get_session()
         session = boto3.Session(region_name=os.environ.get("AWS_REGION"), botocore_session=profile)
         endpoint = session.client("s3", config=Config(signature_version=UNSIGNED)).meta.endpoint_url
+        if endpoint.startswith("http:") and not os.environ.get("AWS_ALLOW_HTTP"):
+            raise InputError(
+                "store: the S3 server's address is plain HTTP. Use https, or set AWS_ALLOW_HTTP=true."
+            )
         # obstore reads the environment too, and would prefer what it finds there to a mere `endpoint`.
         access = {
             "endpoint": endpoint,
