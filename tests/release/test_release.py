@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 from flagged_cubes import CORRECTED, CURVES, LONG_AXIS, ROOTS
 from helpers import assert_same_cells
+from usual_cubes import SCATTERED, STUDIES
 
 import lampost
 from lampost.cube.census import census
@@ -22,6 +23,11 @@ from lampost.cube.packing import pack
 from lampost.engine.verifying import recompute
 
 HERE = Path(__file__).parent
+
+
+def unpack(archive, folder, monkeypatch):
+    zipfile.ZipFile(HERE / f"{archive}.zip").extractall(folder)
+    monkeypatch.chdir(folder)
 
 
 def assert_holds_the_released_values(cube):
@@ -48,8 +54,7 @@ def test_a_format_1_cube_can_be_extended(tmp_path, client):
 
 @pytest.fixture(params=["18af69b", "17fb617"])
 def flagged(request, tmp_path, monkeypatch):
-    zipfile.ZipFile(HERE / f"flagged_{request.param}.zip").extractall(tmp_path)
-    monkeypatch.chdir(tmp_path)
+    unpack(f"flagged_{request.param}", tmp_path, monkeypatch)
     return request.param
 
 
@@ -107,9 +112,40 @@ def test_cells_that_were_corrected_since_are_stale(flagged, name, client):
     assert_same_cells(mended, lampost.sweep(study, ["store=fresh.zarr"], client=client).load())
 
 
+@pytest.mark.parametrize(
+    ("release", "name", "number"),
+    [("17fb617", "bundled", 1), ("17fb617", "curves", 2), *(("aa0994d", name, 3) for name in STUDIES)],
+)
+def test_a_usual_cube_opens_whole_and_resumes_with_nothing_to_do(
+    release, name, number, tmp_path, monkeypatch, client
+):
+    unpack(f"usual_{release}", tmp_path, monkeypatch)
+    store = f"{name}.zarr"
+    before, plain = lampost.open_cube(store).load(), xr.open_zarr(store).load()
+    assert before.lampost_format == number and not find_damage(load_cube(store))[1]
+    for each in plain.data_vars:
+        np.testing.assert_array_equal(before[each], plain[each])
+    resumed = lampost.sweep(STUDIES[name] | {"name": name, "store": store}, client=client).load()
+    assert_same_cells(resumed, before)
+    assert json.loads(resumed.timings)["cells"] == json.loads(before.timings)["cells"]
+    recomputed = recompute(load_cube(store), 4, 0)
+    assert all(recomputed.cells.values()) and not recomputed.left_out and not recomputed.mismatches
+
+
+@pytest.mark.parametrize("release", ["17fb617", "aa0994d"])
+def test_scattered_runs_open_whole(release, tmp_path, monkeypatch):
+    unpack(f"usual_{release}", tmp_path, monkeypatch)
+    rows = lampost.open_cube("scattered.zarr").to_dataframe().reset_index().dropna(subset="loss")
+    assert rows.sort_values("N")[[*SCATTERED]].values.tolist() == SCATTERED.values.tolist()
+
+
 @pytest.mark.skipif("LAMPOST_RELEASED_CUBES" not in os.environ, reason="run by .ci/released")
-def test_the_flagged_cubes_are_what_the_release_writes(flagged):
-    for kept in Path().glob("*.zarr"):
-        fresh = Path(os.environ["LAMPOST_RELEASED_CUBES"], f"flagged_{flagged}", kept.name)
-        assert load_cube(fresh).layout.arrays == load_cube(kept).layout.arrays
-        xr.testing.assert_allclose(*(lampost.open_cube(each).load() for each in (fresh, kept)), rtol=1e-6)
+def test_the_cubes_are_what_the_release_writes(tmp_path, monkeypatch):
+    written = Path(os.environ["LAMPOST_RELEASED_CUBES"])
+    unpack(written.name, tmp_path, monkeypatch)
+    assert sorted(each.name for each in written.glob("*.zarr")) == sorted(map(str, Path().glob("*.zarr")))
+    for fresh in written.glob("*.zarr"):
+        assert load_cube(fresh).layout.arrays == load_cube(fresh.name).layout.arrays
+        xr.testing.assert_allclose(
+            *(lampost.open_cube(each).load() for each in (fresh, fresh.name)), rtol=1e-6
+        )
