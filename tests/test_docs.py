@@ -17,12 +17,16 @@ from helpers import ROOT
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 WALK_THROUGHS = {"experiments", "laws"}
-RELEASE = "17fb617"
-RELEASED_PAGES = (
-    "tutorial experiments laws importing queries pictures reports studies own-models cube clusters fits data "
-    "deep-linear generalisation free-probability kernels power-law"
+SHARED_PAGES = (
+    "tutorial experiments laws importing queries pictures reports studies own-models cube clusters fits data"
 )
-# Where a released example no longer runs: its page, its text, the text that replaces it, and the words of
+RELEASED_PAGES = {
+    "18af69b": "generalisation queries reports",  # its other examples are the same in the next release
+    "17fb617": f"{SHARED_PAGES} deep-linear generalisation free-probability kernels power-law",
+    "aa0994d": f"{SHARED_PAGES} deep-linear kernels",
+}
+RELEASE_IN_CI = "17fb617"
+# Where a released example no longer runs: its release and page, its text, the text that replaces it, and the words of
 # CHANGELOG.md that tell users so.
 UPGRADES = []
 # Blocks of all kinds run in one interpreter, in order, so that Python blocks share their names.
@@ -74,21 +78,35 @@ def test_shown_output_is_compared(shown, is_wrong, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", RELEASED_PAGES.split())
-def test_released_examples_run(name, tmp_path):
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        pytest.param(release, name, marks=[] if release == RELEASE_IN_CI else [pytest.mark.exhaustive])
+        for release, names in RELEASED_PAGES.items()
+        for name in names.split()
+    ],
+)
+def test_released_examples_run(release, name, tmp_path):
     shown = subprocess.run(
-        ["git", "show", f"{RELEASE}:docs/{name}.md"], cwd=ROOT, capture_output=True, text=True
+        ["git", "show", f"{release}:docs/{name}.md"], cwd=ROOT, capture_output=True, text=True
     )
     if shown.returncode and "CI" not in os.environ:
         pytest.skip("this copy lacks the release's history")
     text = shown.stdout
     assert re.search("```(python|bash)", text), shown.stderr
+    now = ROOT / f"docs/{name}.md"
+    if release != RELEASE_IN_CI and now.exists() and examples(text) == examples(now.read_text()):
+        pytest.skip("the present page has the same examples")
     for page, old, new, step in UPGRADES:
-        if page == name:
+        if page == (release, name):
             assert old in text and step in (ROOT / "CHANGELOG.md").read_text()
             text = text.replace(old, new)
     (tmp_path / "page.md").write_text(text)
     run_examples(tmp_path / "page.md", tmp_path)
+
+
+def examples(text):
+    return [block for block in re.findall(BLOCK, text) if block[0] != "text"]
 
 
 def run_examples(page, folder):
