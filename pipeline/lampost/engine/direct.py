@@ -116,7 +116,7 @@ def evaluate_points(
     shape, inner = _common_shape(given), problem.cells_a_call
     result = Evaluation(problem, problem.points(given, shape), [], {}, {}, {}, [], [])
     calls = given | {name: axis[:1] for name, axis in problem.whole.items()}
-    points = problem.points(calls, _common_shape(calls))
+    points = problem.points(calls, _common_shape(calls)) if problem.whole else result.points
     for name, variables in chosen.items():
         method = problem.method(name)
         computation = Computation(problem, method, variables, settings.sampling(method), seed)

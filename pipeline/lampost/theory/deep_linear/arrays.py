@@ -13,7 +13,7 @@ Layers = Sequence[tuple[Any, Any]]
 """(width, count) pairs. Either may be an array, so that `[(width, depth)]` is a grid of equal widths."""
 
 SMALLEST, LARGEST = 1e-100, 1e100  # of ν and σ²: within them no step overflows
-_PIECE = 2**15  # cells times shapes at a time: the copies stay in cache, and Ctrl-C is heard between pieces
+_PIECE = 2**17  # cells times shapes at a time: the copies stay in cache, and Ctrl-C is heard between pieces
 
 
 class PosteriorSummary(NamedTuple):

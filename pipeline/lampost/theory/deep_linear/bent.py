@@ -21,6 +21,7 @@ from lampost.theory.deep_linear.elementary import (
 from lampost.theory.deep_linear.gamma import (
     DEGREE,
     LARGE,
+    SERIES,
     SHIFTS,
     complex_stirling_tail,
     large_polygammas,
@@ -137,7 +138,7 @@ def _add_near(work: Record, x: float, m: float, scale: float, stretch: int) -> N
         work.imag[j] += m * fma(linear, z.imag, term.imag)
     for j in range(NODES):
         z = complex(_POWERS[stretch, 1, 0, j] * scale, _POWERS[stretch, 1, 1, j] * scale)
-        tail = complex_stirling_tail(complex(x + z.real, z.imag))
+        tail = complex_stirling_tail(complex(x + z.real, z.imag), SERIES)
         work.real[j] += m * (tail.real - tail_at_saddle)
         work.imag[j] += m * tail.imag
 

@@ -16,13 +16,15 @@ from lampost.theory.deep_linear.elementary import (
 )
 
 LARGE = 12.0  # from here on, six terms of Stirling's series are exact to rounding
+FAIRLY_LARGE = 8.0  # and from here on, the eight of `LONG_SERIES`
 SHIFTS = int(LARGE) + 1  # of the recurrence, at most, to take a positive argument up to LARGE
 DEGREE = 24  # of the Taylor polynomials of log Γ
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730)
 _DIGAMMA = tuple(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))
 _STIRLING = tuple(b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1))
-_STIRLING_ARRAY = np.array(_STIRLING)
+SERIES = np.array(_STIRLING)
+LONG_SERIES = np.array([*_STIRLING, 1 / 156, -3617 / 122400])
 
 
 def _taylor_column(n: int) -> list[float]:
@@ -47,14 +49,14 @@ def stirling_tail(y: float) -> float:
 
 
 @inlined
-def complex_stirling_tail(x: complex) -> complex:
+def complex_stirling_tail(x: complex, series: np.ndarray) -> complex:
     """`stirling_tail` at a complex x. Real coefficients allow a real recurrence, at half the cost of Horner's."""
     inverse = reciprocal(x)
     square = times(inverse, inverse)
     trace, norm = 2.0 * square.real, fma(square.real, square.real, square.imag * square.imag)
-    high, low = _STIRLING_ARRAY[-1], _STIRLING_ARRAY[-2]
-    for k in range(len(_STIRLING_ARRAY) - 3, -1, -1):
-        high, low = fma(trace, high, low), fma(-norm, high, _STIRLING_ARRAY[k])
+    high, low = series[-1], series[-2]
+    for k in range(len(series) - 3, -1, -1):
+        high, low = fma(trace, high, low), fma(-norm, high, series[k])
     return times(inverse, complex(fma(high, square.real, low), high * square.imag))
 
 
@@ -77,9 +79,9 @@ def large_log_moment(a: float, t: float, x: float) -> float:
     main = choose(abs(v) < 0.25, fma(x - 0.5, curvature, (t - 0.5) * v), fma(x - 0.5, logarithm, -t))
     # Horner's rule for the tail and for its divided difference together.
     value, difference = 0.0, 0.0
-    for k in range(len(_STIRLING_ARRAY) - 1, -1, -1):
+    for k in range(len(SERIES) - 1, -1, -1):
         difference = fma(difference, ya * ya, value)
-        value = fma(value, yx * yx, _STIRLING_ARRAY[k])
+        value = fma(value, yx * yx, SERIES[k])
     return main - v * yx * fma(ya * (ya + yx), difference, value)
 
 

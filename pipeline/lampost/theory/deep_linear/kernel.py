@@ -16,6 +16,7 @@ from lampost.theory.deep_linear.straight import approach_saddle, choose_paths, i
 from lampost.theory.deep_linear.workspace import (
     BENT,
     LANES,
+    MOVING,
     Record,
     add_prefactor,
     dequeue,
@@ -207,9 +208,10 @@ def run(
                 cell = work.cell[i]
                 out[0, cell] = out[0, cell - 1] if _repeats(shapes, i) else _mode(shapes, work, i)
             continue
-        if is_new:
+        has_no_path = is_new or path == MOVING
+        if has_no_path:
             # SADDLE tilts Monte Carlo draws, so another route to it would move their random streams.
-            approach_saddle(shapes, work, 0.0 if task == SADDLE else 1.0)
+            approach_saddle(shapes, work, is_new, 0.0 if task == SADDLE else 1.0)
         if task == SADDLE:
             for i in range(used):
                 cell = work.cell[i]
@@ -218,7 +220,7 @@ def run(
                 )
                 out[2, cell] = shapes[0].x
             continue
-        if is_new:
+        if has_no_path:
             if not choose_paths(shapes, work):  # the cells then wait until those of one path fill a block
                 enqueue(work, used)
                 continue

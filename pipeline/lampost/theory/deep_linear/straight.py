@@ -1,9 +1,9 @@
 """The fast paths, for large shapes: the vertical line through the saddle, for a block of cells at once.
 
 Where every pole is far, the exponent is a Taylor polynomial and the integrand is nearly Gaussian, so a few
-Gauss-Hermite nodes serve, and fewer still where the poles are distant. Where only the least shape's pole is near, its
-log Γ is taken in full and the trapezoid rule goes on until the integrand has died. Every loop over the lanes
-vectorises.
+Gauss-Hermite nodes serve, and fewer still where the poles are distant. Where only the least shape's pole is
+near, its log Γ is taken in full and the trapezoid rule goes on until the integrand has died. Every loop over
+the lanes vectorises.
 """
 
 import math
@@ -25,7 +25,9 @@ from lampost.theory.deep_linear.elementary import (
 )
 from lampost.theory.deep_linear.gamma import (
     DEGREE,
+    FAIRLY_LARGE,
     LARGE,
+    LONG_SERIES,
     complex_stirling_tail,
     large_log_moment,
     large_polygammas,
@@ -37,8 +39,10 @@ from lampost.theory.deep_linear.workspace import (
     DISTANT,
     FAR,
     LANES,
+    MOVING,
     NEAR,
     NEARER,
+    NEAREST,
     Record,
     moments,
     reconcile,
@@ -48,11 +52,12 @@ from lampost.theory.deep_linear.workspace import (
 _FAR_POLES, _DISTANT_POLES = 10.0, 30.0
 _DISTANT_DEGREE = 12
 _OTHER_POLES = 14.0  # beside a near one, which makes the integrand's tails longer
+_LEAST_OTHER_POLE = 48.0  # not in widths: beside a gap below LARGE, the tails reach about 40 whatever that is
 _OFF_SADDLE = 0.1
 _SLOW_GAP = 28.0  # a block takes as many nodes as its slowest lane, so nearer cells go together
 _STEP, _STEPS_TO_POLE = 0.7, 6.2  # of the trapezoid rule: at most, and at least
 _ITERATIONS = 12
-_MOST_NEAR_NODES = 40
+_MOST_NEAR_NODES = 48
 _NEGLIGIBLE = -37.0  # log of the integrand, relative to the saddle
 
 
@@ -73,12 +78,14 @@ def _add_derivatives(work: Record, i: int, m: float, first: float, second: float
 
 
 @inner
-def approach_saddle(groups: Record, work: Record, halley: float) -> None:
-    """Newton's method in the log of the gap, or Halley's if `halley` is 1 and not 0.
+def approach_saddle(groups: Record, work: Record, is_new: bool, halley: float) -> None:
+    """Newton's method in the log of the gap, or Halley's if `halley` is 1 and not 0. New cells start at t = 0.
 
-    A lane stops by itself, so its neighbours cannot affect it.
+    One step of Halley's brings most cells there. The others get the path MOVING, so that a block need not wait
+    for them. A lane stops by itself, so its neighbours cannot affect it.
     """
-    for i in range(LANES):
+    is_first_step = is_new and halley == 1.0
+    for i in range(LANES if is_new else 0):
         work.t[i] = 0.0
         work.gap[i] = work.least[i]
     for iteration in range(_ITERATIONS + 1):
@@ -86,7 +93,7 @@ def approach_saddle(groups: Record, work: Record, halley: float) -> None:
             work.slope[i], work.curvature[i], work.third[i] = -work.rho[i], 0.0, 0.0
         for g in range(len(groups)):
             group = groups[g]
-            if halley and iteration == 0:  # at t = 0 there is no logarithm to take
+            if is_first_step and iteration == 0:  # at t = 0 there is no logarithm to take
                 for i in range(LANES):
                     digamma, trigamma = large_polygammas(1.0 / group.shape[i])
                     _add_derivatives(work, i, group.count[i], digamma, trigamma)
@@ -104,8 +111,9 @@ def approach_saddle(groups: Record, work: Record, halley: float) -> None:
                 work.gap[i] > 2.0
             )
             work.x[i] = choose(moves, 1.0, 0.0)
+            work.path[i] = choose(moves & is_first_step, MOVING, BENT)
             moving += moves
-        if moving == 0 or iteration == _ITERATIONS:
+        if moving == 0 or iteration == (1 if is_first_step else _ITERATIONS):
             return
         for i in range(LANES):
             slope, curvature, gap = work.slope[i], work.curvature[i], work.gap[i]
@@ -120,7 +128,7 @@ def approach_saddle(groups: Record, work: Record, halley: float) -> None:
 
 @inner
 def choose_paths(groups: Record, work: Record) -> bool:
-    """Set each lane's `path` from its saddle. Returns whether all have the same."""
+    """Set the `path` of each lane that has found its saddle. Returns whether all can go on together."""
     for i in range(LANES):
         work.x[i] = math.inf  # the distance to the poles of the shapes above the least
     for g in range(len(groups)):
@@ -131,17 +139,20 @@ def choose_paths(groups: Record, work: Record) -> bool:
     data = groups[0]
     for i in range(LANES):
         curvature, pole = work.curvature[i], _nearest_pole(data, work, i)
-        large = (work.least[i] >= LARGE) & (work.gap[i] >= LARGE)
-        large &= work.slope[i] * work.slope[i] <= 4 * _OFF_SADDLE * _OFF_SADDLE * curvature
-        distance = choose(large, pole * pole * curvature, 0.0)  # in widths, squared
-        near = large & (work.x[i] * work.x[i] * curvature >= _OTHER_POLES * _OTHER_POLES)
-        path = choose(near, choose(work.gap[i] < _SLOW_GAP, NEARER, NEAR), BENT)
+        gap, others = work.gap[i], work.x[i]
+        able = work.slope[i] * work.slope[i] <= 4 * _OFF_SADDLE * _OFF_SADDLE * curvature
+        able &= work.least[i] >= LARGE
+        distance = choose(able & (gap >= LARGE), pole * pole * curvature, 0.0)  # in widths, squared
+        near = able & (others * others * curvature >= _OTHER_POLES * _OTHER_POLES)
+        near &= (gap >= LARGE) | ((gap >= FAIRLY_LARGE) & (others >= _LEAST_OTHER_POLE))
+        path = choose(near, choose(gap < LARGE, NEAREST, choose(gap < _SLOW_GAP, NEARER, NEAR)), BENT)
         path = choose(distance >= _FAR_POLES * _FAR_POLES, FAR, path)
-        work.path[i] = choose(distance >= _DISTANT_POLES * _DISTANT_POLES, DISTANT, path)
-    others = 0
+        path = choose(distance >= _DISTANT_POLES * _DISTANT_POLES, DISTANT, path)
+        work.path[i] = choose(work.path[i] == MOVING, MOVING, path)
+    unlike = 0
     for i in range(LANES):
-        others += work.path[i] != work.path[0]
-    return others == 0
+        unlike += work.path[i] != work.path[0]
+    return unlike == 0 and work.path[0] != MOVING
 
 
 @inlined
@@ -211,7 +222,8 @@ def _expand(groups: Record, work: Record, near: bool, degree: int) -> None:
         work.log_density[i] = -work.t[i] * work.rho[i]
         work.near_count[i], work.alive[i] = 0.0, 1.0
         work.taylor[1, i] = work.slope[i] * work.scale[i]
-    for n in range(2, degree + 1):
+        work.taylor[2, i] = 0.5 * work.curvature[i] * (work.scale[i] * work.scale[i])
+    for n in range(3, degree + 1):
         for i in range(LANES):
             work.taylor[n, i] = 0.0
     for g in range(len(groups)):
@@ -225,16 +237,24 @@ def _expand(groups: Record, work: Record, near: bool, degree: int) -> None:
             left_out = choose(near & (group.shape[i] == work.least[i]), group.count[i], 0.0)
             work.near_count[i] += left_out
             work.ratio[i] = -work.scale[i] * work.y[i]
-            work.power[i] = (group.count[i] - left_out) * work.ratio[i]
-        for n in range(2, degree + 1):
+            work.power[i] = (group.count[i] - left_out) * (work.ratio[i] * work.ratio[i])
+        for n in range(3, degree, 2):  # two at a time, which share the powers of y
             for i in range(LANES):
-                work.power[i] *= work.ratio[i]
-                coefficient = taylor_coefficient(n, work.x[i], work.y[i])
-                work.taylor[n, i] = fma(work.power[i], coefficient, work.taylor[n, i])
+                x, y, power = work.x[i], work.y[i], work.power[i] * work.ratio[i]
+                work.power[i] = power * work.ratio[i]
+                work.taylor[n, i] = fma(power, taylor_coefficient(n, x, y), work.taylor[n, i])
+                work.taylor[n + 1, i] = fma(
+                    work.power[i], taylor_coefficient(n + 1, x, y), work.taylor[n + 1, i]
+                )
     for i in range(LANES if near else 0):
         y = 1.0 / work.gap[i]
-        work.near_ratio[i], work.near_tail[i] = work.scale[i] * y, stirling_tail(y)
-        work.taylor[1, i] -= work.near_count[i] * (1.0 + large_polygammas(y)[0]) * work.scale[i]
+        work.near_ratio[i] = work.scale[i] * y
+        work.near_tail[i] = complex_stirling_tail(complex(work.gap[i], 0.0), LONG_SERIES).real
+        # The height took the short series. So did the derivatives, but those cancel below.
+        work.log_density[i] += work.near_count[i] * (work.near_tail[i] - stirling_tail(y))
+        digamma, trigamma = large_polygammas(y)
+        work.taylor[1, i] -= work.near_count[i] * (1.0 + digamma) * work.scale[i]
+        work.taylor[2, i] -= work.near_count[i] * (0.5 * trigamma) * (work.scale[i] * work.scale[i])
 
 
 @inner
@@ -247,7 +267,10 @@ def _near_integrand(work: Record, u: float) -> int:
         work.ratio[i] = fma(m, fma(x, logarithm.imag, z * logarithm.real), work.ratio[i])
     count = 0
     for i in range(LANES):
-        m, tail = work.near_count[i], complex_stirling_tail(complex(work.gap[i], u * work.scale[i]))
+        m, tail = (
+            work.near_count[i],
+            complex_stirling_tail(complex(work.gap[i], u * work.scale[i]), LONG_SERIES),
+        )
         real = fma(m, tail.real - work.near_tail[i], work.power[i])
         # The integrand only falls. Further out the polynomial means nothing, so a lane that has died stays dead.
         alive = (work.alive[i] == 1.0) & (real > _NEGLIGIBLE)

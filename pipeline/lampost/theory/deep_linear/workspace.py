@@ -21,7 +21,8 @@ LANES = 64
 NODES = 32  # of the bent contour, at a time
 _QUEUED = 6  # numbers that a waiting cell keeps
 _ABSENT = 1e100  # the shape of a group with no layers: far from every pole
-DISTANT, FAR, NEAR, NEARER, BENT = _PATHS = range(5)  # by how near a cell's saddle is to a pole
+# By how near a cell's saddle is to a pole. The last is for a cell that has not reached its saddle.
+DISTANT, FAR, NEAR, NEARER, NEAREST, BENT, MOVING = _PATHS = range(7)
 
 Record = Any
 
@@ -41,10 +42,8 @@ _WORK = _record(
     **dict.fromkeys(("x", "y", "total", "first", "second", "third"), LANES),
     **dict.fromkeys(("log_density", "variance_ratio", "kurtosis", "log_evidence"), LANES),
     **dict.fromkeys(("cell", "path", "near_count", "near_ratio", "near_tail", "alive"), LANES),
-    queue=len(_PATHS)
-    * 2
-    * LANES
-    * _QUEUED,  # cells that wait for a block on their own path, with their saddles
+    # Cells that wait for a block on their own path, with their saddles.
+    queue=len(_PATHS) * 2 * LANES * _QUEUED,
     taylor=(DEGREE + 1, LANES),
     **dict.fromkeys(("real", "imag", "product_real", "product_imag"), NODES),
     terms=(4, NODES),
@@ -59,7 +58,7 @@ def allocate(groups: int) -> tuple[np.ndarray, np.ndarray]:
     """Scratch for an architecture with that many distinct widths, on cache-line boundaries."""
     memory = np.zeros(_WORK.itemsize + 64, np.uint8)
     start = -memory.ctypes.data % 64
-    return np.zeros(groups + 1, _GROUP), memory[start : start + _WORK.itemsize].view(_WORK)
+    return np.zeros(groups + 1, _GROUP), np.ndarray(1, _WORK, memory, start)
 
 
 class _PlainRecord(types.Record):
@@ -112,8 +111,11 @@ def enqueue(work: Record, used: int) -> None:
 
 @inner
 def dequeue(work: Record, fewest: int) -> tuple[int, int]:
-    """Fill the lanes from a queue that holds at least `fewest` cells. Returns its path and the lanes in use."""
-    for path in range(BENT + 1):
+    """Fill the lanes from a queue that holds at least `fewest` cells. Returns its path and the lanes in use.
+
+    Moving cells come last, so that the other queues have room for them.
+    """
+    for path in range(MOVING + 1):
         if work.waiting[path] >= fewest:
             used = min(work.waiting[path], LANES)
             work.waiting[path] -= used
