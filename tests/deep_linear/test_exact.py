@@ -94,14 +94,29 @@ def test_the_kurtosis_where_it_is_least_accurate():
         assert_agrees(exact(*point), precise(*point, digits=13))
 
 
-@pytest.mark.parametrize("distance", [9.5, 10.5, 29, 31])
+@pytest.mark.parametrize("distance", [9.5, 10.5, 14.3, 20.5, 31, 61, 203])
 @pytest.mark.parametrize("width", [1e4, 1e6])
-def test_both_sides_of_each_change_of_rule(distance, width):
-    """The data's pole is about √p saddle widths away. The Gauss-Hermite rules start at 10 and at 30."""
-    point = [(width, 1)], round(2 * distance**2), 1e4, 1.02
+def test_each_rule_where_it_starts(distance, width):
+    """The data's pole is about √p saddle widths away. Each Gauss-Hermite rule is worst where it starts."""
+    point = [(width, 1)], round(2 * distance**2), 1e6, 1 + 0.1 / distance
     found, expected = exact(*point), np.array(precise(*point, digits=15), float)
     np.testing.assert_allclose(found[:3], expected[:3], rtol=1e-13, atol=1e-13)
     np.testing.assert_allclose(found[3], expected[3], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("layers", "n_data"), [([(1e5, 2)], 40), ([(40, 1), (1e4, 3)], 1e4), ([(40, 5)], 1e4), ([(130, 1)], 40)]
+)
+def test_the_vertical_line_at_its_smallest_gap(layers, n_data):
+    """It serves down to 8, with a longer Stirling series than the height has."""
+    shapes = [(n_data / 2, 1), *((width / 2, count) for width, count in layers)]
+    nu = math.exp(sum(count * (special.digamma(a - 20 + 8.4) - math.log(a)) for a, count in shapes))
+    found, expected = (
+        exact(layers, n_data, 1e4, nu),
+        np.array(precise(layers, n_data, 1e4, nu, digits=15), float),
+    )
+    np.testing.assert_allclose(found[:3], expected[:3], rtol=1e-14)
+    np.testing.assert_allclose(found[3], expected[3], rtol=1e-10)
 
 
 def test_depth_zero_is_gaussian():

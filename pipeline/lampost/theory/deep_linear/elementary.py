@@ -21,13 +21,26 @@ _ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _TAN_EIGHTH = math.tan(math.pi / 8)
 
-# Taylor coefficients, lowest first, cut where the next term is below rounding on the reduced range.
-_ATANH = tuple(2 / (2 * k + 3) for k in range(10))
-_ATAN = tuple((-1) ** k / (2 * k + 1) for k in range(20))
+
+def _economised(taylor: Sequence[float], end: float, terms: int) -> tuple[float, ...]:
+    """Fewer coefficients with nearly the same values from 0 to `end`, by Chebyshev's economisation."""
+    series = list(taylor)
+    while (n := len(series) - 1) >= terms:
+        term = series.pop()  # less its multiple of T_n on that range
+        for k in range(n, 0, -1):
+            term *= -end * k * (2 * k - 1) / (2 * (n + k - 1) * (n - k + 1))
+            series[k - 1] -= term
+    return tuple(series)
+
+
+# Coefficients, lowest first, as few as keep the error below rounding on the reduced range.
 _EXPM1 = tuple(1 / math.factorial(k + 1) for k in range(13))
-_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
-_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(11))
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(13))
+_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(13))
 _SHORT_EXP, _SHORT_SINE, _SHORT_COSINE = (1.0, *_EXPM1[:10]), _SINE[:9], _COSINE[:9]
+_SINE, _COSINE = (_economised(each, math.pi * math.pi / 4, 9) for each in (_SINE, _COSINE))
+_ATANH = _economised([2 / (2 * k + 3) for k in range(14)], 0.0295, 7)  # in s², with |s| ≤ 3 − 2√2
+_ATAN = _economised([(-1) ** k / (2 * k + 1) for k in range(24)], _TAN_EIGHTH * _TAN_EIGHTH, 12)
 
 
 @intrinsic

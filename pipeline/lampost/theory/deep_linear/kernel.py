@@ -99,7 +99,7 @@ def _general(groups: Record, work: Record, lane: int, with_moments: bool) -> Non
     work.log_density[lane] = height + log_integral
     if shared:
         sums = work.sums
-        work.variance_ratio[lane], work.kurtosis[lane] = moments(p, y, sums[0], sums[1], sums[2], sums[3])
+        work.variance_ratio[lane], work.kurtosis[lane] = moments(p, y, sums[0], sums[1], sums[2] + sums[3])
     elif with_moments:
         first, first_move, first_lost = _lagged_integral(groups, work, lane, 1.0)
         second, second_move, second_lost = _lagged_integral(groups, work, lane, 2.0)
@@ -221,8 +221,8 @@ def run(
                 out[2, cell] = shapes[0].x
             continue
         if has_no_path:
-            if not choose_paths(shapes, work):  # the cells then wait until those of one path fill a block
-                enqueue(work, used)
+            if not choose_paths(shapes, work, size):
+                enqueue(work, used)  # to wait until the cells of one path fill a block
                 continue
             path = np.int64(work.path[0])
         if path != BENT:

@@ -1,7 +1,7 @@
 """The fast paths, for large shapes: the vertical line through the saddle, for a block of cells at once.
 
 Where every pole is far, the exponent is a Taylor polynomial and the integrand is nearly Gaussian, so a few
-Gauss-Hermite nodes serve, and fewer still where the poles are distant. Where only the least shape's pole is
+Gauss-Hermite nodes serve, the fewer the farther the poles are. Where only the least shape's pole is
 near, its log Γ is taken in full and the trapezoid rule goes on until the integrand has died. Every loop over
 the lanes vectorises.
 """
@@ -20,6 +20,7 @@ from lampost.theory.deep_linear.elementary import (
     imaginary_log1p,
     log,
     log_near_one,
+    reciprocal,
     small_complex_exp,
     times,
 )
@@ -36,38 +37,40 @@ from lampost.theory.deep_linear.gamma import (
 )
 from lampost.theory.deep_linear.workspace import (
     BENT,
-    DISTANT,
-    FAR,
     LANES,
     MOVING,
     NEAR,
-    NEARER,
-    NEAREST,
     Record,
     moments,
     reconcile,
 )
 
-# In units of the saddle's width. With the poles this far, the rule and the polynomial each cost less than 1e-13.
-_FAR_POLES, _DISTANT_POLES = 10.0, 30.0
-_DISTANT_DEGREE = 12
+# The Gauss-Hermite rules: the least distance to a pole in units of the saddle's width, the pairs of nodes, and the
+# polynomial's degree. With each, the rule and the polynomial together cost less than 1e-13.
+_DISTANCES = np.array([200.0, 60.0, 30.0, 20.0, 14.0, 10.0])
+_PAIRS = np.array([4, 5, 6, 7, 8, 9])
+_DEGREES = np.array([8, 10, 12, 14, 18, DEGREE])
+_LOW_DEGREE = 12
 _OTHER_POLES = 14.0  # beside a near one, which makes the integrand's tails longer
 _LEAST_OTHER_POLE = 48.0  # not in widths: beside a gap below LARGE, the tails reach about 40 whatever that is
 _OFF_SADDLE = 0.1
-_SLOW_GAP = 28.0  # a block takes as many nodes as its slowest lane, so nearer cells go together
+# A block takes as many nodes as its slowest lane, and those grow as 1/gap. So near cells queue by this over the gap.
+_QUEUE_GAP = (BENT - NEAR - 0.5) * FAIRLY_LARGE
+_MANY_CELLS = 2**13  # fewer would not fill those queues
 _STEP, _STEPS_TO_POLE = 0.7, 6.2  # of the trapezoid rule: at most, and at least
 _ITERATIONS = 12
 _MOST_NEAR_NODES = 48
 _NEGLIGIBLE = -37.0  # log of the integrand, relative to the saddle
 
 
-def _hermite_rule(pairs: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """The nodes above 0, their weights, and the weight of 0, which is the unit of the others."""
+def _hermite_rule(pairs: int) -> np.ndarray:
+    """The nodes from 0 up, above their weights in units of the first, which stays. Padded to the longest rule."""
     nodes, weights = (each[pairs:] for each in hermite_e.hermegauss(2 * pairs + 1))
-    return nodes[1:], weights[1:] / weights[0], float(weights[0])
+    weights[1:] /= weights[0]
+    return np.pad([nodes, weights], [(0, 0), (0, _PAIRS[-1] - pairs)])
 
 
-_FAR_RULE, _DISTANT_RULE = _hermite_rule(9), _hermite_rule(6)
+_RULES = np.array([_hermite_rule(pairs) for pairs in _PAIRS])
 
 
 @inlined
@@ -127,7 +130,7 @@ def approach_saddle(groups: Record, work: Record, is_new: bool, halley: float) -
 
 
 @inner
-def choose_paths(groups: Record, work: Record) -> bool:
+def choose_paths(groups: Record, work: Record, size: int) -> bool:
     """Set the `path` of each lane that has found its saddle. Returns whether all can go on together."""
     for i in range(LANES):
         work.x[i] = math.inf  # the distance to the poles of the shapes above the least
@@ -136,7 +139,7 @@ def choose_paths(groups: Record, work: Record) -> bool:
         for i in range(LANES):
             x = (group.shape[i] - work.least[i]) + work.gap[i]
             work.x[i] = choose((group.shape[i] > work.least[i]) & (x < work.x[i]), x, work.x[i])
-    data = groups[0]
+    data, queue_gap = groups[0], _QUEUE_GAP if size >= _MANY_CELLS else 0.0
     for i in range(LANES):
         curvature, pole = work.curvature[i], _nearest_pole(data, work, i)
         gap, others = work.gap[i], work.x[i]
@@ -145,9 +148,9 @@ def choose_paths(groups: Record, work: Record) -> bool:
         distance = choose(able & (gap >= LARGE), pole * pole * curvature, 0.0)  # in widths, squared
         near = able & (others * others * curvature >= _OTHER_POLES * _OTHER_POLES)
         near &= (gap >= LARGE) | ((gap >= FAIRLY_LARGE) & (others >= _LEAST_OTHER_POLE))
-        path = choose(near, choose(gap < LARGE, NEAREST, choose(gap < _SLOW_GAP, NEARER, NEAR)), BENT)
-        path = choose(distance >= _FAR_POLES * _FAR_POLES, FAR, path)
-        path = choose(distance >= _DISTANT_POLES * _DISTANT_POLES, DISTANT, path)
+        path = choose(near, NEAR + np.floor(queue_gap / gap), BENT)
+        for rule in range(NEAR - 1, -1, -1):
+            path = choose(distance >= _DISTANCES[rule] * _DISTANCES[rule], rule, path)
         work.path[i] = choose(work.path[i] == MOVING, MOVING, path)
     unlike = 0
     for i in range(LANES):
@@ -166,28 +169,27 @@ def _nearest_pole(data: Record, work: Record, i: int) -> float:
 def integrate_straight(groups: Record, work: Record, path: int) -> None:
     """log D and the moments of a block whose lanes share a path. log D is NaN if a lane did not converge."""
     data, near = groups[0], path >= NEAR
-    nodes, weights, unit = _DISTANT_RULE if path == DISTANT else _FAR_RULE
+    rule = min(path, NEAR - 1)
     for i in range(LANES):  # the unit of the nodes: the saddle's width, or the trapezoid rule's step
         pole = _nearest_pole(data, work, i)
         inverse_square = fma(
             work.curvature[i], 1 / (_STEP * _STEP), _STEPS_TO_POLE * _STEPS_TO_POLE / (pole * pole)
         )
         work.scale[i] = 1.0 / math.sqrt(choose(near, inverse_square, work.curvature[i]))
-    _expand(groups, work, near, _DISTANT_DEGREE if path == DISTANT else DEGREE)
+    _expand(groups, work, near, _DEGREES[rule])
     for i in range(LANES):
         work.x[i] = (data.shape[i] - work.least[i]) + work.gap[i]
         work.y[i] = 1.0 / (work.x[i] - 1.0)
-        work.total[i], work.first[i], work.second[i] = 0.5, 0.0, 0.0
-        work.third[i] = 0.5 / (work.x[i] - 2.0)
-    for node in range(_MOST_NEAR_NODES if near else len(nodes)):
-        u = node + 1.0 if near else nodes[node]
+        work.total[i], work.first[i], work.second[i] = 0.5, 0.0, 0.5 / (work.x[i] - 2.0)
+    for node in range(1, 1 + (_MOST_NEAR_NODES if near else _PAIRS[rule])):
+        u = float(node) if near else _RULES[rule, 0, node]
         gaussian = 0.0 if near else 0.5 * u * u  # which the Gauss-Hermite weights hold
-        if path == DISTANT:  # a constant degree lets the compiler unroll the polynomial
-            _exponent(work, u, gaussian, _DISTANT_DEGREE)
+        if _DEGREES[rule] <= _LOW_DEGREE:  # a constant degree lets the compiler unroll the polynomial
+            _exponent(work, u, gaussian, _LOW_DEGREE)
         else:
             _exponent(work, u, gaussian, DEGREE)
         if not near:
-            weight = weights[node]
+            weight = _RULES[rule, 1, node]
             for i in range(LANES):
                 f = small_complex_exp(weight, work.power[i], work.ratio[i])
                 work.power[i], work.ratio[i] = f.real, f.imag
@@ -195,12 +197,12 @@ def integrate_straight(groups: Record, work: Record, path: int) -> None:
             break
         _add_node(work, u)
 
-    unit = 1 / math.pi if near else unit / math.pi
+    unit = (1.0 if near else _RULES[rule, 1, 0]) / math.pi
     for i in range(LANES):
         value = work.log_density[i] + log(work.total[i] * work.scale[i] * unit)
         work.log_density[i] = choose(near & (work.alive[i] == 1.0), math.nan, value)
         work.variance_ratio[i], work.kurtosis[i] = moments(
-            data.shape[i], work.y[i], work.total[i], work.first[i], work.second[i], work.third[i]
+            data.shape[i], work.y[i], work.total[i], work.first[i], work.second[i]
         )
 
 
@@ -223,7 +225,7 @@ def _expand(groups: Record, work: Record, near: bool, degree: int) -> None:
         work.near_count[i], work.alive[i] = 0.0, 1.0
         work.taylor[1, i] = work.slope[i] * work.scale[i]
         work.taylor[2, i] = 0.5 * work.curvature[i] * (work.scale[i] * work.scale[i])
-    for n in range(3, degree + 1):
+    for n in range(3, 1 + (_LOW_DEGREE if degree <= _LOW_DEGREE else DEGREE)):
         for i in range(LANES):
             work.taylor[n, i] = 0.0
     for g in range(len(groups)):
@@ -277,7 +279,7 @@ def _near_integrand(work: Record, u: float) -> int:
         work.power[i], work.alive[i] = choose(alive, real, -1e3), choose(alive, 1.0, 0.0)
         work.ratio[i] = choose(alive, fma(m, tail.imag, work.ratio[i]), 0.0)
         count += alive
-    for i in range(LANES):
+    for i in range(LANES if count else 0):
         f = complex_exp(work.power[i], work.ratio[i])
         work.power[i], work.ratio[i] = f.real, f.imag
     return count
@@ -285,17 +287,15 @@ def _near_integrand(work: Record, u: float) -> int:
 
 @inner
 def _add_node(work: Record, u: float) -> None:
-    """Add to the sums the node whose weight is in `power` and `ratio`. This is `moment_terms` at an imaginary η."""
+    """Add to the sums the node whose weight is in `power` and `ratio`.
+
+    This is `moment_terms` at iη, over their common denominator (1 + iη)(1 − y + iη).
+    """
     for i in range(LANES):
         y = work.y[i]
         eta, less = u * work.scale[i] * y, 1.0 - y
-        near, nearer = fma(eta, eta, 1.0), fma(eta, eta, less * less)
-        both = 1.0 / (near * nearer)
-        size = -eta * nearer * both
-        f, v = complex(work.power[i], work.ratio[i]), complex(eta * size, size)
-        fv = times(f, v)
-        work.total[i] += f.real
-        work.first[i] += fv.real
-        work.second[i] += times(fv, v).real
-        last = fma(f.real + fv.real, fma(-eta, eta, less), (f.imag + fv.imag) * fma(eta, less, eta))
-        work.third[i] = fma(y * both, last, work.third[i])
+        real, imag = fma(-eta, eta, less), fma(eta, less, eta)
+        share = times(complex(work.power[i], work.ratio[i]), reciprocal(complex(real, imag)))
+        work.total[i] += work.power[i]
+        work.first[i] = fma(eta, fma(share.real, eta, share.imag * less), work.first[i])
+        work.second[i] += fma(share.real, fma(-eta, eta, y), share.imag * (eta * y))

@@ -21,8 +21,9 @@ LANES = 64
 NODES = 32  # of the bent contour, at a time
 _QUEUED = 6  # numbers that a waiting cell keeps
 _ABSENT = 1e100  # the shape of a group with no layers: far from every pole
-# By how near a cell's saddle is to a pole. The last is for a cell that has not reached its saddle.
-DISTANT, FAR, NEAR, NEARER, NEAREST, BENT, MOVING = _PATHS = range(7)
+# A cell's path, by how near its saddle is to a pole. Each below NEAR is a Gauss-Hermite rule, and those from NEAR
+# up to BENT are queues for the trapezoid rule. The last is for a cell that has not reached its saddle.
+NEAR, BENT, MOVING = 6, 15, 16
 
 Record = Any
 
@@ -43,14 +44,14 @@ _WORK = _record(
     **dict.fromkeys(("log_density", "variance_ratio", "kurtosis", "log_evidence"), LANES),
     **dict.fromkeys(("cell", "path", "near_count", "near_ratio", "near_tail", "alive"), LANES),
     # Cells that wait for a block on their own path, with their saddles.
-    queue=len(_PATHS) * 2 * LANES * _QUEUED,
+    queue=(MOVING + 1) * 2 * LANES * _QUEUED,
     taylor=(DEGREE + 1, LANES),
     **dict.fromkeys(("real", "imag", "product_real", "product_imag"), NODES),
     terms=(4, NODES),
     far=NODES,
     powers=NODES,
     sums=4,
-    waiting=len(_PATHS),
+    waiting=MOVING + 1,
 )
 
 
@@ -185,13 +186,14 @@ def moment_terms(f: complex, eta: complex, y: float) -> tuple[float, float, floa
 
 
 @inlined
-def moments(
-    p: float, y: float, total: float, first: float, second: float, third: float
-) -> tuple[float, float]:
-    """The variance ratio and the excess kurtosis, from the sums of the weights and of `moment_terms`."""
+def moments(p: float, y: float, total: float, first: float, second: float) -> tuple[float, float]:
+    """The variance ratio and the excess kurtosis, from the sums of the weights and of `moment_terms`.
+
+    The last two of those are added up in `second`.
+    """
     mean = first / total
     square = (1.0 + mean) * (1.0 + mean)
-    return p * y * (1.0 + mean), 3.0 * ((second + third) / total - mean * mean) / square
+    return p * y * (1.0 + mean), 3.0 * (second / total - mean * mean) / square
 
 
 @inner
