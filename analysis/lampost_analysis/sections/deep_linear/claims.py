@@ -8,7 +8,8 @@ wrong law: one that is not the limit of the saddle point gets no allowance for i
 `mistaken_laws` finds those, at sizes so large that nothing but a mistake can part a law from the saddle point.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,9 +21,7 @@ from lampost.errors import InputError
 from lampost.theory import deep_linear
 from lampost_analysis.laws.estimate import UNDEFINED, Estimate
 from lampost_analysis.laws.finding import Finding
-from lampost_analysis.laws.fitting import fit_source
-from lampost_analysis.memory import once
-from lampost_analysis.sections import Check, Result
+from lampost_analysis.sections import Check, Result, cached
 from lampost_analysis.verdicts import worst
 
 _NU, _RATIO, _ALPHA = np.array([0.4, 3.0]), np.array([1.7, 0.3]), 0.7
@@ -97,6 +96,7 @@ def _optima() -> dict[str, tuple[np.ndarray, np.ndarray]]:
     return {name: (best, _peak_near(best, log_density)) for name, (best, log_density) in searches.items()}
 
 
+@cached
 def mistaken_laws() -> frozenset[str]:
     """The laws that are not the limit of the saddle point. None is, unless a formula is wrong."""
     with np.errstate(all="ignore"):
@@ -116,17 +116,34 @@ class Trial:
 
     @property
     def is_decisive(self) -> bool:
-        return _MARGIN * self.reach <= _LOOSEST * self.scale
+        return _is_decisive(self.reach, self.scale)
+
+
+def _is_decisive(reach: float, scale: float) -> bool:
+    return _MARGIN * reach <= _LOOSEST * scale
 
 
 class Rehearsed:
     """What `measure` finds in the stored values of some rows, and in the formulas' values there."""
 
     def __init__(self, rows: pd.DataFrame, measure: Measure, where: str = "") -> None:
-        theory, doubt = rows["theory"].to_numpy(), rows["doubt"].to_numpy()
-        self.measured = _attempt(measure, rows["value"].to_numpy())
-        self.rehearsals = [_attempt(measure, theory + side * doubt) for side in (-1, 0, 1)]
-        self.where = where
+        stored, theory, doubt = (rows[name].to_numpy() for name in ("value", "theory", "doubt"))
+        self._measure, self._stored, self._where = measure, stored, where
+        self._pushed = functools.cache(lambda side: _attempt(measure, theory + side * doubt))
+
+    @functools.cached_property
+    def measured(self) -> dict[str, Estimate]:
+        return _attempt(self._measure, self._stored)
+
+    def _rehearsals(self, quantity: str) -> Iterator[Estimate]:
+        return (self._pushed(side).get(quantity, UNDEFINED) for side in (-1, 1, 0))
+
+    def can_decide(self, quantity: str, predicted: float, laws: Collection[str] = ()) -> bool:
+        """Whether its plain `trial` is decisive. Fits are dear, so this stops at the first that says no."""
+        return not mistaken_laws().isdisjoint(laws) or all(
+            _is_decisive(np.maximum(abs(found.value - predicted), found.uncertainty), abs(predicted))
+            for found in self._rehearsals(quantity)
+        )
 
     def trial(
         self,
@@ -141,16 +158,16 @@ class Rehearsed:
 
         `laws` are those of `mistaken_laws` on which the prediction or the measurement rests.
         """
-        rehearsed = [found.get(quantity, UNDEFINED) for found in self.rehearsals]
+        rehearsed = list(self._rehearsals(quantity))
         shift = float(np.max([abs(found.value - predicted) for found in rehearsed]))
         spread = float(np.max([found.uncertainty for found in rehearsed]))
         measured = self.measured.get(quantity, UNDEFINED)
-        if not once(mistaken_laws).isdisjoint(laws):
+        if not mistaken_laws().isdisjoint(laws):
             shift = spread = 0.0
         if biased:
             measured = Estimate(measured.value, measured.uncertainty + shift)
         reach = shift + spread if biased else float(np.maximum(shift, spread))
-        return Trial(predicted, measured, reach, abs(predicted) if scale is None else scale, self.where)
+        return Trial(predicted, measured, reach, abs(predicted) if scale is None else scale, self._where)
 
 
 def _attempt(measure: Measure, values: np.ndarray) -> dict[str, Estimate]:
@@ -159,11 +176,6 @@ def _attempt(measure: Measure, values: np.ndarray) -> dict[str, Estimate]:
             return measure(values)
     except InputError:  # too few usable points, which leaves every quantity undefined
         return {}
-
-
-def measured_by(law: Mapping[str, Any], table: pd.DataFrame) -> Finding:
-    """One of our own laws, stated and fitted as a user's is. Its verdict is left to the rehearsal."""
-    return fit_source(table, noise=False, **law).groups[0]
 
 
 def entry(finding: Finding, checks: Iterable[Check], **group: Any) -> Result:

@@ -1,7 +1,9 @@
 """The λ_post law, by which exact results at many (L, N, P) fall onto one curve, and its corrections."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +12,13 @@ import xarray as xr
 from lampost.theory import deep_linear
 from lampost_analysis.fits import Estimate
 from lampost_analysis.laws.estimate import as_formula
+from lampost_analysis.laws.finding import Finding
+from lampost_analysis.laws.fitting import fit_source
 from lampost_analysis.plotting.chart import Chart, Dots, Guide, Words
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.sections import Figure, Needs, Part, Table, cached, section
 from lampost_analysis.sections.curves import thinned
-from lampost_analysis.sections.deep_linear.claims import Rehearsed, claim, entry, measured_by
+from lampost_analysis.sections.deep_linear.claims import Rehearsed, claim, entry
 from lampost_analysis.sections.deep_linear.posteriors import (
     SYMBOLS,
     exact_values,
@@ -37,7 +41,7 @@ _EXPONENTS = {
 }
 _SIZES = ["depth", "n_data", "width"]
 _VARIABLES = {"$LP/N$": [1, 1], "$L/N$": [1, 0], "$P/N$": [0, 1], "$LP^2/N$": [1, 2]}
-_LAW = {
+_LAW: dict[str, Any] = {
     "name": "deep_linear.collapse",
     "collapse": "log(variance_ratio)",
     "of": _SIZES,
@@ -129,10 +133,14 @@ def _exponents(table: pd.DataFrame) -> Iterator[Part]:
     rows = some_values(rows, "nu", 4)
     if len(rows) > _FITTED_ROWS:
         rows = rows.sample(_FITTED_ROWS, random_state=0)
-    fits = []
+
+    @functools.cache
+    def fitted(values: tuple[float, ...]) -> Finding:
+        """Stated and fitted as a user's law is. The verdict is left to the rehearsal."""
+        return fit_source(rows[[*_SIZES, "nu"]].assign(variance_ratio=values), noise=False, **_LAW).groups[0]
 
     def measure(values: np.ndarray) -> dict[str, Estimate]:
-        fits.append(fit := measured_by(_LAW, rows[[*_SIZES, "nu"]].assign(variance_ratio=values)))
+        fit = fitted(tuple(values))
         own, *others = list(fit.scatters.values())[-len(_VARIABLES) :]
         exponents = {name: fit.constants[name] for name in _EXPONENTS}
         return {**exponents, "scatter": Estimate(own / max(min(others), 1e-300), 0.0)}
@@ -154,13 +162,13 @@ def _exponents(table: pd.DataFrame) -> Iterator[Part]:
         f"{_LARGER}, to tell $LP/N$ from its rivals",
     )
     if found.measured:
-        yield entry(fits[0], exponents)
+        yield entry(fit := fitted(tuple(rows["value"])), exponents)
         shown = {"fitted": [as_formula(found.measured[name]) for name in _EXPONENTS]}
         shown |= {name: [f"${power}$" for power in powers] for name, powers in _VARIABLES.items()}
         frame = pd.DataFrame(
             [
                 (name, *powers, scatter)
-                for (name, powers), scatter in zip(shown.items(), fits[0].scatters.values(), strict=False)
+                for (name, powers), scatter in zip(shown.items(), fit.scatters.values(), strict=False)
             ],
             columns=["variable", "exponent of $L$", "exponent of $P$", "scatter"],
         )

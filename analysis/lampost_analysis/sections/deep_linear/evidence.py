@@ -167,7 +167,7 @@ def _penalties(cube: xr.Dataset) -> list[tuple[pd.DataFrame, Trial]]:
     lines = longest_lines(shallow, FIXED["depth"], "width", 4, 8) or longest_lines(
         table, FIXED["depth"], "width", 4, 8
     )
-    found = [(rows, trial) for line in lines for rows, trial in [_penalty(line)] if trial.is_decisive]
+    found = [(rows, trial) for rows, trial in filter(None, map(_penalty, lines)) if trial.is_decisive]
     if not found:
         raise Needs(
             r"four or more large widths at fixed depth, `alpha` and $\nu \neq 1$, with $\sigma^2 = 1$"
@@ -175,7 +175,7 @@ def _penalties(cube: xr.Dataset) -> list[tuple[pd.DataFrame, Trial]]:
     return found
 
 
-def _penalty(rows: pd.DataFrame) -> tuple[pd.DataFrame, Trial]:
+def _penalty(rows: pd.DataFrame) -> tuple[pd.DataFrame, Trial] | None:
     best = deep_linear.fixed_lambda_prior(
         deep_linear.best_lambda_prior(rows["nu"]), rows["alpha"], rows["nu"]
     )
@@ -186,9 +186,11 @@ def _penalty(rows: pd.DataFrame) -> tuple[pd.DataFrame, Trial]:
         loss = (best.log_density - values + np.log(width) / 2) / width - (rates - rates[-1])
         return {"rate": fit_finite_size(loss, width, precision=1e-11 * rates[-1]).limit}
 
-    trial = Rehearsed(rows, measure, point(rows.iloc[-1], FIXED["depth"][:4])).trial(
-        "rate", rates[-1], laws=["penalty", "lambda_prior_evidence"]
-    )
+    found = Rehearsed(rows, measure, point(rows.iloc[-1], FIXED["depth"][:4]))
+    laws = ["penalty", "lambda_prior_evidence"]
+    if not found.can_decide("rate", rates[-1], laws):
+        return None
+    trial = found.trial("rate", rates[-1], laws=laws)
     # The fit absorbs the rehearsal's push, which is one power of N, so the next order is allowed for apart.
     trial = replace(trial, reach=np.maximum(trial.reach, rows["doubt"].iloc[-1] ** 2 / width[-1]))
     return rows.assign(loss=best.log_density - rows["value"], predicted=rates * width), trial

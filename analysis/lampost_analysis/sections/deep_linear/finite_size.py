@@ -1,5 +1,6 @@
 """The 1/N laws of the variance ratio: at fixed λ_prior, and at fixed depth."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,10 +13,13 @@ from lampost.theory.deep_linear.regimes import FiniteDepth
 from lampost_analysis.fits import Estimate
 from lampost_analysis.laws.estimate import as_formula
 from lampost_analysis.laws.finding import Finding
+from lampost_analysis.laws.points import Points
+from lampost_analysis.laws.series.fit import fit_series
+from lampost_analysis.laws.statement import state_law
 from lampost_analysis.plotting.chart import Chart, Dots, Layer, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.sections import Figure, Needs, Part, Summary, Table, cached, section
-from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim, entry, measured_by
+from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim, entry
 from lampost_analysis.sections.deep_linear.posteriors import (
     exact_values,
     layers_of_shape,
@@ -61,7 +65,8 @@ def at_fixed_depth(rows: pd.DataFrame) -> FiniteDepth:
     return deep_linear.finite_depth(counts, rows["alpha"], rows["nu"], rows["sigma2"], relative_widths=widths)
 
 
-def _curve(rows: pd.DataFrame, fixed: str) -> _Widening:
+def _curve(rows: pd.DataFrame, fixed: str) -> _Widening | None:
+    """None if its widths are too small to show the exponent."""
     if fixed == "depth":
         law = at_fixed_depth(rows)
         rows = rows.assign(limit=law.variance_ratio, correction=law.correction)
@@ -71,19 +76,21 @@ def _curve(rows: pd.DataFrame, fixed: str) -> _Widening:
     limit, width, last = rows["limit"].to_numpy(), rows["width"].to_numpy(), rows.iloc[-1]
     drift = (rows["correction"].to_numpy() - last["correction"]) / width  # what rounded sizes add to C/N
 
-    findings: list[Finding] = []
-
-    def series_of(values: np.ndarray, **keys: float) -> dict[str, Estimate]:
-        table = pd.DataFrame({"width": width, "ratio_to_limit": values / limit - drift})
-        findings.append(measured_by({**_LAW, "name": f"deep_linear.fixed_{fixed}", **keys}, table))
-        return findings[-1].constants
+    @functools.cache
+    def fitted(values: tuple[float, ...], known: float | None) -> Finding:
+        """By the law `series`, as a user's curve is. The verdict is left to the rehearsal."""
+        ratios = values / limit - drift
+        table = pd.DataFrame({"width": width, "ratio_to_limit": ratios})[np.isfinite(ratios)]
+        law = state_law(f"deep_linear.fixed_{fixed}", _LAW | {"limit": known}, set(table))
+        points = Points(table, table["ratio_to_limit"].to_numpy(), np.arange(len(table)), noise=False)
+        return fit_series(law, points, {})
 
     def measure(values: np.ndarray) -> dict[str, Estimate]:
-        found = series_of(values, limit=1.0)
+        found = fitted(tuple(values), 1.0).constants
         return {"exponent": found["power"], "correction": found["c1"]}
 
     def extrapolate(values: np.ndarray) -> dict[str, Estimate]:
-        ratio = series_of(values)["limit"]
+        ratio = fitted(tuple(values), None).constants["limit"]
         return {"limit": Estimate(ratio.value * last["limit"], ratio.uncertainty * last["limit"])}
 
     where = point(last, FIXED[fixed])
@@ -91,12 +98,14 @@ def _curve(rows: pd.DataFrame, fixed: str) -> _Widening:
     limits, coefficient = (
         (["depth_limit"], "depth_coefficient") if fixed == "depth" else ([], "lambda_prior_correction")
     )
+    if not found.can_decide("exponent", 1.0, limits):
+        return None
     trials = {
         "exponent": found.trial("exponent", 1.0, laws=limits),
         "correction": found.trial("correction", last["correction"], laws=[*limits, coefficient]),
         "limit": Rehearsed(rows, extrapolate, where).trial("limit", last["limit"], laws=limits),
     }
-    return _Widening(rows, trials, findings[0] if found.measured else None)
+    return _Widening(rows, trials, fitted(tuple(rows["value"]), 1.0) if found.measured else None)
 
 
 @cached
@@ -111,7 +120,7 @@ def _curves(cube: xr.Dataset, fixed: str) -> list[_Widening]:
     ]
     if not lines:
         raise Needs(_NEEDS[fixed])
-    curves = [curve for line in lines if (curve := _curve(line, fixed)).trials["exponent"].is_decisive]
+    curves = [curve for line in lines if (curve := _curve(line, fixed))]
     if not curves:
         raise Needs(f"{_NEEDS[fixed]}, that are large enough for the $1/N$ term to lead")
     return curves
