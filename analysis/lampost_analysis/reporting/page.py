@@ -19,7 +19,7 @@ def check_digits(check: Check) -> int:
     """Enough digits to compare the measured value with the predicted one, down to the uncertainty."""
     size = min(abs(check.measured), abs(check.predicted) or math.inf)
     is_rough = 0 < size < math.inf and 0 < check.uncertainty < math.inf
-    return min(max(digits_down_to(size, check.uncertainty), 3), 12) if is_rough else 4
+    return min(max(digits_down_to(size, check.uncertainty) + 1, 3), 12) if is_rough else 4
 
 
 def _cell(value: Any, digits: int = 6) -> Markup:
