@@ -5,7 +5,7 @@ import importlib
 from matplotlib.figure import Figure as Canvas
 
 from lampost_analysis.memory import remembering
-from lampost_analysis.runs import section_references
+from lampost_analysis.runs import as_cube, section_references
 from lampost_analysis.sections import Check, Figure, Needs, Table
 
 
@@ -15,7 +15,7 @@ def own_sections(cube):
 
 def parts_of(cube, sections=None, draw=False):
     """The parts of these sections, or of the model's own."""
-    found = []
+    cube, found = as_cube(cube), []  # or each figure would make a cube of its own, and share no work
     with remembering():
         for section in own_sections(cube) if sections is None else sections:
             parts = list(section.parts(cube))

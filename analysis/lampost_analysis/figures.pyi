@@ -39,7 +39,7 @@ from .sections.kernel_descent import best_stopping_time as best_stopping_time
 from .sections.kernel_ridge import triple_descent_curve as triple_descent_curve
 from .sections.kernel_shared.curves import kernel_error_curves as kernel_error_curves
 from .sections.kernel_shared.gap import kernel_gap_by_size as kernel_gap_by_size
-from .sections.kernel_spectrum import kernel_spectrum_density as kernel_spectrum_density
-from .sections.kernel_spectrum import kernel_spectrum_gap as kernel_spectrum_gap
+from .sections.kernel_spectrum.checks import kernel_spectrum_gap as kernel_spectrum_gap
+from .sections.kernel_spectrum.density import kernel_spectrum_density as kernel_spectrum_density
 from .sections.power_law import compute_frontier as compute_frontier
 from .sections.power_law import power_law_curves as power_law_curves

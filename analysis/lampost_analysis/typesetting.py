@@ -56,9 +56,8 @@ class _Writer:
             case ast.Name(name):
                 text = name_latex(name, self._symbols)
                 outside = re.sub(r"\{[^{}]*\}|\([^()]*\)", "", text)
-                return text, _SUM if re.search(
-                    "[-+]", outside
-                ) else _PRODUCT if "/" in outside else _POWER if "^" in outside else _ATOM
+                bindings = {"-": _SUM, "+": _SUM, "/": _PRODUCT, "^": _POWER}
+                return text, min((bindings.get(each, _ATOM) for each in outside), default=_ATOM)
             case ast.Constant(int() | float() as value):
                 return self._number(f"{value:g}" if float(f"{value:g}") == value else repr(float(value)))
             case ast.UnaryOp(ast.USub(), operand):
@@ -72,12 +71,8 @@ class _Writer:
                 second = self.write(right, _PRODUCT)
                 second = rf"\left({second}\right)" if second.startswith("-") else second
                 joint = r" \cdot " if second[0].isdigit() else r"\,"
-                first = self.write(
-                    left,
-                    _POWER
-                    if self._is_inline and isinstance(getattr(left, "op", None), ast.Div)
-                    else _PRODUCT,
-                )
+                has_slash = self._is_inline and isinstance(getattr(left, "op", None), ast.Div)
+                first = self.write(left, _POWER if has_slash else _PRODUCT)
                 return first + joint + second, _PRODUCT
             case ast.BinOp(left, ast.Div(), right) if self._is_inline:
                 return f"{self.write(left, _PRODUCT)}/{self.write(right, _POWER)}", _PRODUCT

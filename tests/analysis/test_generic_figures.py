@@ -2,6 +2,7 @@
 
 import matplotlib.figure
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from toy_cubes import bowl, grid
@@ -9,6 +10,7 @@ from toy_cubes import bowl, grid
 from lampost.status import Status
 from lampost_analysis import figures
 from lampost_analysis.sections import Needs
+from lampost_analysis.sections.bayesian_network.truth import joined
 
 HOSTILE = r"<script>alert(1)</script> $\bad{ `x`"
 
@@ -75,3 +77,8 @@ def test_figures_avoid_an_axis_that_the_variable_ignores():
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("width  $N$", "x")
     with pytest.raises(Needs, match="varies"):
         figures.heat_map(bowl(), new_axes(), variable="loss_conjecture")
+
+
+def test_a_network_report_draws_every_depth_however_many():
+    table = pd.DataFrame({"depth": range(12), "gain": 1.0, "gain_se": 0.1})
+    assert [each.label for each in joined(table, "gain", "depth", str)] == list(map(str, range(12)))

@@ -1,53 +1,18 @@
-"""Figures of any slice: the numbers drawn, the cells read, and their fitness for print."""
+"""Figures of any slice: the numbers that are drawn, and what is said of the rest."""
 
-import io
-import itertools
-import logging
-from urllib.parse import parse_qs
-
-import dask.array as da
-import matplotlib.figure
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
-from bokeh.document import Document
-from click.testing import CliRunner
-from hypothesis import given
-from hypothesis import strategies as st
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.text import Text
+from drawing import curves, measured, new_axes, plot, training
 from toy_cubes import bowl, grid
 
 import lampost
 from lampost import InputError
-from lampost.cli import commands
 from lampost.status import Status
-from lampost_analysis import explore, figures
-from lampost_analysis.plotting import lettering
+from lampost_analysis import explore, figures, query
 from lampost_analysis.plotting.picture import picture
 from lampost_analysis.plotting.reader import Reader
-from lampost_analysis.plotting.style import finish, styled
 from lampost_analysis.plotting.view import View
-from lampost_analysis.viewer.page import Page
-
-COLUMN = {"figure.figsize": (3.375, 2.5), "font.size": 8}
-
-
-def new_axes(layout=None):
-    canvas = matplotlib.figure.Figure(layout=layout)
-    FigureCanvasAgg(canvas)
-    return canvas.add_subplot()
-
-
-def curves(ax):
-    return [line for line in ax.lines if len(line.get_xdata()) and line.get_linestyle() != "None"]
-
-
-def measured(dims, values, **coords):
-    attrs = {"method": "measured", "output": "loss", "estimates": "loss"}
-    states = np.full(np.shape(values), Status.DONE, dtype=np.uint8)
-    return xr.Dataset({"loss": (dims, values, attrs), "status_measured": (dims, states)}, coords)
 
 
 def test_an_expression_or_a_derived_coordinate_is_either_axis():
@@ -141,17 +106,6 @@ def test_reductions_are_taken_in_order_and_scattered_runs_in_groups(tmp_path):
     assert ax.lines[0].get_xydata().tolist() == [[10, 3], [20, 4]]
 
 
-def training(blow_up, state=Status.DIVERGED):
-    """Two repeats at each of three rates. The last repeat of the last rate blows up."""
-    steps = np.arange(1, 41)
-    values = np.tile(1 + 2 / steps, (3, 2, 1)) * np.array([1, 1.1, 1.2])[:, None, None]
-    values[2, 1, 5:] = blow_up
-    cube = measured(("lr", "repeat", "step"), values, lr=[0.1, 0.3, 1], repeat=[0, 1], step=steps)
-    cube["status_measured"][2, 1] = state
-    cube["step"].attrs["whole"] = True
-    return cube
-
-
 def test_a_setting_with_a_diverged_repeat_is_no_healthy_point():
     cube = training(np.r_[10.0 ** np.arange(1, 33), [np.nan] * 3])
     table = figures.plot(cube, ax := new_axes(), x="step", by="lr")
@@ -184,19 +138,6 @@ def test_a_whole_runs_variable_is_reduced_along_the_steps_too():
     cube["sharpness"] = (("lr", "repeat"), np.ones((3, 2)), {"method": "measured", "estimates": "sharpness"})
     table = figures.plot(cube, new_axes(), y="sharpness", x="step", reduce="mean:lr")
     assert table["sharpness"].tolist() == [1] * 40
-
-
-def test_the_viewer_draws_every_reduction_that_plot_does():
-    cube = training(1.0, Status.DONE)
-    for x, reduce in itertools.product(
-        ("1 / lr", "step / lr", "lr"), ("mean:lr", "min:step", "last:step; max:lr")
-    ):
-        page = Page(Document(), cube, "runs", {})
-        for name, text in (("formula", x), ("reduce", reduce)):
-            page._document.get_model_by_name(name).value = text
-            page._apply()
-            assert not page._problem.text, (x, reduce)
-        assert "; ".join(page._shown.cut.view.reduce) == reduce
 
 
 def test_a_variable_computed_from_another_is_not_taken_for_it():
@@ -294,13 +235,6 @@ def test_a_bad_request_is_refused_by_cause(options, message):
         figures.plot(bowl(), new_axes(), **options)
 
 
-def test_the_viewer_takes_none_of_its_own_updates_for_a_choice():
-    page = Page(Document(), bowl(), "bowl", {"x": ["x"], "by": ["width"]})
-    page._document.get_model_by_name("x").value = "width"
-    page._apply()
-    assert (page._shown.cut.view.x, page._shown.cut.view.by) == ("width", ("x",)) and not page._waiting
-
-
 def test_scales_start_sensibly():
     cube = measured("step", [9.0, 5, 0.5, 0.05, 0.005], step=[0, 1, 10, 100, 1000])
     figures.slice_curves(cube, ax := new_axes())
@@ -329,167 +263,15 @@ def test_one_point_is_drawn():
     assert ax.lines[0].get_xydata().tolist() == [[10, 0.1]] and ax.lines[0].get_marker() != "None"
 
 
-@given(st.data())
-def test_the_reader_gives_the_cells_asked_for_whatever_it_holds(data):
-    values = np.arange(7 * 6 * 5.0).reshape(7, 6, 5)
-    chunks = data.draw(st.tuples(*[st.integers(1, 7)] * 3))
-    reader = Reader(
-        xr.Dataset({"v": (("a", "b", "c"), da.from_array(values, chunks))}), data.draw(st.integers(0, 99))
+def test_an_expression_of_two_methods_has_the_state_that_a_query_gives_it():
+    cube = measured(("lr",), [1.0, 2.0, 3.0], lr=[1, 2, 3])
+    cube["other"] = (
+        "lr",
+        [1.0, np.nan, np.nan],
+        {"method": "second", "output": "other", "estimates": "other"},
     )
-    for _ in range(3):
-        a, (b, c) = (
-            sorted(data.draw(st.sets(st.integers(0, 6), min_size=1))),
-            data.draw(st.tuples(*[st.integers(0, 4)] * 2)),
-        )
-        found = reader.read(["v"], {"a": np.array(a), "b": np.array([b]), "c": np.array([c])}, ["b", "c"])
-        assert found["v"].values.ravel().tolist() == values[a, b, c].tolist()
-
-
-def test_only_the_chunks_of_the_slice_are_read_and_a_slider_within_them_reads_none():
-    cube, touched = measured(("a", "b"), np.arange(64.0).reshape(8, 8), a=np.arange(8), b=np.arange(8)), []
-
-    def watched(chunk, block_id):
-        touched.append(block_id)
-        return chunk
-
-    cube["loss"] = cube["loss"].copy(
-        data=da.from_array(cube["loss"].values, 4).map_blocks(watched, meta=np.empty((0, 0)))
-    )
-    reader = Reader(cube, spare=1000)
-    for b, expected in ((1, [(0, 0), (1, 0)]), (3, []), (4, [(0, 1), (1, 1)])):
-        touched.clear()
-        shown = picture(reader, View("loss", "a", sel={"b": b}))
-        assert sorted(touched) == expected and shown.cells.methods[0].values.tolist() == list(range(b, 64, 8))
-
-
-@pytest.mark.parametrize("kind", ["a,b", "[64, 64]", "1:2", "a=b&c 日本 ", "1.0"])
-def test_an_address_gives_the_same_slice_again(kind):
-    cube = grid(methods=["exact"], width=[10, 20], x=[0.1 * 3, 1e-7, 2.0], kind=["-", kind, "z"])
-    first = picture(Reader(cube), View("loss", "width", xlim=(None, 15.5)))
-    again = picture(Reader(cube), View.parse(parse_qs(first.cut.view.query())))
-    assert again.cut.view == first.cut.view and again.table()["kind"].tolist() == [kind] * 2
-
-
-@pytest.fixture(scope="module")
-def stores(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("plotted")
-    for name, axis in (("first", "a"), ("second", "b")):
-        rows = [{axis: at, "k": k, "loss": at + k} for at in (1, 2, 4) for k in range(5)]
-        lampost.import_runs(pd.DataFrame(rows), axes=[axis, "k"], store=folder / f"{name}.zarr")
-    return [str(folder / f"{name}.zarr") for name in ("first", "second")]
-
-
-def plot(*arguments):
-    return CliRunner().invoke(commands, ["plot", *map(str, arguments)], catch_exceptions=False)
-
-
-def test_several_cubes_share_a_figure_each_with_its_own_x_and_colours(stores, tmp_path):
-    plot(
-        *stores, "--x", "a", "--x", "1 / b", "--sel", "k=0", "--sel", "b=2:4", "--out", tmp_path / "both.csv"
-    )
-    table = pd.read_csv(tmp_path / "both.csv").groupby("cube")
-    assert table.get_group("first")["a"].tolist() == [1, 2, 4]
-    assert table.get_group("second")[["1 / b", "loss"]].values.tolist() == [[0.5, 2], [0.25, 4]]
-    plot(
-        *stores,
-        "--x",
-        "a",
-        "--x",
-        "1 / b",
-        "--by",
-        "k",
-        "--size",
-        "5x4",
-        "--out",
-        tmp_path / "new/both.svg",
-    )
-    assert b'width="360pt"' in (tmp_path / "new/both.svg").read_bytes()
-
-    with styled(None):
-        ax = new_axes()
-        for store, x in zip(stores, ("a", "1 / b"), strict=True):
-            figures.plot(store, ax, x=x, by="k", label=x)
-        assert len({line.get_color() for line in curves(ax)}) == len(ax.get_legend().get_texts()) == 10
-    assert ax.get_xlabel() == r"a,  $1/b$"
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        (["--x", "a"], "second: unknown name"),
-        (["--x", "a"] * 3, "3 times for 2 cubes"),
-        (["--map", "k"], "only as lines"),
-        (["--size", "big"], "inches"),
-        (["--by", "k", "--size", "1x1"], "no room"),
-        (["--xlim", "5"], "two different numbers"),
-        (["--title", r"$\bad{$"], "cannot be typeset"),
-        (["--out", "figure.doc"], "ends in .pdf"),
-    ],
-)
-def test_the_command_refuses_by_cause_and_leaves_no_file(stores, tmp_path, options, message):
-    with pytest.raises(InputError, match=message):
-        plot(*stores, "--out", tmp_path / "figure.pdf", *options)
-    assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("layout", ["constrained", None])
-@pytest.mark.parametrize(
-    "kinds", [["a", "b"], list("abcdef"), [f"a rather long label, number {n}" for n in range(6)]]
-)
-def test_in_one_column_all_text_scales_and_the_legend_covers_no_data(kinds, layout):
-    """The pixels under the legend are compared with and without the curves."""
-    x = np.linspace(0, 1, 50)
-    values = np.sin(9 * x * np.arange(len(kinds))[:, None]) if len(kinds) > 2 else [x, x**2]
-    with styled(None, COLUMN):
-        figures.plot(
-            measured(("kind", "x"), values, kind=kinds, x=x), ax := new_axes(layout), x="x", by="kind"
-        )
-        canvas, legend = ax.figure.canvas, ax.get_legend()
-        canvas.draw()
-        assert max(each.get_fontsize() for each in ax.figure.findobj(Text) if each.get_text()) == 8
-        box = legend.get_window_extent()
-        assert ax.figure.bbox.padded(1).count_contains(box.corners()) == 4
-        assert box.overlaps(ax.bbox) == (len(kinds) == 2)
-        ax.figure.set_layout_engine("none")
-        legend.set_visible(False)
-        canvas.draw()
-        pixels = np.asarray(canvas.buffer_rgba())[::-1, :, :3].astype(int)
-    under = pixels[int(box.y0) : int(box.y1), int(box.x0) : int(box.x1)]
-    assert np.ptp(pixels, axis=2).max() > 100 and np.ptp(under, axis=2).max() == 0  # only greys
-
-
-@pytest.mark.parametrize("name", ["slice_curves", "heat_map"])
-def test_thousands_of_labels_get_a_few_ticks_that_do_not_collide(name):
-    cube = measured(("tag", "b"), np.ones((3000, 2)), tag=sorted(f"model {n}" for n in range(3000)), b=[1, 2])
-    getattr(figures, name)(cube, ax := new_axes(), **{"along" if name == "slice_curves" else "x": "tag"})
-    numbers = [int(tick.get_text().split()[1]) for tick in ax.get_xticklabels()]
-    assert 4 <= len(numbers) <= 8 and numbers == sorted(numbers) and ax.get_xticklabels()[0].get_rotation()
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "options", [{"x": "kind", "by": "width"}, {"x": "x", "by": ["kind", "width"]}, {"x": "x"}]
-)
-def test_letters_that_no_font_has_raise_no_warning(options, monkeypatch, caplog):
-    monkeypatch.setattr(lettering, "_font_with", lambda letter: "")
-    with styled(None), caplog.at_level(logging.WARNING):
-        cube = grid(methods=["exact"], width=[1, 2], x=[0.1, 0.2], kind=["日本", "한"])
-        table = figures.plot(cube, ax := new_axes(), **options)
-        ax.figure.savefig(io.BytesIO(), format="pdf")
-    assert not caplog.records and "No installed font has" in table.attrs["notes"][-1]
-    assert any("[U+65E5][U+672C]" in each.get_text() for each in ax.figure.findobj(Text))
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_letter_takes_an_installed_font_that_has_it():
-    with styled(None, {"font.family": "STIXGeneral"}):
-        (ax := new_axes()).set_title("$x$ = ☃")  # matplotlib's own DejaVu has it
-        assert not finish(ax) and ax.get_title() == "x = ☃"
-        ax.figure.canvas.draw()
-
-
-def test_large_round_ticks_are_powers_of_ten():
-    (ax := new_axes()).semilogx([1.1e9, 3.3e9], [1, 2])
-    finish(ax)
-    assert r"$2 \times 10^{9}$" in [tick.get_text() for tick in ax.get_xticklabels()]
-    assert ax.xaxis.get_major_formatter()(2e9 * (1 + 2e-16), 0) == r"$2 \times 10^{9}$"
+    cube["status_second"] = ("lr", np.array([Status.DONE, Status.FAILED, Status.PENDING], np.uint8))
+    cube["status_measured"][1:] = Status.DIVERGED
+    drawn = figures.plot(cube, new_axes(), y="loss - other", x="lr")
+    asked = query(cube, compute="gap = loss - other", variables="gap")
+    assert drawn["status"].tolist() == asked.iloc[:, -1].tolist() == ["done", "failed", "pending"]

@@ -15,6 +15,7 @@ from lampost.status import Status, has_result
 from lampost_analysis.plotting.cut import Cut
 from lampost_analysis.plotting.quantity import Quantity
 from lampost_analysis.plotting.reader import Reader
+from lampost_analysis.querying.computing import gravest
 from lampost_analysis.querying.query import Query
 from lampost_analysis.runs import REPEAT, codes, is_status, narrowed, parameters, status_of
 from lampost_analysis.runs.blocks import as_numbers, read
@@ -85,17 +86,15 @@ def read_cells(reader: Reader, cut: Cut, with_derived: bool) -> Cells:
     columns = {name: np.broadcast_to(values, shape).ravel() for name, values in arrays.items()}
     passed = cut.filter.apply(data, block)[0].ravel()
     for name in coordinates:
-        if (
-            columns[name].dtype.kind == "i"
-            and not parameters(cube)[name].is_given
-            and (columns[name] == -1).any()
-        ):
+        if columns[name].dtype.kind == "i" and not parameters(cube)[name].is_given and -1 in columns[name]:
             columns[name] = np.where(columns[name] == -1, np.nan, columns[name])  # it has no value there
     for name, status in statuses.items():
         columns[name] = np.where(has_result(columns[status]) & passed, columns[name], np.nan)
 
     def readings(name: str, method: str, values: np.ndarray, inputs: list[str], error: str = "") -> Readings:
-        states = _together([columns[statuses[each]] for each in inputs if each in statuses], len(passed))
+        states = gravest(
+            np.array(Status.DONE), *(columns[statuses[each]] for each in inputs if each in statuses)
+        )
         states = np.where(passed, states, np.uint8(Status.SKIPPED))
         errors = np.abs(columns[error]) if error else None
         return Readings(
@@ -118,15 +117,6 @@ def read_cells(reader: Reader, cut: Cut, with_derived: bool) -> Cells:
     return _averaged(cells, shape[-1], cube, cut) if is_averaged else cells
 
 
-def _together(states: list[np.ndarray], count: int) -> np.ndarray:
-    """Of an expression: done where every input is, and else the gravest state."""
-    gravest = np.max(
-        [np.zeros(count, np.uint8), *(each * (each != Status.DONE.value) for each in states)], axis=0
-    )
-    is_done = np.all([each == Status.DONE.value for each in states], axis=0)
-    return np.where(is_done, np.uint8(Status.DONE), gravest)
-
-
 def _numbers(y: Quantity, columns: Mapping[str, np.ndarray], count: int) -> np.ndarray:
     values = y(columns, count)
     numbers = as_numbers(values)
@@ -143,16 +133,10 @@ def _averaged(cells: Cells, repeats: int, cube: xr.Dataset, cut: Cut) -> Cells:
         mean = mean_of_repeats(each.values.reshape(-1, repeats), states)
         is_lacking = [(states == state.value).any(axis=1) for state in (Status.FAILED, Status.PENDING)]
         lacks = np.select(is_lacking, [Status.FAILED, Status.PENDING], Status.DONE)
-        found = (
-            mean.value,
-            mean.state,
-            f"{each.name}_se",
-            mean.error,
-            each.is_sampled,
-            mean.count,
-            mean.words,
+        means = Readings(each.name, each.method, mean.value, mean.state, f"{each.name}_se", mean.error)
+        methods.append(
+            replace(means, is_sampled=each.is_sampled, repeats=mean.count, words=mean.words, lacks=lacks)
         )
-        methods.append(Readings(each.name, each.method, *found, lacks))
 
     def varies(name: str) -> bool:
         return name not in cube.coords or REPEAT in cube.variables[name].dims

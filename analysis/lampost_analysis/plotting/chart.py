@@ -1,6 +1,6 @@
 """The one description of a figure: a table, and layers that name its columns.
 
-    Chart(table, "width", [Points("loss", error="loss_se"), Line("fitted")], by="depth", ylabel="loss")
+    Chart(table, "width", [Dots("loss", error="loss_se"), Line("fitted")], by="depth", ylabel="loss")
 
 `figure.draw` puts a chart on Matplotlib's axes, and the viewer puts it on a page. Labels are prose, in which
 `$...$` is a formula, so a user's text goes through `labels.plain` first.

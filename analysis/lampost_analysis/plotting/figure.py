@@ -191,11 +191,8 @@ class _Painter:
         is_many = len(layout.table_of(layer)) > _MOST_VECTORS and isinstance(layer, Dots)
         if not colour and isinstance(layer, Dots) and trace.shades is not None:
             shades = layout.rgba(trace.shades)
-            fill = (
-                {"facecolors": "none", "edgecolors": shades}
-                if layer.is_hollow
-                else {"c": shades, "linewidths": 0}
-            )
+            fill: dict[str, Any] = {"c": shades, "linewidths": 0}
+            fill = {"facecolors": "none", "edgecolors": shades} if layer.is_hollow else fill
             ax.scatter(
                 trace.x,
                 trace.y,
@@ -204,7 +201,7 @@ class _Painter:
                 rasterized=is_many,
                 zorder=2.1,
                 **fill,
-            )  # type: ignore[arg-type]
+            )
             if layer.is_joined:
                 ax.plot(trace.x, trace.y, color=shades[0], linewidth=width / 2)
         elif isinstance(layer, Band):
@@ -282,12 +279,6 @@ class _Painter:
             bottom, top = upward[row[::2]], upward[row[::2] + 1]
             boxes = np.transpose([[left, right, right, left], [bottom, bottom, top, top]])
             if len(boxes):
-                style = {"facecolors": look.fill, "edgecolors": look.colour, "hatch": look.hatch * 4}
-                ax.add_collection(PolyCollection(list(boxes), linewidths=0, gid=name, **style))
-                key = {
-                    "facecolor": look.fill,
-                    "edgecolor": look.colour,
-                    "hatch": look.hatch * 4,
-                    "linewidth": 0.4,
-                }
-                ax.add_artist(Rectangle((np.nan, np.nan), 0, 0, label=name, gid=_KEY, **key))  # type: ignore[arg-type]
+                style = {"facecolor": look.fill, "edgecolor": look.colour, "hatch": look.hatch * 4}
+                ax.add_collection(PolyCollection(list(boxes), linewidth=0, gid=name, **style))
+                ax.add_artist(Rectangle((np.nan, np.nan), 0, 0, label=name, gid=_KEY, linewidth=0.4, **style))

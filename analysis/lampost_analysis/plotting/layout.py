@@ -260,10 +260,10 @@ class ChartLayout:
         )
         if tiled := next((each for each in framed if isinstance(each.layer, Tiles)), None):
             places = showable(getattr(tiled, side), scale)
-            x, y = (places, tiled.y) if side == "x" else (np.zeros(len(places)), places)
-            edges = tile_edges(x, y, *((scale, "linear") if side == "x" else ("linear", scale)))[
-                1 + (side == "y")
-            ]
+            if side == "x":
+                edges = tile_edges(places, tiled.y, scale, "linear")[1]
+            else:
+                edges = tile_edges(np.zeros(len(places)), places, "linear", scale)[2]
             return replace(ruler, extent=extent_of(edges, scale), margin=0.0)
         if ticks:
             return replace(ruler, extent=(-0.3, len(ticks) - 0.7))

@@ -78,31 +78,20 @@ def _length(text: str) -> int:
 
 
 def _fit_ticks(ax: Axes, axis: Axis, lacking: set[str]) -> None:
-    places = np.asarray(axis.get_majorticklocs()).tolist()
-    if len(places) > _MOST_TICKS:
-        places = spread(places, _MOST_TICKS // 2)
-    if not places:
-        return
-    formatter = axis.get_major_formatter()
-    is_listed = isinstance(formatter, ticker.FixedFormatter)  # it goes by order, and not by place
     every = np.asarray(axis.get_majorticklocs()).tolist()
-    texts = (
-        [formatter.format_ticks(every)[every.index(each)] for each in places]
-        if is_listed
-        else formatter.format_ticks(places)
-    )
+    if not every:
+        return
+    written = axis.get_major_formatter().format_ticks(every)
+    kept = spread(range(len(every)), _MOST_TICKS // 2 if len(every) > _MOST_TICKS else _MOST_TICKS)
+    places, texts = [every[at] for at in kept], [written[at] for at in kept]
     axis.set_ticks(places, texts)
     labels = axis.get_majorticklabels()
     for each in labels:
         _find_font(each, lacking)
     texts = [each.get_text() for each in labels]
     axis.set_ticks(places, texts)
-    needed = (
-        (max(map(_length, texts)) + 1)
-        * len(texts)
-        * _LETTER
-        * labels[0].get_fontproperties().get_size_in_points()
-    )
+    size = labels[0].get_fontproperties().get_size_in_points()
+    needed = (max(map(_length, texts)) + 1) * len(texts) * _LETTER * size
     if axis is ax.xaxis and needed > ax.bbox.width * 72 / ax.figure.dpi:
         axis.set_ticks(places, texts, rotation=35, ha="right", rotation_mode="anchor")
 

@@ -172,10 +172,8 @@ def _points(places: pd.DataFrame, readings: Readings, scale: str, top: float, is
     """The finite start of a diverged curve is `wild`. Any other point that is not healthy has a `gap`."""
     rows = places.index.to_numpy()
     values, states = readings.values[rows], readings.states[rows]
-    is_done, shown = (
-        states == Status.DONE.value,
-        showable(np.where(np.abs(values) > top, np.nan, values), scale),
-    )
+    is_done = states == Status.DONE.value
+    shown = showable(np.where(np.abs(values) > top, np.nan, values), scale)
     wild = np.where((states == Status.DIVERGED.value) & is_run, shown, np.nan)
     gap = np.where(is_done, np.where(np.isnan(shown), len(STATES), Status.DONE), states)
     gap = np.where(np.isnan(wild), gap, Status.DONE)

@@ -104,9 +104,7 @@ def _gather(requests: Sequence[tuple[Any, Sequence[np.ndarray]]]) -> list[np.nda
             keys.append(("copy", number, *index))
             graph[keys[-1]] = (copy, (array.name, *index))
     if keys:
-        dask.threaded.get(
-            graph, keys
-        )  # here, even if a cluster is the default: its workers may not see the cube
+        dask.threaded.get(graph, keys)  # here, and not on a cluster, whose workers may not see the cube
     return results
 
 

@@ -106,12 +106,13 @@ def with_result(
     values.attrs = {"long_name": meaning, "method": method, "output": name, "estimates": name}
     cube = cube.assign({name: values})
     if len(statuses) > 1:
-        states = combined(cube, statuses, _gravest, np.uint8)
+        states = combined(cube, statuses, gravest, np.uint8)
         states.attrs = status_attrs(method)
         cube = cube.assign({status_variable(method): states})
     return cube
 
 
-def _gravest(*states: np.ndarray) -> np.ndarray:
+def gravest(*states: np.ndarray) -> np.ndarray:
+    """The states of numbers that are made from cells in these states."""
     ranks = np.argsort(_GRAVITY).astype(np.uint8)
     return np.asarray(_GRAVITY[np.maximum.reduce(np.broadcast_arrays(*(ranks[each] for each in states)))])

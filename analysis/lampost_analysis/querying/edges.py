@@ -58,10 +58,8 @@ class Prospects:
         """Follow the lines that end in the direction of their first axis."""
         present = np.isfinite(lines)
         start, *line = np.nonzero(present[:-3] & present[1:-2] & present[2:-1] & ~present[3:])
-        (first, middle, last), (u, v, w) = (
-            [lines[(start + step, *line)] for step in range(3)],
-            [positions[start + step] for step in range(3)],
-        )
+        (first, middle, last) = [lines[(start + step, *line)] for step in range(3)]
+        (u, v, w) = [positions[start + step] for step in range(3)]
         low, high = ruler.domain
         with np.errstate(all="ignore"):
             room = np.minimum(np.where(w > v, high - w, w - low), np.ptp(ruler.positions))

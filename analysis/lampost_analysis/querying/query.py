@@ -85,23 +85,23 @@ class Query:
         """With `average`, the table has the mean over repeats, and its standard error, in place of the repeats."""
         self._source, self._formulas, self._against = cube, formulas_of(compute), against
         self._remarks, self._average = Remarks(), average
-        runs.reading(cube, lambda whole: self._plan(whole, sel, where, variables, reduce, nearest))
+        self._sel, self._where, self._asked, self._reduce, self._nearest = (
+            sel,
+            where,
+            variables,
+            reduce,
+            nearest,
+        )
+        runs.reading(cube, self._plan)
 
-    def _plan(
-        self,
-        whole: xr.Dataset,
-        sel: Mapping[str, Any],
-        where: str | None,
-        variables: str | Sequence[str] | None,
-        reduce: Reduce,
-        nearest: bool,
-    ) -> None:
+    def _plan(self, whole: xr.Dataset) -> None:
+        sel, where, reduce = self._sel, self._where, self._reduce
         self._notes: list[str] = []
         whole = self._enriched(whole, self._notes)
-        self._cube, selections = select(whole, sel, nearest, self._notes)
+        self._cube, selections = select(whole, sel, self._nearest, self._notes)
         expression = None if where is None else condition(where, whole, self._cube, self._notes)
         self._filter = Filter(self._cube, selections, expression)
-        asked = self._check_names(variables)
+        asked = self._check_names(self._asked)
         if asked:  # a variable of a whole run, asked for alone, is not repeated at each of its steps
             known = {*self._cube.dims, *self._cube.coords}
             named = [word for word in re.findall(r"\w+", str(reduce or "")) if word in known]
@@ -271,20 +271,19 @@ class Query:
             Operand(name, self._statuses.get(name, "")) for name in self._variables if name not in coordinates
         ]
         first, *later = self._reductions
-        reducers: dict[int, tuple[xr.Dataset, Reducer]] = {}
+        reducer = Reducer(self._cube, first, operands, coordinates, self._filter)
+        latest = self._cube, reducer
 
         def of_the_cube() -> Reducer:
-            if id(self._cube) not in reducers:
-                reducers[id(self._cube)] = (
-                    self._cube,
-                    Reducer(self._cube, first, operands, coordinates, self._filter),
-                )
-            return reducers[id(self._cube)][1]
+            """The cube is opened again if a run extends it."""
+            nonlocal latest
+            if latest[0] is not self._cube:
+                latest = self._cube, Reducer(self._cube, first, operands, coordinates, self._filter)
+            return latest[1]
 
         def read_piece(members: list[Block]) -> Piece:
             return of_the_cube().reduce(members, self._remarks)
 
-        reducer = of_the_cube()
         pieces: Iterator[Piece] = (
             self._carrying_on(partial(read_piece, each)) for each in reducer.groups(_PIECE_NUMBERS)
         )

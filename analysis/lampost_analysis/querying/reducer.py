@@ -34,9 +34,7 @@ class Operand:
 
     name: str
     status: str  # the variable that holds its states, if any
-    beside: tuple[
-        str, ...
-    ] = ()  # what earlier steps said of it, such as its count or the place of its optimum
+    beside: tuple[str, ...] = ()  # what earlier steps said of it, such as its count or its optimum's place
     places: tuple[str, ...] = ()  # those of them that a later statistic reduces too
 
 
@@ -55,9 +53,7 @@ class Remarks:
 
     counts: Counter[str] = field(default_factory=Counter)
     failed: dict[str, None] = field(default_factory=dict)
-    ends: dict[str, set[Any]] = field(
-        default_factory=dict
-    )  # some of the places that `first` or `last` picked
+    ends: dict[str, set[Any]] = field(default_factory=dict)  # some places that `first` or `last` picked
 
     def notes(self) -> list[str]:
         notes = [text.format(f"{count:,}") for text, count in self.counts.items() if count]
@@ -185,10 +181,8 @@ class Reducer:
         self, block: Block, accumulators: Mapping[Operand, Picker | Statistics], remarks: Remarks
     ) -> np.ndarray:
         """Add a block to its groups, and tell which of them it touched."""
-        shape, order = (
-            block_shape(block),
-            [list(block).index(name) for name in (*self.kept, *self._reduction.sizes)],
-        )
+        shape = block_shape(block)
+        order = [list(block).index(name) for name in (*self.kept, *self._reduction.sizes)]
         outer = [shape[axis] for axis in order[: len(self.kept)]]
 
         def thin(array: np.ndarray) -> np.ndarray:
@@ -210,13 +204,17 @@ class Reducer:
         labels = {name: thin(array) for name, array in read(self.cube, block, wanted).items()}
         for each, accumulator in accumulators.items():
             if not mask.any():
-                accumulator.skip(block, mask.shape)
+                if isinstance(accumulator, Picker):
+                    accumulator.skip(block, mask.shape)
                 continue
             beside = each.beside if self._reduction.picks_a_cell else ()
             arrays = read(self.cube, block, {each.name, each.status or each.name, *beside})
             states = arrays[each.status] if each.status else np.array(Status.DONE, dtype=np.uint8)
-            carried = labels | {name: thin(arrays[name]) for name in beside}
-            accumulator.add(block, grouped(arrays[each.name]), grouped(states), mask, carried)
+            given = grouped(arrays[each.name]), grouped(states), mask
+            if isinstance(accumulator, Picker):
+                accumulator.add(block, *given, labels | {name: thin(arrays[name]) for name in beside})
+            else:
+                accumulator.add(*given)
             if self._reduction.is_extreme and len(remarks.failed) <= _MOST_NAMED:
                 self._name_failed(block, passed & (states == Status.FAILED.value), remarks)
         return np.asarray(touched.reshape(len(touched), -1).any(axis=1))

@@ -63,10 +63,8 @@ class Regrouping:
         def parted(values: xr.Variable, is_coordinate: bool) -> xr.Variable:
             if self.dim not in values.dims:
                 return values
-            axis, taken = (
-                values.dims.index(self.dim),
-                values.to_base_variable().isel({self.dim: rows.ravel()}),
-            )
+            axis = values.dims.index(self.dim)
+            taken = values.to_base_variable().isel({self.dim: rows.ravel()})
             dims = (*values.dims[: axis + 1], self.within, *values.dims[axis + 1 :])
             shape = (*values.shape[:axis], *rows.shape, *values.shape[axis + 1 :])
             result = xr.Variable(dims, taken.data.reshape(shape), values.attrs)

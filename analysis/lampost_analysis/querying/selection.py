@@ -13,7 +13,7 @@ import xarray as xr
 from lampost.errors import InputError, unknown
 from lampost.models.layers import LAYERS
 from lampost.scalars import parse_value
-from lampost_analysis.runs.blocks import as_numbers, blocks, read
+from lampost_analysis.runs.blocks import as_numbers, as_text, blocks, read
 
 _TOLERANCE = 1e-11  # relative: labels are stored rounded, and 0.1 * 3 must find 0.3
 _RANGE = re.compile(r"([^:]*?)\s*(?::|\.\.)\s*([^:]*)")
@@ -30,7 +30,7 @@ class Selection:
 
     def matches(self, values: np.ndarray) -> np.ndarray:
         if self.labels:
-            return np.isin(_comparable(values), self.labels)
+            return np.isin(as_text(values), self.labels)
         numbers = as_numbers(values)
         return ((numbers >= self.low) | _same(numbers, self.low)) & (
             (numbers <= self.high) | _same(numbers, self.high)
@@ -95,10 +95,6 @@ def _alone(cube: xr.Dataset, name: str) -> xr.Dataset:
 def _pieces(coordinate: xr.Dataset) -> Iterator[np.ndarray]:
     for block in blocks(coordinate, ["values"]):
         yield read(coordinate, block, ["values"])["values"].ravel()
-
-
-def _comparable(values: np.ndarray) -> np.ndarray:
-    return values if values.dtype.kind in "biuf" else np.array(values.tolist(), dtype=str)
 
 
 def _same(numbers: np.ndarray, value: float) -> np.ndarray:

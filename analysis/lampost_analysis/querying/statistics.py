@@ -1,13 +1,12 @@
 """Means, spreads and quantiles over axes, accumulated block by block."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from lampost.status import Status
 from lampost_analysis.querying.reduction import Reduction, level
-from lampost_analysis.runs.blocks import Block
 from lampost_analysis.runs.states import OF_REPEATS, OF_SETTINGS, StateCounts
 
 MOST_HELD = 2**24  # numbers, for the quantiles of all of a query's variables
@@ -37,9 +36,6 @@ class Groups:
             self.has_blanks |= (found[Status.DONE] & is_blank).reshape(len(mask), -1).any(axis=1)
         return found[Status.DONE] & ~is_blank, found[Status.DIVERGED]
 
-    def skip(self, block: Block, shape: tuple[int, ...]) -> None:
-        """Pass over a block in which no cell takes part."""
-
     def end_pass(self) -> bool:
         """Whether it needs to be given all of the blocks again."""
         return False
@@ -59,14 +55,7 @@ class Statistics(Groups):
         self._search = _RankSearch() if self._levels and self._held is None else None
         self._filled, self._is_first_pass = 0, True
 
-    def add(
-        self,
-        block: Block,
-        values: np.ndarray,
-        states: np.ndarray,
-        mask: np.ndarray,
-        carried: Mapping[str, np.ndarray],
-    ) -> None:
+    def add(self, values: np.ndarray, states: np.ndarray, mask: np.ndarray) -> None:
         valid, diverged = self._taking_part(values, states, mask)
         if self._lacking:  # a number for a whole run counts once, and not at each of its steps
             values = np.fmax.reduce(np.where(valid, values, np.nan), axis=self._lacking)
@@ -80,9 +69,8 @@ class Statistics(Groups):
         count = valid.sum(axis=1)
         with np.errstate(invalid="ignore", over="ignore"):  # infinities
             total = np.where(valid, values, 0.0).sum(axis=1)
-            if {"std", "se"} & {
-                *self._operations
-            }:  # centred sums, which keep a small spread beside a large mean
+            if {"std", "se"} & {*self._operations}:
+                # Centred sums, which keep a small spread beside a large mean.
                 mean = total / np.maximum(count, 1)
                 gap = mean - self._sum / np.maximum(self._count, 1)
                 weight = count / np.maximum(count + self._count, 1) * self._count
@@ -161,9 +149,8 @@ class _RankSearch:
     def __init__(self) -> None:
         self._known_bits = 0
         self._tallies = {0: self._tally()}  # of the next bits, by the bits before them
-        self._found: dict[
-            int, tuple[int, int]
-        ] = {}  # rank -> its leading bits, and its rank among those with them
+        # For each rank: its leading bits, and its rank among the numbers with those.
+        self._found: dict[int, tuple[int, int]] = {}
 
     @staticmethod
     def _tally() -> np.ndarray:

@@ -85,8 +85,5 @@ class Exhibits:
 
 
 def _call(name: str, options: dict[str, Any]) -> str:
-    return (
-        f"figures.{name}("
-        + ", ".join(["cube", "ax", *(f"{key}={value!r}" for key, value in options.items())])
-        + ")"
-    )
+    arguments = ["cube", "ax", *(f"{key}={value!r}" for key, value in options.items())]
+    return f"figures.{name}({', '.join(arguments)})"

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from lampost_analysis.markup import to_text
+from lampost_analysis.numerals import numeral
 from lampost_analysis.reporting.chapters import Chapter
 from lampost_analysis.reporting.exhibits import SavedFigure
 from lampost_analysis.reporting.page import check_digits
@@ -80,18 +81,12 @@ def gathered(path: Path, chapters: Sequence[Chapter], pending: int) -> Report:
 
 def claims_table(report: Report) -> Table:
     """The decided checks, for an article."""
-    rows = [
-        (
-            check.name,
-            check.predicted,
-            check.measured,
-            float(f"{check.uncertainty:.2g}"),
-            "pass" if check.passed else "FAIL",
-            check.kind,
-        )
-        for check in report.checks
-    ]
-    table = pd.DataFrame(rows, columns=["claim", "predicted", "measured", "uncertainty", "verdict", "kind"])
+    table = pd.DataFrame(
+        map(vars, report.checks), columns=["name", "predicted", "measured", "uncertainty", "passed", "kind"]
+    )
+    table["uncertainty"] = [float(numeral(each, 2)) for each in table["uncertainty"]]
+    table["passed"] = table["passed"].map({True: "pass", False: "FAIL"})
+    table = table.rename(columns={"name": "claim", "passed": "verdict"})
     return Table("claims", "", table, ["claim"])
 
 

@@ -62,10 +62,8 @@ def other_symbols(cube: xr.Dataset, used_in: str) -> str:
 def _size(cube: xr.Dataset) -> str:
     counts, runs = count_runs(cube), run_states(cube)
     settings = math.prod(size for name, size in dimensions(runs).items() if name != REPEAT)
-    model, repeats = (
-        str(cube.attrs.get("model", "")).replace("`", "").rpartition("/")[2],
-        cube.sizes.get(REPEAT, 1),
-    )
+    model = str(cube.attrs.get("model", "")).replace("`", "").rpartition("/")[2]
+    repeats = cube.sizes.get(REPEAT, 1)
     made = counted(int(counts.drop(columns=["skipped", "invalid"]).sum(axis=1).max()), "run")
     if not model:
         return (

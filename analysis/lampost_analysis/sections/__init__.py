@@ -11,6 +11,7 @@ from lampost_analysis.runs.blocks import spread as spread
 from lampost_analysis.sections.parts import Figure, Result, Section, Table, section
 from lampost_analysis.sections.parts import Part as Part
 from lampost_analysis.sections.parts import Summary as Summary
+from lampost_analysis.sections.parts import claiming as claiming
 from lampost_analysis.verdicts import Check
 
 __all__ = [

@@ -1,6 +1,6 @@
 """The curves in a table of cells."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +42,11 @@ def stacked(lines: Iterable[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
 def thinned(rows: pd.DataFrame, most: int) -> pd.DataFrame:
     """At most so many rows, evenly spread."""
     return rows.iloc[spread(range(len(rows)), most)]
+
+
+def headed(rows: pd.DataFrame, headers: Mapping[str, str]) -> pd.DataFrame:
+    """Those of these columns that there are, under their headers."""
+    return rows.filter(headers).rename(columns=headers)
 
 
 def logarithmic(chart: Chart, xlabel: str, ylabel: str, is_y_too: bool = True) -> Chart:

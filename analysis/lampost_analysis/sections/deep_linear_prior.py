@@ -13,8 +13,18 @@ from lampost.theory.deep_linear.prior import log_norm2_limit, log_singular_value
 from lampost_analysis.plotting.chart import Chart, Dots, Guide, Layer, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs import samples
-from lampost_analysis.sections import Check, Figure, Needs, Part, Summary, Table, cached, section, spread
-from lampost_analysis.sections.curves import logarithmic, thinned
+from lampost_analysis.sections import (
+    Check,
+    Figure,
+    Needs,
+    Part,
+    Summary,
+    Table,
+    cached,
+    claiming,
+    spread,
+)
+from lampost_analysis.sections.curves import headed, logarithmic, thinned
 from lampost_analysis.sections.margins import every_cell, networks
 from lampost_analysis.sections.sources import DEEP_LINEAR
 
@@ -97,13 +107,9 @@ def prior_norm_quantiles(cube: xr.Dataset, *, most: int = 5) -> Chart:
     return Chart(table, "normal", layers, by="depth", most=most, xlabel=xlabel, ylabel=ylabel)
 
 
-@section(
-    "The norm is log-normal",
-    [_MEAN, _VARIANCE, _NORMAL],
-    claim="Under the prior, the size of a network's end-to-end weights is log-normal.",
-)
+@claiming("The norm is log-normal", [_MEAN, _VARIANCE, _NORMAL])
 def norm(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the distribution of log ‖θ‖² to its limit."""
+    """Under the prior, the size of a network's end-to-end weights is log-normal."""
     table = _moments(cube)
     yield (
         r"Each layer multiplies $\|\theta\|^2$ by an independent $\sigma^2 \chi^2_N/N$. At $\sigma^2 = 1$, as the "
@@ -162,7 +168,7 @@ def norm(cube: xr.Dataset) -> Iterator[Part]:
         "variance_error": "error of the variance",
     }
     if not widest.empty:
-        shown = thinned(widest, 10)[list(headers)].rename(columns=headers)
+        shown = headed(thinned(widest, 10), headers)
         yield Table("prior_norm", f"{source} at $N = {widest.narrowest.iloc[0]:.0f}$.", shown, digits=3)
 
 
@@ -252,13 +258,9 @@ def prior_spectrum_gap(cube: xr.Dataset) -> Chart:
     )
 
 
-@section(
-    "The singular values of the product",
-    [_FUSS_CATALAN, _UNIFORM],
-    claim="The singular values of a product of layers follow the law of free probability.",
-)
+@claiming("The singular values of the product", [_FUSS_CATALAN, _UNIFORM])
 def spectrum(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the drawn singular values to the Fuss-Catalan law."""
+    """The singular values of a product of layers follow the law of free probability."""
     rows = _gains(cube)
     yield (
         r"For wide square layers the squared singular values $s^2$ of $W^{(L)} \cdots W^{(1)}$ follow the "
@@ -277,14 +279,8 @@ def spectrum(cube: xr.Dataset) -> Iterator[Part]:
         both = both[both.singular_value_mc.abs().between(1e-300, 1e300) & (both.depth > 0)]
         if not both.empty:
             implied = both.singular_value_mc ** (2 / both.depth)
-            yield every_cell(
-                "Singular values give the same gains",
-                both.singular_gain_mc,
-                implied,
-                0.0,
-                samples=draws,
-                kind="integrity",
-            )
+            name = "Singular values give the same gains"
+            yield every_cell(name, both.singular_gain_mc, implied, 0.0, samples=draws, kind="integrity")
 
     square = (rows.n_input == rows.narrowest) & np.isclose(
         rows.true_lambda_prior * rows.narrowest, rows.depth
@@ -292,13 +288,9 @@ def spectrum(cube: xr.Dataset) -> Iterator[Part]:
     deep = rows[
         square & (rows.depth >= _DEEP) & (rows.levels >= _DEEP) & rows["quantile"].between(0.05, 0.95)
     ]
-    if deep.empty:
-        yield Check.undecided(_UNIFORM, f"square layers with a depth and a width of {_DEEP} or more")
-    else:
-        terms = 2.5 / deep.depth + 1 / deep.levels
-        yield every_cell(
-            _UNIFORM, deep["quantile"], deep.gain, deep.error, terms, "$2.5/L + 1/N$", samples=draws
-        )
+    cells = deep["quantile"], deep.gain, deep.error, 2.5 / deep.depth + 1 / deep.levels
+    needs = f"square layers with a depth and a width of {_DEEP} or more"
+    yield every_cell(_UNIFORM, *cells, "$2.5/L + 1/N$", samples=draws, needs=needs)
     yield Figure(
         prior_singular_values, "Points: real matrices, as geometric means. Lines: the law at that depth."
     )

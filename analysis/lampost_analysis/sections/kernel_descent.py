@@ -7,20 +7,11 @@ import pandas as pd
 import xarray as xr
 
 import lampost
+from lampost_analysis.memory import cached
 from lampost_analysis.plotting.chart import Chart, Dots, Line
 from lampost_analysis.plotting.figure import figure
-from lampost_analysis.sections import (
-    Check,
-    Figure,
-    Needs,
-    Part,
-    Table,
-    axes,
-    cached,
-    require,
-    section,
-    spread,
-)
+from lampost_analysis.runs.blocks import spread
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, claiming, require
 from lampost_analysis.sections.curves import curves, logarithmic, stacked
 from lampost_analysis.sections.kernel_shared.curves import curve_figures
 from lampost_analysis.sections.kernel_shared.gap import approach, comparable, trend
@@ -88,13 +79,9 @@ def _ends_at_ridge(cube: xr.Dataset, output: str) -> Check:
     return Check.within(_ENDS[output], expected[worst], found[worst], 0, tolerance.iloc[worst], rule)
 
 
-@section(
-    "Error against time",
-    [*_ENDS.values(), _NEVER_RISES],
-    claim="Gradient descent lowers the training error steadily, and ends where ridge regression does.",
-)
+@claiming("Error against time", [*_ENDS.values(), _NEVER_RISES])
 def dynamics(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that draws the curves, and checks that they end at the ridge solution."""
+    """Gradient descent lowers the training error steadily, and ends where ridge regression does."""
     figures = [each for output in stored_outputs(cube) for each in curve_figures(cube, output, 2)]
     yield (
         r"Gradient descent on $|wZ - y|^2 + \gamma |w|^2$ starts from $w = 0$. After $t$ steps a mode of the kernel "
@@ -162,13 +149,9 @@ def best_stopping_time(cube: xr.Dataset, *, most: int = 6) -> Chart:
     return logarithmic(chart, "gradient steps  $t$", r"test error  $E_\mathrm{test}$", is_log)
 
 
-@section(
-    "The best stopping time",
-    [_OVERFITS],
-    claim="Training for too long overfits, so there is a best time to stop.",
-)
+@claiming("The best stopping time", [_OVERFITS])
 def stopping(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that marks and tabulates the least test error of each curve."""
+    """Training for too long overfits, so there is a best time to stop."""
     optima = _optima(cube)
     yield (
         "Stopping early acts as a ridge of about $1/(2 \\eta t)$. With noisy labels and little or no ridge, the test "

@@ -8,20 +8,11 @@ import xarray as xr
 
 import lampost
 from lampost_analysis.labels import describe
+from lampost_analysis.memory import cached
 from lampost_analysis.plotting.chart import Chart, Dots, Guide, Line
 from lampost_analysis.plotting.figure import figure
-from lampost_analysis.sections import (
-    Check,
-    Figure,
-    Needs,
-    Part,
-    Table,
-    axes,
-    cached,
-    require,
-    section,
-    spread,
-)
+from lampost_analysis.runs.blocks import spread
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, claiming, require, section
 from lampost_analysis.sections.curves import logarithmic
 from lampost_analysis.sections.generic.slices import heat_map
 from lampost_analysis.sections.kernel_shared.curves import curve_figure, curve_figures, free_axes, main_axis
@@ -92,12 +83,10 @@ def _exactly_where(name: str, expected: pd.Series, found: pd.Series) -> Check:
 
 
 def _ridgeless(cube: xr.Dataset, output: str, name: str) -> Check:
-    rows = (
-        _with_threshold(theory(cube, output)).query("gamma == 0")
-        if f"{output}_limit" in cube
-        else pd.DataFrame()
-    )
-    if rows.empty:
+    if (
+        f"{output}_limit" not in cube
+        or (rows := _with_threshold(theory(cube, output)).query("gamma == 0")).empty
+    ):
         return Check.undecided(name, f"`{output}_limit` in cells with `gamma` = 0")
     if output == "test_error":
         return _exactly_where(name, rows.capacity == 1, rows.limit == np.inf)
@@ -120,13 +109,9 @@ def _peak_exponent(cube: xr.Dataset, table: pd.DataFrame) -> Check:
     return Check.within(_EXPONENT, -0.5, slopes[worst], drift[worst], drift[worst], rule)
 
 
-@section(
-    "Double descent",
-    [_INFINITE, _ZERO, _EXPONENT],
-    claim="Without a ridge, the test error blows up where the model can just fit its data.",
-)
+@claiming("Double descent", [_INFINITE, _ZERO, _EXPONENT])
 def threshold(cube: xr.Dataset) -> Iterator[Part]:
-    """The section on the place of the peak, and on how it falls with the ridge."""
+    """Without a ridge, the test error blows up where the model can just fit its data."""
     table = _with_threshold(theory(cube, "test_error", "gamma"))
     if table.empty or not table.capacity.min() <= 1 <= table.capacity.max():
         raise Needs(
@@ -252,13 +237,9 @@ def _second_peak(cube: xr.Dataset) -> Iterator[Part]:
     yield trend(_FALL, falls, -1)
 
 
-@section(
-    "Triple descent",
-    [_FIRST, _FLANKS, _RISE, _FALL],
-    claim="As the network widens, its test error peaks twice.",
-)
+@claiming("Triple descent", [_FIRST, _FLANKS, _RISE, _FALL])
 def triple_descent(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that looks for both peaks, in the simulation and in the theory at its widths."""
+    """As the network widens, its test error peaks twice."""
     _widenings(cube)
     yield (
         "As the linearised network widens, its test error can peak twice: where its $n_1 (n_0 + 1)$ parameters "
@@ -321,13 +302,9 @@ def _simulated_trends(cube: xr.Dataset) -> Iterator[Part]:
     yield trend(_TOO_WIDE, (rows[::-1] for rows in widenings))
 
 
-@section(
-    "The wide network, centred and not",
-    [_PAY, _TOO_WIDE],
-    claim="A wide network pays for its random initial output, unless it is centred.",
-)
+@claiming("The wide network, centred and not", [_PAY, _TOO_WIDE])
 def centring(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that sets centred networks beside uncentred ones."""
+    """A wide network pays for its random initial output, unless it is centred."""
     require(cube, along="centred")
     pairs = _side_by_side(cube)
     yield (

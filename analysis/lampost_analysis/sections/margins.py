@@ -41,11 +41,17 @@ def every_cell(
     *,
     samples: int,
     kind: Kind = "science",
+    needs: str = "cells to compare",
 ) -> Check:
-    """Passes if every cell is within sampling error plus `allowance`. `samples` lie behind each `error`."""
+    """Passes if every cell is within sampling error plus `allowance`, and `needs` something if there is none.
+
+    `samples` lie behind each `error`.
+    """
     predicted, measured, error, allowance = np.broadcast_arrays(
         *(np.asarray(values, dtype=float) for values in (predicted, measured, error, allowance))
     )
+    if not predicted.size:
+        return Check.undecided(name, needs, kind)
     if error.any() and samples < FEWEST_SAMPLES:
         return Check.undecided(name, f"`monte_carlo.samples` of {FEWEST_SAMPLES} or more", kind)
     # The draws are skewed, so their standard errors are treated as if they came from far fewer.

@@ -98,3 +98,8 @@ def section(
 ) -> Callable[[Build], Section]:
     """Make a `Section` of a generator."""
     return functools.partial(Section, title, checks=checks, kind=kind, claim=claim)
+
+
+def claiming(title: str, checks: Iterable[str]) -> Callable[[Build], Section]:
+    """Make a `Section` of a generator whose docstring is its claim."""
+    return lambda build: Section(title, build, list(checks), claim=" ".join((build.__doc__ or "").split()))

@@ -9,21 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from lampost_analysis.labels import describe
+from lampost_analysis.memory import cached
 from lampost_analysis.plotting.chart import Chart, Dots, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs import estimates, samples
-from lampost_analysis.sections import (
-    Check,
-    Figure,
-    Needs,
-    Part,
-    Table,
-    axes,
-    cached,
-    finished,
-    section,
-    spread,
-)
+from lampost_analysis.runs.blocks import spread
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, claiming, finished, section
 from lampost_analysis.sections.curves import logarithmic
 from lampost_analysis.verdicts import reach
 
@@ -238,9 +229,9 @@ def _checks(cube: xr.Dataset) -> Iterator[Check]:
     yield Check(_MEAN, 0, gap.mean(), noise, abs(gap.mean()) <= tolerance, rule, needs=needs)
 
 
-@section("Real matrices", [_EACH, _MEAN], claim="Regression on real random matrices has the predicted error.")
+@claiming("Real matrices", [_EACH, _MEAN])
 def real_matrices(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the simulated errors to the theory, away from the thresholds."""
+    """Regression on real random matrices has the predicted error."""
     checks, output = list(_checks(cube)), _leading_output(cube)
     yield (
         "The theory replaces each random matrix by its deterministic equivalent. Drawn matrices differ from it by a "

@@ -9,8 +9,10 @@ import xarray as xr
 
 import lampost
 from lampost_analysis.labels import describe
+from lampost_analysis.memory import cached
 from lampost_analysis.plotting.chart import Chart, Dots, Line
 from lampost_analysis.plotting.figure import figure
+from lampost_analysis.runs.blocks import spread
 from lampost_analysis.sections import (
     Check,
     Figure,
@@ -18,11 +20,9 @@ from lampost_analysis.sections import (
     Part,
     Table,
     axes,
-    cached,
+    claiming,
     finished,
     label,
-    section,
-    spread,
 )
 from lampost_analysis.verdicts import FAILS, UNDECIDED, compare, reach
 
@@ -140,13 +140,9 @@ def _gaps(cube: xr.Dataset, outputs: list[str]) -> Table:
     return Table("gap_by_width", caption, pd.DataFrame(columns).reset_index(), digits=2)
 
 
-@section(
-    "Trained networks beside their tangent kernel",
-    list(_CLAIMS.values()),
-    claim="Wide networks train as their tangent kernel predicts.",
-)
+@claiming("Trained networks beside their tangent kernel", _CLAIMS.values())
 def beside_theory(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the trained networks to their tangent kernel, where that applies."""
+    """Wide networks train as their tangent kernel predicts."""
     outputs = [output for output in _OUTPUTS if output in cube]
     if not outputs:
         raise Needs("`test_error` or `train_error`")

@@ -72,23 +72,9 @@ class Controls:
         )
         self._held = models.Column(children=[models.Spacer()], **_WIDE)
         rows = [(self._xscale, self._yscale), (self._where, self._reduce)]
-        self.root = models.Column(
-            children=[
-                *(
-                    self._y,
-                    self._x,
-                    self._formula,
-                    self._along,
-                    self._second,
-                    self._kind,
-                    self._values,
-                    self._held,
-                ),
-                *(models.Row(children=list(row), **_WIDE) for row in rows),
-                self._peers,
-            ],
-            **_WIDE,
-        )
+        choices = [self._y, self._x, self._formula, self._along, self._second, self._kind, self._values]
+        pairs = [models.Row(children=list(row), **_WIDE) for row in rows]
+        self.root = models.Column(children=[*choices, self._held, *pairs, self._peers], **_WIDE)
 
     def _wired(
         self, widget: Any, name: str, setter: Callable[[View, Any], View], is_reshaping: bool = True

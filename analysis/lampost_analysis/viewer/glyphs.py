@@ -26,21 +26,21 @@ MARKERS = {
     "x": ("x", "✕"),
     "_": ("dash", "–"),
 }
-_MARKED = ("x", "y", "colour", "marker", "size", "fill")
 _COLUMNS = {
     "image": ("image", "x", "y", "dw", "dh"),
     "bands": ("xs", "ys", "colour"),
     "curves": ("xs", "ys", "colour", "dash"),
     "bars": ("x", "low", "high", "colour"),
-    "markers": _MARKED,
-    "marks": _MARKED,  # at the foot
+    **dict.fromkeys(
+        ["markers", "marks"], ("x", "y", "colour", "marker", "size", "fill")
+    ),  # marks lie at the foot
 }
 _PIXELS = 600  # along each side of a heat map, at least
 _HATCH = 7  # pixels from one stroke to the next
 
 
 def glyphs(layout: ChartLayout) -> dict[str, dict[str, Any]]:
-    """The `COLUMNS` of each kind of glyph."""
+    """The columns of each kind of glyph."""
     parts: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
 
     def add(kind: str, chosen: np.ndarray | None, *values: Any) -> None:
@@ -58,32 +58,16 @@ def glyphs(layout: ChartLayout) -> dict[str, dict[str, Any]]:
             reasons = layout.table_of(layer)[layer.gap].to_numpy()[trace.rows]
             y = y if layer.y else np.full(len(x), layout.foot(trace))
             for name in {*reasons}:
-                marker = GAPS[name].marker
-                look = (
-                    to_hex(layout.gap_colour(trace, name)),
-                    MARKERS[marker][0],
-                    4 if marker == "." else 8,
-                    0,
-                )
+                marker, colour = GAPS[name].marker, to_hex(layout.gap_colour(trace, name))
+                look = colour, MARKERS[marker][0], 4 if marker == "." else 8, 0
                 add("markers" if layer.y else "marks", (reasons == name) & ~np.isnan(x + y), x, y, *look)
         else:
-            colours = (
-                to_hex(colour)
-                if colour or trace.shades is None
-                else [*map(to_hex, layout.rgba(trace.shades))]
-            )
+            is_shaded = not colour and trace.shades is not None
+            colours = [*map(to_hex, layout.rgba(np.asarray(trace.shades)))] if is_shaded else to_hex(colour)
             marker = layout.marker(trace)
             size = (layout.size(layer) if isinstance(layer, Dots) else 1) * {".": 5, "_": 12}.get(marker, 6.5)
-            add(
-                "markers",
-                trace.marked,
-                x,
-                y,
-                colours,
-                MARKERS[marker][0],
-                size,
-                1 - getattr(layer, "is_hollow", 0),
-            )
+            fill = 1 - getattr(layer, "is_hollow", 0)
+            add("markers", trace.marked, x, y, colours, MARKERS[marker][0], size, fill)
             if isinstance(layer, Line) and not np.isnan(y).all():
                 add("curves", None, x, layout.y.within_reach(y), colours, DASHES[layer.dashes] or "solid")
                 for outline in trace.polygons() if trace.bounds is not None else ():

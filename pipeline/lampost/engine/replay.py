@@ -53,7 +53,7 @@ class Replay:
         points, problem = self.points(rows), self.computation.problem
         valid, _ = problem.screen(points, np.arange(points.size), self.computation.method.name)
         values = {each.name: np.full(points.size, np.nan) for each in self.computation.variables}
-        errors = dict.fromkeys(np.setdiff1d(np.arange(points.size), valid).tolist(), "it is invalid")
+        errors = dict.fromkeys(np.delete(np.arange(points.size), valid).tolist(), "it is invalid")
         if len(valid):
             outcome = attempt(self.computation, points, valid)
             inner, cell = problem.cells_a_call, np.zeros(len(valid), dtype=int)

@@ -77,6 +77,16 @@ def expand_exact(
     return FittedSeries(power, terms, coefficients, at_size, intervals, notes, span, local_powers)
 
 
+def limit_of(size: np.ndarray, value: np.ndarray, rounding: float) -> Estimate:
+    """The limit of values that are known to be a series in whole powers of 1/size. No power need be sought."""
+    if not np.isfinite(value).all():
+        raise InputError("a value is not finite.")
+    clear = _above_rounding(size, value - value[-1], rounding, True)
+    sequence = Sequence(size[clear], value[clear] - value[-1], np.full(clear.sum(), rounding), False, True)
+    found = _extrapolated(sequence, SeriesTerms(1.0))[1][0]
+    return Estimate(value[-1] + found.value, found.uncertainty)
+
+
 def _above_rounding(size: np.ndarray, gap: np.ndarray, rounding: float, has_limit: bool) -> np.ndarray:
     """False for the largest sizes, once the correction has sunk into rounding noise for good."""
     clear = np.logical_or.accumulate(np.abs(gap[::-1]) > _ABOVE_ROUNDING * rounding)[::-1]

@@ -8,7 +8,7 @@ import xarray as xr
 
 from lampost_analysis.labels import describe
 from lampost_analysis.plotting.chart import Dots, Guide, Layer
-from lampost_analysis.sections import Figure, Needs, Part, Summary, Table, axes, section
+from lampost_analysis.sections import Figure, Needs, Part, Summary, Table, axes, claiming, section
 from lampost_analysis.sections.bayesian_network.truth import EVIDENCE, against_coupling, results, rms
 from lampost_analysis.sections.generic.agreement import CLAIMS, judged, scores_of
 
@@ -16,13 +16,9 @@ from lampost_analysis.sections.generic.agreement import CLAIMS, judged, scores_o
 _SMOOTH = {EVIDENCE: "log evidence", "holdout_error": "held-out error", "holdout_log_density": "log density"}
 
 
-@section(
-    "The sampler against the exact result",
-    CLAIMS,
-    claim="For linear networks, sampled weights agree with the exact results, within their error bars.",
-)
+@claiming("The sampler against the exact result", CLAIMS)
 def sampler(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that judges `monte_carlo` in the cells where `renormalised` is exact."""
+    """For linear networks, sampled weights agree with the exact results, within their error bars."""
     pairs = [(f"{name}_renormalised", f"{name}_mc", "activation == 'identity'") for name in _SMOOTH]
     needs = "cells with the activation identity, finished by both `renormalised` and `monte_carlo`"
     scores = scores_of(cube, [pair for pair in pairs if pair[0] in cube and pair[1] in cube], needs)

@@ -8,6 +8,7 @@ from lampost_analysis.labels import describe
 from lampost_analysis.sections import Figure, Needs, Part, Summary, Table, section
 from lampost_analysis.sections.bayesian_network import truth
 from lampost_analysis.sections.bayesian_network.truth import GAIN, LAMBDA_POST, axes_of, other_axes, strongest
+from lampost_analysis.sections.curves import headed
 
 _COLUMNS = {
     "activation": "activation",
@@ -54,5 +55,5 @@ def outputs(cube: xr.Dataset) -> Iterator[Part]:
             f"evidence a label by {few['gain']:+.3f} with {few['n_outputs']:.0f} of the outputs and by "
             f"{many['gain']:+.3f} with {many['n_outputs']:.0f}{error}."
         )
-    listed = table.reindex(columns=[*_COLUMNS]).dropna(axis="columns", how="all").rename(columns=_COLUMNS)
+    listed = headed(table, _COLUMNS).dropna(axis="columns", how="all")
     yield Table("outputs", "The true results. Accuracy needs every class.", listed, ["activation"], digits=3)

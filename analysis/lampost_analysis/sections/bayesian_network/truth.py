@@ -1,5 +1,6 @@
 """Each cell's results by every method side by side, and which of them is the true posterior."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ import xarray as xr
 
 from lampost_analysis.labels import number
 from lampost_analysis.plotting.chart import Chart, Dots, Guide, Layer
+from lampost_analysis.plotting.style import MARKERS
 from lampost_analysis.runs import cells, realised, variables
 from lampost_analysis.sections import Needs, axes, cached, plain
 
@@ -33,7 +35,7 @@ def results(cube: xr.Dataset) -> pd.DataFrame:
         raise Needs("finished cells")
     table = pd.concat(frames).groupby(keys or (lambda _: 0), as_index=False).first()
     is_linear = table["activation"] == "identity"
-    for output in {each.estimates for each in found.values()} - {""}:
+    for output in sorted({each.estimates for each in found.values()} - {""}):
         for ending in ("", "_se"):
             both = table.reindex(columns=[f"{output}_renormalised{ending}", f"{output}_mc{ending}"])
             table[output + ending] = both.iloc[:, 0].where(is_linear).fillna(both.iloc[:, 1])
@@ -73,7 +75,7 @@ def strongest(table: pd.DataFrame, names: list[str], column: str) -> tuple[pd.Da
 
 def joined(table: pd.DataFrame, name: str, along: str, title: Callable[[Any], str]) -> list[Dots]:
     """A column with its errors, with a marker for each value of another."""
-    groups = zip("osD^v", table.groupby(along, sort=False), strict=False)
+    groups = zip(itertools.cycle(MARKERS), table.groupby(along, sort=False), strict=False)
     return [
         Dots(name, rows, error=f"{name}_se", marker=mark, is_joined=True, label=title(key))
         for mark, (key, rows) in groups

@@ -62,10 +62,8 @@ def _collapse() -> dict[str, tuple[np.ndarray, np.ndarray]]:
 
 
 def _proportional() -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    deep, shallow = (
-        deep_linear.fixed_lambda_prior(_RATIO, _ALPHA, _NU),
-        deep_linear.finite_depth(3, _ALPHA, _NU),
-    )
+    deep = deep_linear.fixed_lambda_prior(_RATIO, _ALPHA, _NU)
+    shallow = deep_linear.finite_depth(3, _ALPHA, _NU)
     ratio, log_density = _saddle(_RATIO * _LARGE, _LARGE, _ALPHA * _LARGE)
     limit, loss = _saddle(3, _HUGE, _ALPHA * _HUGE)
     return {

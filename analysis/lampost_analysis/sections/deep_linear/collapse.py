@@ -16,7 +16,7 @@ from lampost_analysis.laws.finding import Finding
 from lampost_analysis.laws.fitting import fit_source
 from lampost_analysis.plotting.chart import Chart, Dots, Guide, Words
 from lampost_analysis.plotting.figure import figure
-from lampost_analysis.sections import Figure, Needs, Part, Table, cached, section
+from lampost_analysis.sections import Figure, Needs, Part, Table, cached, claiming
 from lampost_analysis.sections.curves import thinned
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, claim, entry
 from lampost_analysis.sections.deep_linear.posteriors import (
@@ -187,14 +187,9 @@ def _on_the_curve(table: pd.DataFrame) -> Part:
     return claim(_ON_THE_CURVE, [trial], 1e-9, "larger depths and data sizes, to test the curve")
 
 
-@section(
-    r"The $\lambda_\mathrm{post}$ law",
-    [_ON_THE_CURVE, *_EXPONENTS.values(), _RIVALS],
-    claim="In large networks the posterior depends on depth, width and data size only through depth × data size"
-    " / width.",
-)
+@claiming(r"The $\lambda_\mathrm{post}$ law", [_ON_THE_CURVE, *_EXPONENTS.values(), _RIVALS])
 def collapse_law(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the exact variance ratios to the curve in λ_post."""
+    """In large networks the posterior depends on depth, width and data size only through depth × data size / width."""
     table = _against_limit(cube)
     yield (
         r"The posterior variance of a prediction is $c\,\nu\,\|x_\perp\|^2/N_0$. At $\sigma^2 = 1$ and large sizes, "
@@ -252,13 +247,9 @@ def depth_correction(cube: xr.Dataset, *, most: int = 4) -> Chart:
     return _correction(cube, "depth_correction", most, r"$L\,[c\,(1+t) - 1 - A/P]$")
 
 
-@section(
-    r"The $1/P$ and $1/L$ corrections",
-    [_CORRECTION.format(letter) for letter in "PL"],
-    claim="At finite data size and depth, the posterior departs from its limit as predicted.",
-)
+@claiming(r"The $1/P$ and $1/L$ corrections", [_CORRECTION.format(letter) for letter in "PL"])
 def collapse_corrections(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that measures both corrections against their predicted sizes."""
+    """At finite data size and depth, the posterior departs from its limit as predicted."""
     rows = _terms(cube)
     neglected, limit = rows["neglected"].to_numpy(), rows["limit"].to_numpy()
     design = rows[[f"{name}_term" for name in _TERMS]].to_numpy() / neglected[:, None]

@@ -10,9 +10,10 @@ import xarray as xr
 from lampost.theory import deep_linear
 from lampost_analysis.fits import Estimate, fit_finite_size
 from lampost_analysis.laws.estimate import as_formula
+from lampost_analysis.laws.series.exact import limit_of
 from lampost_analysis.plotting.chart import Chart, Dots, Line
 from lampost_analysis.plotting.figure import figure
-from lampost_analysis.sections import Figure, Needs, Part, Table, cached, section
+from lampost_analysis.sections import Figure, Needs, Part, Table, cached, claiming
 from lampost_analysis.sections.curves import logarithmic, thinned
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
 from lampost_analysis.sections.deep_linear.collapse import LAMBDA_POST
@@ -125,13 +126,9 @@ def evidence_convergence(cube: xr.Dataset) -> Chart:
     return logarithmic(chart, "data size  $P$", r"|slope over $P\,t^2/4$ $-\,1$|")
 
 
-@section(
-    "The slope of the evidence",
-    [_SLOPE, _APPROACH],
-    claim="More depth for the same width raises the evidence, at the predicted rate.",
-)
+@claiming("The slope of the evidence", [_SLOPE, _APPROACH])
 def evidence_growth(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the slope of the log evidence in λ_post to P t²/4."""
+    """More depth for the same width raises the evidence, at the predicted rate."""
     table = _slope_ratios(cube)
     ratios, exponents = zip(*(_slope_trials(rows) for _, rows in table.groupby("nu")), strict=True)
     if not any(trial.is_decisive for trial in ratios):
@@ -184,7 +181,7 @@ def _penalty(rows: pd.DataFrame) -> tuple[pd.DataFrame, Trial] | None:
     def measure(values: np.ndarray) -> dict[str, Estimate]:
         # Without its factor √N, and what the drift of α adds, the loss over N is a series in 1/N.
         loss = (best.log_density - values + np.log(width) / 2) / width - (rates - rates[-1])
-        return {"rate": fit_finite_size(loss, width, precision=1e-11 * rates[-1]).limit}
+        return {"rate": limit_of(width, loss, 1e-11 * rates[-1])}
 
     found = Rehearsed(rows, measure, point(rows.iloc[-1], FIXED["depth"][:4]))
     laws = ["penalty", "lambda_prior_evidence"]
@@ -205,13 +202,9 @@ def evidence_penalty(cube: xr.Dataset, *, most: int = 5) -> Chart:
     return logarithmic(chart, "width  $N$", r"$\log Z_\mathrm{best} - \log Z$")
 
 
-@section(
-    "The penalty on shallow networks",
-    [_RATE],
-    claim="A shallow network with a badly scaled prior loses evidence exponentially in its width.",
-)
+@claiming("The penalty on shallow networks", [_RATE])
 def shallow_penalty(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the evidence lost at fixed depth to the rate κ."""
+    """A shallow network with a badly scaled prior loses evidence exponentially in its width."""
     trials = [trial for _, trial in _penalties(cube)]
     yield (
         r"At $\sigma^2 = 1$ the evidence of a fixed depth is $e^{-\kappa N}$ of that at the best "

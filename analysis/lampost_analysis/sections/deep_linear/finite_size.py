@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from lampost.errors import InputError
 from lampost.theory import deep_linear
 from lampost.theory.deep_linear.regimes import FiniteDepth
 from lampost_analysis.fits import Estimate
 from lampost_analysis.laws.estimate import as_formula
 from lampost_analysis.laws.finding import Finding
 from lampost_analysis.laws.points import Points
+from lampost_analysis.laws.series.exact import limit_of
 from lampost_analysis.laws.series.fit import fit_series
 from lampost_analysis.laws.statement import state_law
 from lampost_analysis.plotting.chart import Chart, Dots, Layer, Line
 from lampost_analysis.plotting.figure import figure
-from lampost_analysis.sections import Figure, Needs, Part, Summary, Table, cached, section
+from lampost_analysis.sections import Figure, Needs, Part, Summary, Table, cached, claiming
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim, entry
 from lampost_analysis.sections.deep_linear.posteriors import (
     exact_values,
@@ -40,7 +42,7 @@ _NEEDS = {
 }
 _MOST_CURVES = 12
 _PRECISION = 1e-12  # of the exact variance ratio, relative
-_LAW = {"series": "ratio_to_limit", "size": "width", "power": 1, "precision": _PRECISION}
+_LAW = {"series": "ratio_to_limit", "size": "width", "power": 1, "limit": 1.0, "precision": _PRECISION}
 # Each fitted quantity, in words and with the relative tolerance aimed at.
 _QUANTITIES = {
     "exponent": ("exponent of the correction", 0.01),
@@ -77,20 +79,21 @@ def _curve(rows: pd.DataFrame, fixed: str) -> _Widening | None:
     drift = (rows["correction"].to_numpy() - last["correction"]) / width  # what rounded sizes add to C/N
 
     @functools.cache
-    def fitted(values: tuple[float, ...], known: float | None) -> Finding:
+    def fitted(values: tuple[float, ...]) -> Finding:
         """By the law `series`, as a user's curve is. The verdict is left to the rehearsal."""
-        ratios = values / limit - drift
-        table = pd.DataFrame({"width": width, "ratio_to_limit": ratios})[np.isfinite(ratios)]
-        law = state_law(f"deep_linear.fixed_{fixed}", _LAW | {"limit": known}, set(table))
+        if not np.isfinite(values).all():
+            raise InputError("a value is not finite.")
+        table = pd.DataFrame({"width": width, "ratio_to_limit": values / limit - drift})
+        law = state_law(f"deep_linear.fixed_{fixed}", _LAW, set(table))
         points = Points(table, table["ratio_to_limit"].to_numpy(), np.arange(len(table)), noise=False)
         return fit_series(law, points, {})
 
     def measure(values: np.ndarray) -> dict[str, Estimate]:
-        found = fitted(tuple(values), 1.0).constants
+        found = fitted(tuple(values)).constants
         return {"exponent": found["power"], "correction": found["c1"]}
 
     def extrapolate(values: np.ndarray) -> dict[str, Estimate]:
-        ratio = fitted(tuple(values), None).constants["limit"]
+        ratio = limit_of(width, values / limit - drift, _PRECISION)
         return {"limit": Estimate(ratio.value * last["limit"], ratio.uncertainty * last["limit"])}
 
     where = point(last, FIXED[fixed])
@@ -105,7 +108,7 @@ def _curve(rows: pd.DataFrame, fixed: str) -> _Widening | None:
         "correction": found.trial("correction", last["correction"], laws=[*limits, coefficient]),
         "limit": Rehearsed(rows, extrapolate, where).trial("limit", last["limit"], laws=limits),
     }
-    return _Widening(rows, trials, fitted(tuple(rows["value"]), 1.0) if found.measured else None)
+    return _Widening(rows, trials, fitted(tuple(rows["value"])) if found.measured else None)
 
 
 @cached
@@ -247,14 +250,10 @@ def _findings(cube: xr.Dataset, fixed: str) -> Iterator[Part]:
         yield Table(f"{stem}_{name}", caption, shown, prose=list(shown), digits=10)
 
 
-@section(
-    r"The $1/N$ law at fixed $\lambda_\mathrm{prior}$",
-    _claims(_DEEP),
-    claim="When depth and data grow with the width, the posterior tends to the one that the evidence prefers, "
-    "and the gap falls as 1/width.",
-)
+@claiming(r"The $1/N$ law at fixed $\lambda_\mathrm{prior}$", _claims(_DEEP))
 def fixed_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
-    """The section on the exponent, limit and coefficient when depth grows with width."""
+    """When depth and data grow with the width, the posterior tends to the one that the evidence prefers, and
+    the gap falls as 1/width."""
     curves = _curves(cube, "lambda_prior")
     yield (
         r"When depth and data grow in step with the width, at $\sigma^2 = 1$, the posterior becomes the one "
@@ -276,14 +275,10 @@ def fixed_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
             break
 
 
-@section(
-    "The limit at fixed depth",
-    _claims(_EQUAL, _UNEQUAL),
-    claim="At a fixed depth the prior keeps a say however wide the network is, and the gap to that limit falls "
-    "as 1/width.",
-)
+@claiming("The limit at fixed depth", _claims(_EQUAL, _UNEQUAL))
 def fixed_depth_law(cube: xr.Dataset) -> Iterator[Part]:
-    """The section on the exponent, limit and coefficient at fixed depth, for equal and unequal widths."""
+    """At a fixed depth the prior keeps a say however wide the network is, and the gap to that limit falls as
+    1/width."""
     curves = _curves(cube, "depth")
     yield (
         r"At fixed depth and $\alpha = P/N$ the prior keeps a say (Hanin and Zlokapa, version of January 3, 2023, "

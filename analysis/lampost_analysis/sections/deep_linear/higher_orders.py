@@ -14,7 +14,7 @@ from lampost.theory import deep_linear
 from lampost_analysis.laws.estimate import UNDEFINED, Estimate, as_formula
 from lampost_analysis.plotting.chart import Chart, Dots, Line
 from lampost_analysis.plotting.figure import figure
-from lampost_analysis.sections import Figure, Needs, Part, Table, cached, section
+from lampost_analysis.sections import Figure, Needs, Part, Table, cached, claiming
 from lampost_analysis.sections.curves import logarithmic, stacked
 from lampost_analysis.sections.deep_linear.claims import Trial, claim
 from lampost_analysis.sections.deep_linear.posteriors import exact_values, longest_lines, point
@@ -111,10 +111,8 @@ def _line(rows: pd.DataFrame, regime: str, output: str) -> _Expansion | None:
         coefficients, rounding = found.variance_ratio, _PRECISION * np.abs(rows["theory"].to_numpy())
     else:
         size, log_size, coefficients = found.log_density
-        values, rounding = (
-            values - size * sizes - log_size * np.log(sizes),
-            _PRECISION * (1 + abs(size) * sizes),
-        )
+        values = values - size * sizes - log_size * np.log(sizes)
+        rounding = _PRECISION * (1 + abs(size) * sizes)
         rounding += _PRECISION * abs(coefficients[0]) + 1e-15 * np.abs(
             np.asarray(rows.get("log_evidence", 0))
         )
@@ -186,13 +184,12 @@ def _findings(cube: xr.Dataset, output: str) -> Iterator[Part]:
     )
 
 
-@section(
+@claiming(
     "The series past its first term",
     [name.format(symbol) for symbol, _ in _OUTPUTS.values() for name in (_SLOPES, _COEFFICIENTS)],
-    claim="Each further term of the large-size series improves it by the predicted power of the size.",
 )
 def higher_orders(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that sets the series' coefficients and truncation errors against the exact values."""
+    """Each further term of the large-size series improves it by the predicted power of the size."""
     _lines(cube, "variance_ratio")
     yield (
         r"With $n$ the size that grows, Laplace's method gives every term of "

@@ -12,7 +12,7 @@ from lampost_analysis.fits import Estimate
 from lampost_analysis.laws.estimate import as_formula
 from lampost_analysis.plotting.chart import Chart, Dots
 from lampost_analysis.plotting.figure import figure
-from lampost_analysis.sections import Check, Figure, Needs, Part, Table, cached, section
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, cached, claiming
 from lampost_analysis.sections.curves import logarithmic
 from lampost_analysis.sections.deep_linear.claims import Rehearsed, Trial, claim
 from lampost_analysis.sections.deep_linear.posteriors import (
@@ -164,13 +164,9 @@ def _findings(cube: xr.Dataset, parameter: str) -> Iterator[Part]:
     yield Table(f"best_{parameter}", caption, frame, prose=list(frame), digits=7)
 
 
-@section(
-    "The best prior variance",
-    [_claim("sigma2"), AT_OPTIMUM],
-    claim="The evidence prefers the prior whose scale matches the data's.",
-)
+@claiming("The best prior variance", [_claim("sigma2"), AT_OPTIMUM])
 def best_sigma2_law(cube: xr.Dataset) -> Iterator[Part]:
-    """The section on the σ² of greatest evidence, and the posterior there."""
+    """The evidence prefers the prior whose scale matches the data's."""
     parts: list[Part] = []
     for name, more in (
         (_claim("sigma2"), _findings(cube, "sigma2")),
@@ -190,13 +186,9 @@ def best_sigma2_law(cube: xr.Dataset) -> Iterator[Part]:
     yield from sorted(parts, key=lambda part: isinstance(part, Figure) + 2 * isinstance(part, Table))
 
 
-@section(
-    "The best depth",
-    [_claim("depth")],
-    claim="At a given prior variance, the evidence prefers the depth that brings the prior to the data's scale.",
-)
+@claiming("The best depth", [_claim("depth")])
 def best_depth_law(cube: xr.Dataset) -> Iterator[Part]:
-    """The section on the depth of greatest evidence at a given σ²."""
+    """At a given prior variance, the evidence prefers the depth that brings the prior to the data's scale."""
     parts = list(_findings(cube, "depth"))
     yield (
         r"At a given $\sigma^2 \neq 1$, the same match picks a depth (Hanin and Zlokapa, version of January 3, "
@@ -212,13 +204,9 @@ def best_depth_law(cube: xr.Dataset) -> Iterator[Part]:
     yield from parts[1:]
 
 
-@section(
-    r"The best $\lambda_\mathrm{prior}$",
-    [_claim("lambda_prior")],
-    claim="At unit prior variance, the evidence prefers a depth in proportion to the width.",
-)
+@claiming(r"The best $\lambda_\mathrm{prior}$", [_claim("lambda_prior")])
 def best_lambda_prior_law(cube: xr.Dataset) -> Iterator[Part]:
-    """The section on the λ_prior of greatest evidence at σ² = 1."""
+    """At unit prior variance, the evidence prefers a depth in proportion to the width."""
     parts = list(_findings(cube, "lambda_prior"))
     yield (
         r"At $\sigma^2 = 1$ the evidence asks for a depth in proportion to the width (Hanin and Zlokapa, version "

@@ -11,7 +11,7 @@ from lampost_analysis.labels import describe
 from lampost_analysis.plotting.chart import Band, Chart, Dots, Guide
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.plotting.scales import drawable
-from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, cached, section
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, cached, claiming
 from lampost_analysis.sections.curves import logarithmic, stacked, thinned
 from lampost_analysis.sections.deep_linear.posteriors import exact_values, point
 from lampost_analysis.sections.margins import networks
@@ -55,13 +55,9 @@ def _at_saddle(cube: xr.Dataset, output: str) -> Check:
     return Check(name, worst["theory"], worst["value"], bound, strain.max() <= 1, rule)
 
 
-@section(
-    "The saddle point",
-    list(_SADDLE_CLAIMS.values()),
-    claim="One large-size equation matches the exact results.",
-)
+@claiming("The saddle point", _SADDLE_CLAIMS.values())
 def saddle_point(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the exact variance ratio and log D to their limits."""
+    """One large-size equation matches the exact results."""
     verdicts = [_at_saddle(cube, output) for output in _SADDLE_CLAIMS]
     if all(check.verdict == UNDECIDED for check in verdicts):
         raise Needs(verdicts[0].needs)
@@ -142,9 +138,9 @@ def _check(table: pd.DataFrame) -> Check:
     return Check(_CLAIM, _SHARE, share, error, share >= _SHARE - reach(1, count) * error, rule)
 
 
-@section("Where the limits fail", [_CLAIM], claim="The large-size formulas can tell how far off they are.")
+@claiming("Where the limits fail", [_CLAIM])
 def validity(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that shows where the limits fail, and checks their error estimates."""
+    """The large-size formulas can tell how far off they are."""
     table = _errors(cube)
     yield (
         r"The limits are series in $1/(a + \tau)$, over the shapes $a = P/2, N_1/2, \ldots, N_L/2$ with $\tau$ the "

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lampost_analysis.labels import describe, label, symbol
+from lampost_analysis.labels import describe, label, symbol, value_texts
 from lampost_analysis.plotting.chart import Chart, Dots, Tiles
 from lampost_analysis.plotting.figure import figure
-from lampost_analysis.sections import Figure, Needs, Part, Summary, Table, plain, section, spread
+from lampost_analysis.sections import Figure, Needs, Part, Summary, Table, plain, section
+from lampost_analysis.sections.curves import thinned
 from lampost_analysis.sections.deep_linear_data.selection import (
     EVIDENCE,
     comparable,
@@ -39,13 +40,11 @@ def evidence_landscape(cube: xr.Dataset, *, x: str | None = None, y: str | None 
     (columns, drawn["column"]), (rows, drawn["row"]) = (
         np.unique(drawn[name], return_inverse=True) for name in names
     )
-    ticks = [
-        [plain(each) if isinstance(each, str) else f"{each:.4g}" for each in side] for side in (columns, rows)
-    ]
     best = Dots("row", drawn.nsmallest(1, "shortfall")[["column", "row"]], marker="*", size=2, colour="k")
     return Chart(
         drawn.assign(shown=drawn["shortfall"].clip(upper=_DEEPEST)), "column", [Tiles("row"), best], shade="shown",
-        xticks=ticks[0], yticks=ticks[1], xlabel=label(cube, names[0]), ylabel=label(cube, names[1]),
+        xticks=value_texts(columns), yticks=value_texts(rows),
+        xlabel=label(cube, names[0]), ylabel=label(cube, names[1]),
         shade_label=f"{title}, up to {_DEEPEST:g}", shade_scale="symlog", is_reversed=True,
     )  # fmt: skip
 
@@ -77,11 +76,7 @@ def evidence(cube: xr.Dataset) -> Iterator[Part]:
         r"An average cannot beat its best term: depth can make up for a poor $\sigma^2$, but cannot beat depth 0 "
         r"at its best $\sigma^2$."
         + (f" The figures and the table are for {which}." if which else "")
-        + (
-            " They use an evenly thinned grid."
-            if len(exact_cells(cube)) < exact_cells(cube).attrs["total"]
-            else ""
-        )
+        + " They use an evenly thinned grid." * (len(exact_cells(cube)) < exact_cells(cube).attrs["total"])
     )
     if not names:
         yield Needs("an axis of the architecture, `sigma2` or `noise_variance`, for the landscape")
@@ -102,7 +97,7 @@ def evidence(cube: xr.Dataset) -> Iterator[Part]:
             f"With {winner['n_data']:,.0f} rows, the model of the grid with the greatest evidence has "
             f"{describe(cube, {name: winner[name] for name in names})}."
         )
-    best = best.iloc[spread(range(len(best)), _MOST_ROWS)]
+    best = thinned(best, _MOST_ROWS)
     shallow = table[table["depth"] == 0].groupby("n_data")[EVIDENCE].max()
     columns = {symbol(cube, name): best[name] for name in ("n_data", "nu", *model_axes(cube, table))}
     columns["log evidence"] = best[EVIDENCE]

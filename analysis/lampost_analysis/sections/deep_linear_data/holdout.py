@@ -9,7 +9,8 @@ import xarray as xr
 from lampost_analysis.labels import describe, symbol
 from lampost_analysis.plotting.chart import Chart, Dots, Guide
 from lampost_analysis.plotting.figure import figure
-from lampost_analysis.sections import Figure, Needs, Part, Table, require, section, spread
+from lampost_analysis.sections import Figure, Needs, Part, Table, require, section
+from lampost_analysis.sections.curves import headed, thinned
 from lampost_analysis.sections.deep_linear_data.selection import (
     COVERAGES,
     EVIDENCE,
@@ -62,7 +63,7 @@ def holdout_against_evidence(cube: xr.Dataset) -> Chart:
     table = largest_subset(_scored(cube, "holdout_error"))
     table = table.assign(shortfall=table[EVIDENCE].max() - table[EVIDENCE]).sort_values("shortfall")
     table = table.iloc[: max(10, np.count_nonzero(table["shortfall"] < _CONTENDERS))]
-    table = table.iloc[spread(range(len(table)), _MOST_POINTS)]
+    table = thinned(table, _MOST_POINTS)
     return Chart(
         table.assign(model=np.where(table["depth"] > 0, "with hidden layers", "depth 0")), "shortfall",
         [Dots("holdout_error")], named="model", xlabel="log evidence below the best", ylabel=_ERROR,
@@ -74,7 +75,7 @@ def holdout_against_evidence(cube: xr.Dataset) -> Chart:
 def interval_calibration(cube: xr.Dataset, *, most: int = 4) -> Chart:
     """The share of held-out labels inside the preferred model's intervals, against their probability."""
     best = preferred(_scored(cube, "holdout_coverage"))
-    best = best.iloc[spread(range(len(best))[::-1], most)[::-1]]
+    best = thinned(best[::-1], most)[::-1]
     drawn = pd.concat(
         pd.DataFrame({"n_data": best["n_data"], "level": level, "coverage": best[name]}).assign(
             error=np.sqrt(level * (1 - level) / best["n_holdout_realised"])
@@ -123,10 +124,5 @@ def calibration(cube: xr.Dataset) -> Iterator[Part]:
     names |= {"holdout_log_density": "log density"} | {
         name: f"inside {level:.0%}" for level, name in COVERAGES.items()
     }
-    table = best.iloc[spread(range(len(best)), 30)][[name for name in names if name in best]]
-    yield Table(
-        "holdout",
-        "The preferred model of each subset on the held-out rows.",
-        table.rename(columns=names),
-        digits=4,
-    )
+    caption = "The preferred model of each subset on the held-out rows."
+    yield Table("holdout", caption, headed(thinned(best, 30), names), digits=4)

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from lampost_analysis.runs import cells
-from lampost_analysis.sections import Check, Part, section
+from lampost_analysis.sections import Check, Part, claiming
 from lampost_analysis.sections.deep_linear_data.selection import COVERAGES, EVIDENCE, exact_cells
 
 _TOLERANCE = 1e-6
@@ -41,13 +41,9 @@ def _violations(name: str, holds: pd.Series, needs: str) -> Check:
     return Check.never(name, int((~holds).sum()), f"cells that break it, of {len(holds):,}", "integrity")
 
 
-@section(
-    "Checks that hold on any data",
-    list(_RIDGE.values()),
-    claim="Without hidden layers, the results are those of Bayesian ridge regression.",
-)
+@claiming("Checks that hold on any data", _RIDGE.values())
 def identities(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the exact results to ridge regression and to the bound on the evidence."""
+    """Without hidden layers, the results are those of Bayesian ridge regression."""
     table = exact_cells(cube)
     yield (
         "At depth 0 the model is Bayesian ridge regression, which the method `ridge` computes by a QR "

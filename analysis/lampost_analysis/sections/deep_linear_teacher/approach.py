@@ -13,8 +13,8 @@ from lampost_analysis.laws.estimate import DECISIVE, UNDEFINED, Estimate
 from lampost_analysis.plotting.chart import Chart, Dots, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs import samples
-from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, cached, section
-from lampost_analysis.sections.curves import curves, logarithmic
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, cached, claiming
+from lampost_analysis.sections.curves import curves, headed, logarithmic
 from lampost_analysis.sections.margins import every_cell, networks
 
 _SMALLEST_SIZE = 16  # below it an expansion in 1/size says nothing
@@ -93,13 +93,9 @@ def generalisation_approach(cube: xr.Dataset) -> Chart:
     )
 
 
-@section(
-    "The $1/N$ approach of the test error",
-    [_FIRST_ORDER, _EXPONENT],
-    claim="The test error nears its limit as 1/size, with the predicted coefficient.",
-)
+@claiming("The $1/N$ approach of the test error", [_FIRST_ORDER, _EXPONENT])
 def approach(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the test error of large cells to its first-order formula."""
+    """The test error nears its limit as 1/size, with the predicted coefficient."""
     rows = large(with_limits(cube))
     if rows.empty:
         raise Needs(f"cells in which $P$, $|N_0 - P|$ and the widths are at least {_SMALLEST_SIZE}")
@@ -123,7 +119,7 @@ def approach(cube: xr.Dataset) -> Iterator[Part]:
     averaged = f", averaged over {count} curves, each with the sign of its predicted gap" * (count > 1)
     yield Figure(generalisation_approach, f"The gap to `test_error_limit`{averaged}.")
     headers = {"n_data": "$P$", "gap": "relative gap", "error": "standard error", "predicted": "first order"}
-    yield Table("approach", "The gaps in the figure.", gaps[list(headers)].rename(columns=headers), digits=3)
+    yield Table("approach", "The gaps in the figure.", headed(gaps, headers), digits=3)
 
 
 def _exponent(gaps: pd.DataFrame) -> Check:

@@ -13,7 +13,17 @@ from lampost_analysis.plotting.chart import Chart, Dots, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs import samples
 from lampost_analysis.runs.blocks import dimensions
-from lampost_analysis.sections import Check, Figure, Needs, Part, Summary, Table, axes, cached, section
+from lampost_analysis.sections import (
+    Check,
+    Figure,
+    Needs,
+    Part,
+    Summary,
+    Table,
+    axes,
+    cached,
+    claiming,
+)
 from lampost_analysis.sections.curves import curves, stacked, thinned
 from lampost_analysis.sections.deep_linear_teacher.approach import large, with_limits
 from lampost_analysis.sections.margins import FEWEST_SAMPLES, every_cell, networks
@@ -105,13 +115,9 @@ def bias_and_variance(cube: xr.Dataset) -> Chart:
     return _framed(Chart(rows, "true_alpha0", layers, title=text), values, "error")
 
 
-@section(
-    "Double descent",
-    [_BELOW, _ABOVE, _CORRECTED],
-    claim="The test error follows the predicted curve on both sides of the point where samples equal inputs.",
-)
+@claiming("Double descent", [_BELOW, _ABOVE, _CORRECTED])
 def double_descent(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that draws and checks the curve, beside the printed one."""
+    """The test error follows the predicted curve on both sides of the point where samples equal inputs."""
     _, shown = _curves(cube, 4)
     yield (
         r"Under the prior of greatest evidence, or at large $\lambda_\mathrm{post}$, the test error tends to "
@@ -152,13 +158,9 @@ def _limit_checks(cube: xr.Dataset) -> Iterator[Part]:
     below, above = rows[rows.true_alpha0 < 1], rows[rows.true_alpha0 > 1]
     draws = samples(cube, "test_error_mc")
     for side, name, where in ((below, _BELOW, "below"), (above, _ABOVE, "above")):
-        if side.empty:
-            yield Check.undecided(name, rf"cells {where} $\alpha_0 = 1$ at large sizes, with $c$ near 1")
-        else:
-            measured, error = side.test_error_mc, side.test_error_mc_se
-            yield every_cell(
-                name, side.best, measured, error, side.margin, "the finite-size terms", samples=draws
-            )
+        cells = side.best, side.test_error_mc, side.test_error_mc_se, side.margin
+        needs = rf"cells {where} $\alpha_0 = 1$ at large sizes, with $c$ near 1"
+        yield every_cell(name, *cells, "the finite-size terms", samples=draws, needs=needs)
     printed = printed_test_error(below.true_alpha0, below.label_noise)
     power = (printed - below.best) / (below.margin + 6 * below.test_error_mc_se)
     if not power.max() > 4 or draws < FEWEST_SAMPLES:

@@ -11,8 +11,8 @@ from lampost_analysis.labels import number
 from lampost_analysis.plotting.chart import Chart, Dots, Guide, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs import samples
-from lampost_analysis.sections import Check, Figure, Needs, Part, Table, cached, section, spread
-from lampost_analysis.sections.curves import logarithmic, stacked
+from lampost_analysis.sections import Figure, Needs, Part, Table, cached, claiming, spread
+from lampost_analysis.sections.curves import headed, logarithmic, stacked
 from lampost_analysis.sections.deep_linear_teacher.approach import large, with_limits
 from lampost_analysis.sections.margins import every_cell
 
@@ -20,6 +20,8 @@ _NEAR = 0.01  # the largest predicted correction of a cell that is held to the c
 _FAMILY = ["family_alpha0", "label_noise", "family_scale"]
 _LAMBDA = r"$\lambda_\mathrm{post}$"
 _CLAIMS = [f"Test error on the {_LAMBDA} curve, {kind} scaled priors" for kind in ("well", "badly")]
+_HEADERS = {"curve": "prior", "true_lambda_post": _LAMBDA, "depth": "$L$", "n_data": "$P$", "law": "curve"}
+_HEADERS |= {"test_error_mc": "drawn", "test_error_mc_se": "standard error"}
 
 
 def _law(lambda_post: np.ndarray, alpha0: np.ndarray, nu: np.ndarray, rho: np.ndarray) -> np.ndarray:
@@ -85,13 +87,9 @@ def generalisation_residuals(cube: xr.Dataset, *, most: int = 5) -> Chart:
     return Chart(table, "predicted", layers, named="curve", xlabel=xlabel, ylabel=ylabel)
 
 
-@section(
-    rf"The test error is one function of {_LAMBDA}",
-    _CLAIMS,
-    claim="In large networks the test error depends on depth and width only through depth × data size / width.",
-)
+@claiming(rf"The test error is one function of {_LAMBDA}", _CLAIMS)
 def effective_depth(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the test errors of deep networks to the curve in λ_post."""
+    """In large networks the test error depends on depth and width only through depth × data size / width."""
     table = _rows(cube)
     yield (
         r"Inputs are $N(0, I)$, the teacher has unit norm and the labels carry noise of variance $\epsilon$, so "
@@ -105,16 +103,11 @@ def effective_depth(cube: xr.Dataset) -> Iterator[Part]:
     )
     held = large(table)
     near = held[held.correction.abs() + held.remainder / held.law <= _NEAR]
+    draws = samples(cube, "test_error_mc")
+    needs = "such a prior, at sizes so large that the predicted corrections are below 1%"
     for name, rows in zip(_CLAIMS, (near[near.rho.abs() < 0.1], near[near.rho.abs() >= 0.1]), strict=True):
-        if rows.empty:
-            yield Check.undecided(
-                name, "such a prior, at sizes so large that the predicted corrections are below 1%"
-            )
-        else:
-            measured, error, draws = rows.test_error_mc, rows.test_error_mc_se, samples(cube, "test_error_mc")
-            yield every_cell(
-                name, rows.law, measured, error, _NEAR * rows.law, "1% for finite size", samples=draws
-            )
+        cells = rows.law, rows.test_error_mc, rows.test_error_mc_se, _NEAR * rows.law
+        yield every_cell(name, *cells, "1% for finite size", samples=draws, needs=needs)
     yield Figure(
         generalisation_curve,
         "Means over drawn data sets, at every size in the cube. Black: the limit. Dotted: the error under the "
@@ -125,21 +118,9 @@ def effective_depth(cube: xr.Dataset) -> Iterator[Part]:
             generalisation_residuals,
             "What is left between the points and the curve is the finite-size correction: the line is equality.",
         )
-    ends = [
-        {
-            "prior": text,
-            _LAMBDA: row.true_lambda_post,
-            "$L$": row.depth,
-            "$P$": row.n_data,
-            "curve": row.law,
-            "drawn": row.test_error_mc,
-            "standard error": row.test_error_mc_se,
-        }
-        for text, rows in _families(cube, 5)
-        for _, row in _ends(rows).iterrows()
-    ]
+    ends = stacked((text, _ends(rows)) for text, rows in _families(cube, 5))
     caption = f"The smallest and the largest {_LAMBDA} of each curve, at the largest sizes."
-    yield Table("generalisation", caption, pd.DataFrame(ends), prose=["prior"], digits=4)
+    yield Table("generalisation", caption, headed(ends, _HEADERS), prose=["prior"], digits=4)
 
 
 def _ends(rows: pd.DataFrame) -> pd.DataFrame:

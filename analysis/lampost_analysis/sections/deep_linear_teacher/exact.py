@@ -13,8 +13,8 @@ from lampost_analysis.plotting.figure import figure
 from lampost_analysis.plotting.picture import Picture
 from lampost_analysis.plotting.scales import drawable
 from lampost_analysis.runs import samples
-from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, label, section
-from lampost_analysis.sections.curves import thinned
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, claiming, label
+from lampost_analysis.sections.curves import headed, thinned
 from lampost_analysis.sections.generic.slices import family
 from lampost_analysis.sections.margins import every_cell, networks
 
@@ -61,19 +61,14 @@ def _check(cube: xr.Dataset, output: str, suffix: str) -> Check:
     except Needs:
         return Check.undecided(name, f"`{output}` by the methods `exact` and `{_SIMULATIONS[suffix][0]}`")
     rows = rows[np.isfinite(rows[f"{drawn}_se"])]
-    if rows.empty:
-        return Check.undecided(name, "cells away from the threshold")
     error = np.hypot(rows[f"{drawn}_se"], _QUADRATURE * drawable(rows[output]).fillna(0))
-    return every_cell(name, rows[output], rows[drawn], error, samples=samples(cube, drawn))
+    needs = "cells away from the threshold"
+    return every_cell(name, rows[output], rows[drawn], error, samples=samples(cube, drawn), needs=needs)
 
 
-@section(
-    "The exact error at finite size",
-    list(_CLAIMS.values()),
-    claim="The exact test error at finite size matches simulations.",
-)
+@claiming("The exact error at finite size", _CLAIMS.values())
 def exact_means(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that holds the simulated variance and test error to their exact means."""
+    """The exact test error at finite size matches simulations."""
     if "test_error" not in cube or "variance" not in cube:
         raise Needs("`variance` and `test_error` by the method `exact`")
     yield (
@@ -94,17 +89,13 @@ def exact_means(cube: xr.Dataset) -> Iterator[Part]:
         caption = "The exact mean at the smallest sizes, beside the other methods."
         yield Figure(exact_test_error, caption, {"output": output}, f"exact_{output}")
     headers = {name: label(cube, name) for name in axes(cube)} | _HEADERS
-    table = thinned(shown.table(), 13).filter(headers).rename(columns=headers)
+    table = headed(thinned(shown.table(), 13), headers)
     yield Table("exact_test_error", "The test error at some of those points.", table, digits=5)
 
 
-@section(
-    "Checks that hold at any size",
-    [_BIAS, *_REAL.values()],
-    claim="Simulations agree with the identities that hold at any size.",
-)
+@claiming("Checks that hold at any size", [_BIAS, *_REAL.values()])
 def identities(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that checks the drawn bias, and that bias and variance add up."""
+    """Simulations agree with the identities that hold at any size."""
     if not all(f"{name}_mc" in cube for name in ("bias", "variance", "test_error")):
         raise Needs("the method `monte_carlo`, with all three outputs")
     rows = networks(cube, "bias_mc", "bias_mc_se", "variance_mc", "test_error_mc")

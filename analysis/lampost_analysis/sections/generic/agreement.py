@@ -15,7 +15,17 @@ from lampost_analysis.plotting.chart import Chart, Dots, Guide
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs import cells, estimates
 from lampost_analysis.runs import variable as meaning
-from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, cached, plain, section
+from lampost_analysis.sections import (
+    Check,
+    Figure,
+    Needs,
+    Part,
+    Table,
+    axes,
+    cached,
+    claiming,
+    plain,
+)
 from lampost_analysis.sections.generic.differences import agreement_of, gap
 from lampost_analysis.verdicts import reach
 
@@ -131,13 +141,9 @@ def _worst(table: pd.DataFrame, column: str) -> tuple[pd.Series, str]:
     return table.iloc[int((table[column] / allowed).fillna(np.inf).argmax())], needs
 
 
-@section(
-    "Sampled against exact",
-    CLAIMS,
-    claim="Random sampling agrees with the exact results, within its error bars.",
-)
+@claiming("Sampled against exact", CLAIMS)
 def agreement(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that scores every sampled estimate, and judges the scores."""
+    """Random sampling agrees with the exact results, within its error bars."""
     return judged(cube, _scores(cube))
 
 

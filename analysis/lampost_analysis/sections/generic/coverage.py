@@ -89,7 +89,13 @@ def _cheap(arrays: Rows, positions: np.ndarray, seconds: Callable[[Rows], np.nda
 
 def _take(arrays: Rows, positions: np.ndarray) -> Rows:
     index = np.unravel_index(positions, next(iter(arrays.values())).shape)
-    return {name: array[index] for name, array in arrays.items()}
+
+    def take(array: np.ndarray) -> np.ndarray:
+        """Along the axes over which it is not merely broadcast, which is several times faster."""
+        own = tuple(rows if stride else 0 for rows, stride in zip(index, array.strides, strict=True))
+        return array[own] if any(array.strides) else np.full(len(positions), array[own])
+
+    return {name: take(array) for name, array in arrays.items()}
 
 
 def _affordable(variables: list[np.ndarray], costs: np.ndarray, seconds: float) -> np.ndarray:

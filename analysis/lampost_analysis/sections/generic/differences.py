@@ -102,10 +102,8 @@ def _compare(cube: xr.Dataset, variable: str, reference: str) -> dict[str, Any]:
                 )
 
     def at(place: dict[str, int]) -> str:
-        return describe(
-            cube,
-            {name: cube[name].values.tolist()[place[home]] for name, home in axes(cube).items() if count},
-        )
+        point = {name: cube[name].values.item(place[home]) for name, home in axes(cube).items() if count}
+        return describe(cube, point)
 
     return {
         "variable": variable,

@@ -138,14 +138,14 @@ def states(cube: xr.Dataset) -> Iterator[Part]:
     yield Table("runs", "Runs by method and state.", counts.rename_axis("method").reset_index())
     if found := troubles(cube):
         table = pd.DataFrame(
-            (
-                each.method,
-                describe(cube, each.setting),
-                each.state.name.lower() + each.share,
-                plain(each.reason),
-            )
+            {
+                "method": each.method,
+                "setting": describe(cube, each.setting),
+                "state": each.state.name.lower() + each.share,
+                "why": plain(each.reason),
+            }
             for each in found
-        ).set_axis(["method", "setting", "state", "why"], axis="columns")
+        )
         caption = "The settings that diverged or failed."
         if sum(each.count for each in found) < failed + counts["diverged"].sum():
             caption += " These are the first; `lampost status` and `lampost query` give the rest."

@@ -1,7 +1,7 @@
 """Simulation against theory. That is a limit, so the gap must shrink with size, and its trends must show."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,8 @@ from lampost_analysis.labels import number
 from lampost_analysis.plotting.chart import Chart, Dots, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs import samples
-from lampost_analysis.sections import Check, Figure, Needs, Part, Table, cached, section, spread
-from lampost_analysis.sections.curves import logarithmic
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, cached, claiming, spread
+from lampost_analysis.sections.curves import logarithmic, thinned
 from lampost_analysis.sections.kernel_shared.results import (
     OUTPUTS,
     REGIME,
@@ -95,7 +95,7 @@ def _extrapolated(ladders: pd.DataFrame, keys: Sequence[str]) -> Extrapolated:
 
 def _clearest(rows: pd.DataFrame, sign: int) -> tuple[float, float, float] | None:
     """The predicted and measured change, and its error, between the two cells that resolve it best."""
-    rows = rows.iloc[spread(range(len(rows)), _MOST)]
+    rows = thinned(rows, _MOST)
     limit, blur = rows.limit.to_numpy(), (finite_size_effect(rows) * rows.limit).to_numpy()
     with np.errstate(all="ignore"):
         clarity = np.triu(np.nan_to_num(sign * (limit - limit[:, None]) / (blur + blur[:, None])), 1)
@@ -217,23 +217,20 @@ def _extrapolation(cube: xr.Dataset, output: str, name: str) -> Check:
     return Check(name, 0.0, found.gap, found.error, abs(found.gap) <= tolerance, rule, needs=needs)
 
 
-def _lacks(cube: xr.Dataset) -> dict[str, Needs | None]:
-    """For each error, what it needs for a verdict, if anything."""
-    lacks: dict[str, Needs | None] = dict.fromkeys(OUTPUTS)
-    for output in OUTPUTS:
-        try:
-            _ladders(cube, output)
-        except Needs as needs:
-            lacks[output] = needs
-    return lacks
+def _lacks(cube: xr.Dataset, output: str) -> str:
+    """What an error needs for a verdict, if anything."""
+    try:
+        _ladders(cube, output)
+    except Needs as needs:
+        return needs.what
+    return ""
 
 
 def _judged(cube: xr.Dataset) -> list[str]:
     """The outputs that allow a verdict. If there is none, it says what the first stored one needs."""
-    lacks = _lacks(cube)
-    if None not in lacks.values():
-        raise cast(Needs, lacks[[*stored_outputs(cube), *OUTPUTS][0]])
-    return [output for output, needs in lacks.items() if needs is None]
+    if outputs := [output for output in OUTPUTS if not _lacks(cube, output)]:
+        return outputs
+    raise Needs(_lacks(cube, [*stored_outputs(cube), *OUTPUTS][0]))
 
 
 def _by_size(cube: xr.Dataset) -> pd.DataFrame:
@@ -264,13 +261,9 @@ def kernel_gap_by_size(cube: xr.Dataset) -> Chart:
     return logarithmic(chart, "number of samples  $m$", "relative gap to the limit, r.m.s.")
 
 
-@section(
-    "Real matrices approach the limit",
-    [claim.format(OUTPUTS["test_error"]) for claim in _CLAIMS],
-    claim="The error of real networks comes closer to the theory as they grow.",
-)
+@claiming("Real matrices approach the limit", [claim.format(OUTPUTS["test_error"]) for claim in _CLAIMS])
 def approach(cube: xr.Dataset) -> Iterator[Part]:
-    """The section that judges whether the simulated errors tend to the limit."""
+    """The error of real networks comes closer to the theory as they grow."""
     outputs = _judged(cube)
     yield (
         "The simulation draws real data and weights, with the true nonlinear features and the exact tangent "
@@ -281,12 +274,11 @@ def approach(cube: xr.Dataset) -> Iterator[Part]:
         f"covers {len(_ladders(cube, outputs[0])):,} of {len(simulated(cube, outputs[0])):,} simulated cells: "
         f"those with a partner of another size, and with {REGIME}."
     )
-    for output, needs in _lacks(cube).items():
-        if output != "test_error" and output not in stored_outputs(cube):
-            continue  # the study did not ask about it
+    for output in dict.fromkeys(["test_error", *stored_outputs(cube)]):
+        needs = _lacks(cube, output)
         for claim, check in zip(_CLAIMS, (_overall, _worst_setting, _extrapolation), strict=True):
             name = claim.format(OUTPUTS[output])
-            yield Check.undecided(name, needs.what) if needs else check(cube, output, name)
+            yield Check.undecided(name, needs) if needs else check(cube, output, name)
     yield Figure(
         kernel_gap_by_size, "The gap against size, and the part of it that sampling alone would give."
     )

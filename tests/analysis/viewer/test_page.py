@@ -1,195 +1,27 @@
-"""The viewer, driven in a real browser."""
+"""The viewer's page, driven in a real browser."""
 
-import contextlib
 import io
 import json
-import os
-import re
 import shlex
 import shutil
-import signal
-import socket
 import subprocess
-import sys
 import threading
-import urllib.error
-import urllib.request
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import quote
 
-import nbformat
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 import websocket
-from helpers import LAMPOST, Project, background, command, free_port, is_listening, wait_for
-from matplotlib.figure import Figure
+from browsing import DATA, HOSTILE, MODEL, PIXEL, RANGES, exploring
+from helpers import Project, background, command, free_port, is_listening, wait_for
 from PIL import Image
-from playwright.sync_api import Error as BrowserError
-from playwright.sync_api import sync_playwright
 from scipy.spatial.distance import pdist
 from toy_cubes import bowl
 
 import lampost
 from lampost.status import Status
-from lampost_analysis import explore
-from lampost_analysis.plotting.figure import draw
-from lampost_analysis.plotting.picture import picture
-from lampost_analysis.plotting.reader import Reader
-from lampost_analysis.plotting.style import styled
-from lampost_analysis.plotting.view import View
-from lampost_analysis.viewer import routes
 
 pytestmark = pytest.mark.slow
-
-HOSTILE = r"<img src=x onerror=alert(1)> $$\bad{ 日本"
-MODEL = """
-import os, time
-import lampost
-
-class Toy(lampost.Model):
-    parameters = [lampost.Parameter("a"), lampost.Parameter("n", kind="integer", symbol="N"),
-                  lampost.Parameter("kind", kind="text", default="plain")]
-    outputs = [lampost.Output("y")]
-    methods = [lampost.Method("exact", vectorised=False), lampost.Method("monte_carlo", samples=50)]
-
-    def invalid(self, cells, method):
-        yield (cells["a"] == 4) & (cells["n"] == 10), "a={a} is too large for n={n}."
-
-    def exact(self, cell):
-        while cell["a"] == 7 and not os.path.exists(LOG):
-            time.sleep(0.05)
-        if cell["a"] == 2 and cell["n"] == 20:
-            raise ValueError("<b>diverged</b>")
-        return {"y": float("inf") if cell["a"] == 3 and cell["n"] == 30 else cell["a"] * cell["n"] + len(cell["kind"])}
-
-    def monte_carlo(self, cell, samples, rng):
-        return {"y_mc": cell["a"] * cell["n"] + len(cell["kind"]) + 0.5, "y_mc_se": 0.25}
-"""
-GRID = {"a": [1, 2, 3, 4, 5], "n": [10, 20, 30], "kind": ["plain", HOSTILE]}
-PLOT = "[...Bokeh.index.all_views()].find((view) => view.model.name == 'plot')"
-DATA = "(name) => Bokeh.documents[0].get_model_by_name(name).data"
-RANGES = f"['x_range', 'y_range'].flatMap((side) => [{PLOT}.model[side].start, {PLOT}.model[side].end])"
-PIXEL = f"""([x, y, range]) => {{
-    const plot = {PLOT}
-    const box = plot.canvas_view.el.getBoundingClientRect()
-    return [box.x + plot.frame.x_scale.compute(x), box.y + plot.frame.y_scales.get(range).compute(y)]
-}}"""
-
-
-@contextlib.contextmanager
-def exploring(cube, tab):
-    with contextlib.closing(explore(cube, port=0)) as viewer:
-        yield viewer
-        tab.page.goto("about:blank")
-
-
-@pytest.fixture(scope="module")
-def project(tmp_path_factory, client):
-    project = Project(tmp_path_factory.mktemp("viewed"))
-    with pytest.warns(RuntimeWarning, match="2 cells failed"):
-        project.write(MODEL, grid=GRID, methods=["exact", "monte_carlo"], description=HOSTILE).sweep(client)
-    return project
-
-
-@pytest.fixture(scope="module")
-def viewer(project):
-    with contextlib.closing(explore(project.store, port=0)) as viewer:
-        yield viewer
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-class Tab:
-    def __init__(self, page):
-        self.page = page
-
-    def open(self, url):
-        self.page.goto(url)
-        self.page.wait_for_function("window.Bokeh?.documents[0]?.is_idle")
-        return self
-
-    def column(self, glyphs, name):
-        return self.page.evaluate(f"([name, column]) => Array.from(({DATA})(name)[column])", [glyphs, name])
-
-    def until(self, condition):
-        def check():
-            self.page.wait_for_timeout(1)  # lets the browser's events through
-            with contextlib.suppress(BrowserError):  # the plot is being replaced
-                return condition()
-
-        return wait_for(check, 60)
-
-    def shows(self, values):
-        self.until(lambda: sorted(filter(np.isfinite, self.column("points", "value"))) == sorted(values))
-
-    def zoom(self, start, end):
-        before, ranges = self.address().get("xlim"), self.page.evaluate(RANGES)
-        first, last = (self.page.evaluate(PIXEL, [*corner, "default"]) for corner in (start, end))
-
-        def dragged():  # on a busy machine the button is held so long that Bokeh sees a press, and no drag
-            self.page.mouse.move(*first)
-            self.page.mouse.down()
-            self.page.mouse.move(*last, steps=3)
-            self.page.mouse.up()
-            return self.page.evaluate(RANGES) != ranges
-
-        self.until(dragged)
-        self.until(lambda: self.address().get("xlim") != before)
-
-    def exported(self, cube):
-        """The axes that the address draws, whose ranges must be those on the screen."""
-        with styled(None):
-            shown = picture(Reader(lampost.open_cube(cube)), View.parse(self.address()))
-            draw(shown.chart, ax := Figure().add_subplot())
-        assert self.page.evaluate(RANGES) == pytest.approx([*ax.get_xlim(), *ax.get_ylim()], rel=1e-6)
-        return ax
-
-    def address(self):
-        found = parse_qs(urlsplit(self.page.url).query, keep_blank_values=True)
-        return {key: texts for key, texts in found.items() if key != "token"}
-
-    def type(self, control, text):
-        self.page.fill(f".{control} input", text)
-        self.page.press(f".{control} input", "Enter")
-
-    def hover(self, x, y, expected, range="default"):
-        def told():
-            across, down = self.page.evaluate(PIXEL, [x, y, range])
-            self.page.mouse.move(across + 1, down)
-            self.page.mouse.move(across, down)
-            return expected in " ".join(self.page.locator(".pointer:visible").all_inner_texts())
-
-        self.until(told)
-
-    def download(self, button):
-        with self.page.expect_download() as download:
-            self.page.get_by_role("button", name=button).click()
-        return download.value.path().read_bytes()
-
-
-@pytest.fixture
-def tab(browser):
-    """Nothing in a page may go wrong, open a dialog, or ask another machine for anything."""
-    context = browser.new_context(viewport={"width": 1100, "height": 760})
-    page, problems, requests = context.new_page(), [], []
-    page.set_default_timeout(60_000)
-    page.on("request", lambda request: requests.append(request.url))
-    tab = Tab(page)
-    tab.on_console = lambda message: message.type == "error" and problems.append(message.text)
-    page.on("console", tab.on_console)
-    for event in ("pageerror", "dialog"):
-        page.on(event, lambda problem: problems.append(problem))
-    yield tab
-    assert not problems
-    assert {urlsplit(url).hostname for url in requests if not url.startswith(("data:", "blob:"))} <= {
-        "127.0.0.1"
-    }
-    context.close()
 
 
 def test_controls_redraw_and_the_address_holds_the_state(tab, viewer):
@@ -432,116 +264,6 @@ def test_one_point_and_no_finished_cell_are_shown(tab):
     with exploring(cube, tab) as viewer:
         assert tab.open(viewer.url).page.get_by_text("15 pending").is_visible()
         assert tab.page.get_by_role("button", name="PDF").is_disabled()
-
-
-def test_the_command_serves_on_loopback_alone_and_names_a_busy_port(project):
-    with background(
-        *LAMPOST, "view", project.store, "--no-browser", "--port", 0, stderr=subprocess.PIPE
-    ) as process:
-        url = process.stdout.readline().strip()
-        port = urlsplit(url).port
-        assert f"ssh -N -L {port}:127.0.0.1:{port} " in process.stderr.readline()
-        listening = [
-            each.laddr for each in psutil.Process(process.pid).net_connections() if each.status == "LISTEN"
-        ]
-        assert listening == [("127.0.0.1", port)]
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        export = url.replace("?", "slice.csv?")
-        assert b"status_exact" in direct.open(export).read()
-        with pytest.raises(urllib.error.HTTPError, match="Error 400"):
-            direct.open(f"{export}&y=z")
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130 and "Traceback" not in process.stderr.read()
-    with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(lampost.InputError, match="in use"):
-        explore(project.store, port=busy.getsockname()[1])
-    with pytest.raises(lampost.InputError, match="no cube at"):
-        explore(project.folder / "nothing.zarr")
-
-
-def status_for_nobody(url, *options):
-    """What the server answers to another account."""
-    words = ["curl", "-q", "-s", "--noproxy", "*", "--max-time", "3", "-o", os.devnull, "-w", "%{http_code}"]
-    return subprocess.run(
-        [*words, *options, url], user="nobody", cwd="/", capture_output=True, text=True
-    ).stdout
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run a child as another account")
-def test_another_account_gets_nothing_without_the_token(viewer):
-    root, _, token = viewer.url.partition("?")
-    page = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(viewer.url).read().decode()
-    session = re.search(r'"token":"([^"]+)"', page)[1]
-    headers = ["Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13"]
-    headers += [f"Sec-WebSocket-Key: {'a' * 22}==", f"Sec-WebSocket-Protocol: bokeh, {session}"]
-    upgrade = [word for header in headers for word in ("-H", header)]
-    for path, options, granted in (
-        ("", [], "200"),
-        ("slice.csv", [], "200"),
-        ("figure.pdf", [], "200"),
-        ("ws", upgrade, "101"),
-    ):
-        for query in ("", "token=", f"{token}0"):
-            assert status_for_nobody(f"{root}{path}?{query}", *options) == "403", path
-        patience = ["--max-time", "60"] * (path != "ws")
-        assert status_for_nobody(f"{root}{path}?{token}", *options, *patience) == granted, path
-    assert {status_for_nobody(root + path) for path in ("autoload.js", "metadata")} == {"403"}
-
-
-def test_a_saved_notebook_holds_no_lasting_token(viewer, monkeypatch):
-    saved = repr(viewer) + viewer._repr_html_()
-    assert viewer.url.partition("=")[2] not in saved
-    direct, ticket = (
-        urllib.request.build_opener(urllib.request.ProxyHandler({})),
-        re.search('src="(.*?)"', saved)[1],
-    )
-    monkeypatch.setattr(routes, "_USED_TICKET_SECONDS", 0)
-    assert direct.open(ticket).url == viewer.url
-    with pytest.raises(urllib.error.HTTPError, match="Error 403"):
-        direct.open(ticket)
-
-
-def test_a_real_notebook_shows_the_viewer_through_jupyters_proxy(browser, project, tmp_path):
-    """The server has a base address, as under JupyterHub."""
-    cell = nbformat.v4.new_code_cell(
-        f"import lampost_analysis\nlampost_analysis.explore({str(project.store)!r}, port=0)"
-    )
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=kernel), tmp_path / "look.ipynb")
-    port, token = free_port(), os.urandom(16).hex()
-    options = [
-        f"--port={port}",
-        "--ip=127.0.0.1",
-        "--no-browser",
-        "--allow-root",
-        f"--notebook-dir={tmp_path}",
-    ]
-    options += [
-        "--ServerApp.base_url=/user/ada/",
-        f"--IdentityProvider.token={token}",
-    ]
-    options += ["--ServerApp.port_retries=0", "--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
-    homes = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "DATA", "RUNTIME")}
-    with (
-        background(sys.executable, "-m", "notebook", *options, env=os.environ | homes),
-        browser.new_context() as context,
-    ):
-        wait_for(lambda: is_listening(port), 120)
-        page = context.new_page()
-        page.set_default_timeout(120_000)
-        page.goto(f"http://127.0.0.1:{port}/user/ada/notebooks/look.ipynb?token={token}")
-
-        def has_run():  # until the kernel is connected, the keys do nothing
-            page.locator(".jp-Cell .cm-content").first.press("Control+Enter")
-            page.wait_for_timeout(1500)
-            return page.locator(".jp-InputPrompt").first.inner_text().strip("[ ]:")
-
-        wait_for(has_run)
-        frame = page.frame_locator("iframe[src^='/user/ada/proxy/']")
-        frame.get_by_role("button", name="Heat map").click()
-        frame.locator(".key .tile").first.wait_for()
-        with page.expect_download() as download:
-            frame.get_by_role("button", name="CSV").click()
-        assert b"status_exact" in download.value.path().read_bytes()
 
 
 @pytest.mark.exhaustive
