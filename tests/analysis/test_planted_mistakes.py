@@ -155,10 +155,15 @@ def verdict(cube, claim):
     return {to_text(name): check.verdict for name, check in checks_of(cube, sections).items()}.get(claim)
 
 
+@pytest.fixture(scope="module")
+def right_verdict(right_cube):
+    return functools.cache(lambda name, claim: verdict(right_cube(name), claim))
+
+
 @pytest.mark.parametrize("mistake", MISTAKES, ids=[each.what for each in MISTAKES])
-def test_a_planted_mistake_is_caught(mistake, right_cube, monkeypatch):
+def test_a_planted_mistake_is_caught(mistake, right_cube, right_verdict, monkeypatch):
     cube = right_cube(mistake.cube)
-    assert verdict(cube, mistake.check) == "holds"
+    assert right_verdict(mistake.cube, mistake.check) == "holds"
     plant(monkeypatch, mistake)
     with np.errstate(all="ignore"):
         assert verdict(with_fresh_limits(cube), mistake.check) == "does not hold"
