@@ -15,7 +15,7 @@ import numpy as np
 from lampost.errors import InputError, unknown
 from lampost.names import plain_name
 
-MAX_LENGTH = 2000
+_MAX_LENGTH = 2000
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -136,8 +136,8 @@ class UserExpression:
     def __init__(self, text: str, key: str, words_as_nan: bool = False) -> None:
         self.text, self.key, self._words_as_nan = text, key, words_as_nan
         self.names: set[str] = set()
-        if len(text) > MAX_LENGTH:
-            raise InputError(f"{key} is longer than {MAX_LENGTH} characters. Shorten it.")
+        if len(text) > _MAX_LENGTH:
+            raise InputError(f"{key} is longer than {_MAX_LENGTH} characters. Shorten it.")
         bare = re.sub(_QUOTED, "", text)
         if re.search(r"(?<![\w.+-])0\d", bare) or (re.search(r"\d,\d{3}\b", bare) and ", " in bare):
             raise self._error("write numbers without leading zeros or commas, and put a space after a comma")

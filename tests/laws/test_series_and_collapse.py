@@ -179,3 +179,9 @@ def test_a_collapse_names_the_curves_that_are_too_short():
     table = table.query("kind == 'long' or a == 1").eval("y = log(1 + a / b)")
     (found,) = fit_law(table, collapse="y", of=["a", "b"], curves="kind").groups
     assert [each.at["kind"] for each in found.left_out] == ["short"] * 5
+
+
+def test_a_collapse_that_is_thinned_says_so(monkeypatch):
+    monkeypatch.setattr("lampost_analysis.laws.collapse.fit.MOST_POINTS", 40)
+    table = pd.DataFrame({"x": np.geomspace(1, 100, 60)}).eval("y = log(x)")
+    assert "a random 40 of the 60 points" in str(fit_law(table, collapse="y", of="x"))

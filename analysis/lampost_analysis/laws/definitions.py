@@ -34,9 +34,8 @@ class Definitions(Collection[str]):
             for name, text in texts.items()
         }
         self._defined = dict(self.stated)
-        self.words: dict[
-            str, set[str]
-        ] = {}  # that the data hold, for each column that a formula compares with one
+        # The words that the data hold, for each column that a formula compares with one.
+        self.words: dict[str, set[str]] = {}
         for name in self.stated:
             if not name.isidentifier():
                 raise InputError(f"{self._key}: {name!r} is no name. Use letters, digits and underscores.")
@@ -154,10 +153,8 @@ class Definitions(Collection[str]):
         found, used = dict(point), set[str]()
         for name in (name for name in variables if name in self._defined and name not in point):
             if (meaning := self.in_terms_of(self._defined[name], point)).names <= {*point, *NAMED_NUMBERS}:
-                found[name], used = (
-                    (meaning(NAMED_NUMBERS | dict(point)) + 0.0).tolist(),
-                    used | meaning.names,
-                )
+                found[name] = (meaning(NAMED_NUMBERS | dict(point)) + 0.0).tolist()
+                used |= meaning.names
         return {name: value for name, value in found.items() if name in variables or name not in used}
 
     def refuse_unused_constants(self, constants: Collection[str]) -> None:

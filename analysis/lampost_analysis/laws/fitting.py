@@ -7,7 +7,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -154,10 +154,8 @@ def with_data(source: Source, keys: Mapping[str, Any], work: Callable[[Data], T]
 def fit_stated(law: StatedLaw, data: Data) -> FittedLaw:
     """A group that cannot be fitted is undecided, with the reason. If none can, that reason is the error."""
     groups = groups_of(law, data)
-    findings, errors = (
-        [Finding(law.name, law.kind, group, each.table[law.variables]) for group, each in groups],
-        {},
-    )
+    findings = [Finding(law.name, law.kind, group, each.table[law.variables]) for group, each in groups]
+    errors = {}
 
     @contextlib.contextmanager
     def attempt(at: int) -> Iterator[None]:
@@ -205,11 +203,10 @@ def fit_stated(law: StatedLaw, data: Data) -> FittedLaw:
     if not law.shared:
         add_differences([each for each in findings if each.formula])
     variables = data.variables if isinstance(data, xr.Dataset) else {}
-    return FittedLaw(
-        findings,
-        law,
-        {str(name): each.attrs["symbol"] for name, each in variables.items() if each.attrs.get("symbol")},
-    )
+    symbols = {
+        str(name): each.attrs["symbol"] for name, each in variables.items() if each.attrs.get("symbol")
+    }
+    return FittedLaw(findings, law, symbols)
 
 
 def _fit(law: StatedLaw, points: Points, group: dict[str, Any]) -> Finding:
@@ -219,7 +216,4 @@ def _fit(law: StatedLaw, points: Points, group: dict[str, Any]) -> Finding:
     from lampost_analysis.laws.collapse.fit import fit_scaling_variable
     from lampost_analysis.laws.series.fit import fit_series
 
-    finding = (fit_series if law.kind == "series" else fit_scaling_variable)(law, points, group)
-    return replace(
-        finding, notes=[*points.notes, *finding.notes], left_out=[*points.left_out, *finding.left_out]
-    )
+    return (fit_series if law.kind == "series" else fit_scaling_variable)(law, points, group)

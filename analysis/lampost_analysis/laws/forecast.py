@@ -16,7 +16,10 @@ from scipy import special
 from lampost.errors import InputError
 from lampost_analysis.laws.estimate import Estimate
 from lampost_analysis.laws.finding import Finding, Forecast
-from lampost_analysis.laws.formula.intervals import lengths
+from lampost_analysis.laws.formula.linear import (
+    lengths,
+    leverage,
+)
 from lampost_analysis.laws.formula.solution import Columns, Solution
 from lampost_analysis.laws.statement import StatedLaw
 
@@ -25,7 +28,7 @@ _FLUKE = 0.002  # a move of the forecast counts only past what chance gives this
 _CARRIED = 3.5  # a law may go on drifting at this multiple of the rate that it has shown
 _NEAR = 0.02  # a place that is this share past the last run still lies within the data
 _Z = float(special.ndtri(0.975))
-NO_BACKTEST = (
+_NO_BACKTEST = (
     "There are too few runs for a backtest. So the forecast's interval leaves out how wrong the law may be "
     "beyond its data, and is likely to be too narrow."
 )
@@ -70,13 +73,6 @@ def _beyond(data: Columns, at: Columns) -> list[dict[str, float]]:
     return found
 
 
-def leverage(jacobian: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """The variance of a fit with this weighted Jacobian, in units of a point's, at places with these `slopes`."""
-    norms = lengths(jacobian)
-    _, singular, right = np.linalg.svd(np.nan_to_num(jacobian / norms), full_matrices=False)
-    return np.sum(((slopes / norms) @ right.T / np.maximum(singular, 1e-9)) ** 2, axis=1)
-
-
 class Backtest:
     """Fits to the points below several cut-offs along one direction. It has no `cuts` if the points are too few.
 
@@ -92,9 +88,8 @@ class Backtest:
         is_enough = np.count_nonzero(places < cuts[:, None], axis=1) >= len(solution.best) + 2
         self.cuts = cuts[is_enough & (cuts < places.max()) & (len(set(places)) > 2)]
         self._kept = self.position < np.r_[self.cuts, math.inf][:, None]  # the last fit keeps all
-        residual, jacobian = problem.linearised(solution.best)
-        self._norms, residual = lengths(jacobian), problem.without_outliers(residual)
-        self._slopes = jacobian / self._norms
+        self._norms, residual = lengths(solution.slopes), solution.noise
+        self._slopes = solution.slopes / self._norms
         self._moves = -np.array(
             [np.linalg.lstsq(self._slopes[kept], residual[kept], 1e-9)[0] for kept in self._kept]
         )
@@ -179,8 +174,9 @@ class Forecaster:
         self, at: Columns, law: np.ndarray, noise: np.ndarray, data: Columns | None = None
     ) -> np.ndarray:
         """Half the width for a new run, from the law's (side, place) and the noise's, on the objective's scale."""
-        jacobian = self.solution.problem.linearised(self.solution.best)[1]
-        alone = _Z * self.solution.scatter * np.sqrt(leverage(jacobian, self.solution.jacobian(at)))
+        alone = (
+            _Z * self.solution.scatter * np.sqrt(leverage(self.solution.slopes, self.solution.jacobian(at)))
+        )
         shared = np.fmax(law.mean(axis=0) / alone, 1) if self._has_curves else np.ones(len(alone))
         # The backtest's factor is on intervals of the first order, and the bootstrap's may be wider already.
         plain, first_order = np.hypot(law, noise), np.hypot(np.fmin(law, alone * shared), noise)
@@ -238,7 +234,7 @@ def add_predictions(law: StatedLaw, finding: Finding) -> None:
         finding.splits = [replace(split, value=value) for split, value in zip(splits, values, strict=True)]
         made += values
     if finding.solution and not all(each.is_backtested for each in made):
-        finding.notes.append(NO_BACKTEST)
+        finding.notes.append(_NO_BACKTEST)
 
 
 def furthest_forecast(finding: Finding) -> tuple[Backtest, dict[str, float]]:

@@ -1,6 +1,5 @@
 """The test of a law's form: whether what it leaves could be noise."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +7,12 @@ import pandas as pd
 from scipy import special
 
 from lampost_analysis.laws.finding import Finding, percent
-from lampost_analysis.laws.formula.intervals import directions
+from lampost_analysis.laws.formula.linear import directions
 from lampost_analysis.laws.formula.syntax import GROUP
 from lampost_analysis.laws.holdout import keeps_its_sign
 from lampost_analysis.laws.noise import NoiseModels
 from lampost_analysis.laws.points import Points
-from lampost_analysis.laws.residuals import Trend, find_trend, shared_noise
+from lampost_analysis.laws.residuals import Misses, Trend, find_trend, shared_noise
 from lampost_analysis.runs import codes
 from lampost_analysis.verdicts import FALSE_ALARM, Check
 
@@ -28,9 +27,8 @@ _MOST_LEVELS = 20
 _FEWEST_CURVES = 5  # for residuals to tell their noise from a misfit
 
 
-def varying(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The columns that hold more than one value."""
-    return {name: column for name, column in columns.items() if np.ptp(column) > 0}
+def _varying(points: Points, names: list[str]) -> dict[str, np.ndarray]:
+    return {name: column for name in names if np.ptp(column := points.column(name)) > 0}
 
 
 def _other_inputs(points: Points, used: list[str]) -> dict[str, np.ndarray]:
@@ -53,9 +51,9 @@ def _is_like(column: np.ndarray, value: np.ndarray) -> bool:
     return bool(abs(pd.DataFrame({"a": column, "b": value}).corr("spearman").iloc[0, 1]) > 0.9)
 
 
-def with_curves_found(points: Points, used: list[str], residual: np.ndarray, jacobian: np.ndarray) -> Points:
+def with_curves_found(points: Points, used: list[str], misses: Misses) -> Points:
     """The points, as runs along one variable if they seemed independent and their residuals say otherwise."""
-    variables = varying({name: points.column(name) for name in used})
+    variables = _varying(points, used)
     if points.run.max() + 1 < len(points) or points.error is not None or points.noise is False:
         return points
     others, options = [*_other_inputs(points, used)], []
@@ -67,12 +65,12 @@ def with_curves_found(points: Points, used: list[str], residual: np.ndarray, jac
             if is_long and (not marks or codes(points.table, [*marks, name]).max() >= 2 * runs):
                 options.append((run, name, marks))
     candidates = [(run, variables[name]) for run, name, _ in options]
-    if not options or (at := shared_noise(residual, jacobian, [*variables.values()], candidates)) is None:
+    if not options or (at := shared_noise(misses, [*variables.values()], candidates)) is None:
         return points
-    run, name, marks = options[at]
+    (run, name, marks), residual = options[at], misses.residual
     # Without any noise, neighbours are alike too. Curves that are merely shifted have no bend of their own.
     bends = residual - pd.Series(residual).groupby(run).transform("mean").to_numpy()
-    alone = find_trend(residual, jacobian, points.value, np.ones(len(run)), [variables], points.run)
+    alone = find_trend(misses._replace(values=points.value, scale=np.ones(len(run))), [variables], points.run)
     if alone.floor < 0.01 * alone.total and bends.std() > 0.1 * residual.std() and not points.noise:
         return points
     rows = f"Rows with the same {', '.join(marks)}" if marks else "All rows"
@@ -82,40 +80,24 @@ def with_curves_found(points: Points, used: list[str], residual: np.ndarray, jac
     return replace(points, run=run, notes=(*points.notes, note))
 
 
-def trend_of(
-    finding: Finding,
-    points: Points,
-    used: list[str],
-    residual: np.ndarray,
-    jacobian: np.ndarray,
-    values: np.ndarray,
-    scale: np.ndarray,
-) -> Trend:
+def trend_of(points: Points, used: list[str], misses: Misses) -> Trend:
     """The trend in a fit's residuals, along the law's variables or a cube's other axes.
 
     A table's other columns may be anything, so one of them is only named, as the trend's `aside`.
     """
-    variables = varying({name: points.column(name) for name in used})
+    variables = _varying(points, used)
     others = [{name: column} for name, column in _other_inputs(points, used).items()]
-    trend = find_trend(residual, jacobian, values, scale, [variables, *others * points.is_cube], points.run)
+    trend = find_trend(misses, [variables, *others * points.is_cube], points.run)
     if others and not points.is_cube:
-        aside = find_trend(residual, jacobian, values, scale, [{}, *others], points.run)
+        aside = find_trend(misses, [{}, *others], points.run)
         if aside.along and aside.trend > max(1.2 * trend.trend, aside.scatter / 2):
             return replace(trend, aside=aside.along[0])
     return trend
 
 
-def judge_form(
-    finding: Finding,
-    points: Points,
-    used: list[str],
-    residual: np.ndarray,
-    jacobian: np.ndarray,
-    values: np.ndarray,
-    scale: np.ndarray,
-) -> bool:
+def judge_form(finding: Finding, points: Points, used: list[str], misses: Misses) -> bool:
     """Add the check of the form to the finding, with a note on any trend. Returns whether the values are noisy."""
-    trend = trend_of(finding, points, used, residual, jacobian, values, scale)
+    (residual, jacobian, values, scale), trend = misses, trend_of(points, used, misses)
     is_noisy = not trend.is_noise_free if points.noise is None else points.noise
     own = directions(jacobian)[0]
     spare = len(residual) - jacobian.shape[1]
@@ -123,9 +105,7 @@ def judge_form(
         # Noise that grows with the values lets a few points pass for a trend.
         models = NoiseModels.given(residual, own, [finding.points[".fitted"].to_numpy()], scale)
         if (shape := models.shapes[models.chances.argmax()]).std():
-            trend = trend_of(
-                finding, points, used, residual / shape, jacobian / shape[:, None], values, shape
-            )
+            trend = trend_of(points, used, Misses(residual / shape, jacobian / shape[:, None], values, shape))
     is_noisy |= not spare and points.noise is None  # any curve passes through so few
     if spare < (3 if is_noisy and own.size else 1):
         finding.checks.append(
@@ -164,12 +144,8 @@ def _misfit(
     if not is_noisy:
         size = trend.total / max(trend.spread, 1e-9 * np.abs(value).max(), 1e-300)
         found = f"the values have no noise, and {off(1)}, which is {percent(size)} of their spread"
-        return (
-            size,
-            _MOST_RESIDUAL,
-            f"the residuals are within {_MOST_RESIDUAL:.0%} of the values' spread",
-            found,
-        )
+        rule = f"the residuals are within {_MOST_RESIDUAL:.0%} of the values' spread"
+        return size, _MOST_RESIDUAL, rule, found
     # The error that a grid leaves in its optima is smooth, and is no trend of the law's.
     scatter = max(trend.scatter, 1e-300 if points.draws is None else 1.0)
     size, most = trend.trend / scatter, _MOST_TREND
@@ -186,12 +162,8 @@ def _misfit(
         return excess - 1, _MOST_EXCESS - 1, "the residuals are of the size of the standard errors", found
     along = f" along {' and '.join(trend.along)}" if trend.along else " throughout"
     found = f"{off(trend.trend / (trend.total or 1))}{along}, which is {size:.2g} times the scatter"
-    return (
-        size,
-        most,
-        f"any trend in the residuals that is not chance is under {most:.2g} times their scatter",
-        found,
-    )
+    rule = f"any trend in the residuals that is not chance is under {most:.2g} times their scatter"
+    return size, most, rule, found
 
 
 def advice(trend: Trend, used: list[str]) -> str:

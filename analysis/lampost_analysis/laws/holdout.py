@@ -31,9 +31,8 @@ def held_out(law: StatedLaw, points: Points, fewest: int) -> tuple[np.ndarray, s
         at = int(np.clip(np.searchsorted(distinct, most + 1e-9 * abs(most), "right"), 3, len(distinct) - 1))
         cut = _round_between(distinct[at - 1], distinct[at])
         if np.count_nonzero(size <= cut) >= fewest:
-            return size > cut, f"{name} > {cut:.15g}" if abs(
-                cut
-            ) < 1e6 else f"{name} > {np.format_float_scientific(cut, trim='-')}"
+            text = f"{cut:.15g}" if abs(cut) < 1e6 else np.format_float_scientific(cut, trim="-")
+            return size > cut, f"{name} > {text}"
     return np.zeros(len(points), dtype=bool), ""
 
 

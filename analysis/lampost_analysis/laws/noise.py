@@ -48,9 +48,8 @@ def _from_repeats(
         np.log(priors) - share * (np.log(shapes[:, usable]) @ freedom + freedom.sum() / 2 * np.log(pooled))
     )
     smooth = chances @ np.log(pooled[:, None] * shapes**2)
-    gaps = (
-        np.log(squares / 2) - special.digamma(freedom / 2) - smooth[usable]
-    )  # of logs of variances, unbiased
+    # Of the logs of the variances, and unbiased.
+    gaps = np.log(squares / 2) - special.digamma(freedom / 2) - smooth[usable]
     by_chance = special.polygamma(1, freedom / 2)
     excess = max(np.mean(gaps**2) - by_chance.mean() * (1 + 6 / np.sqrt(share * len(gaps))), 0)
     smooth[usable] += gaps * excess / (excess + by_chance)

@@ -14,7 +14,7 @@ from lampost_analysis.laws.statement import StatedLaw
 from lampost_analysis.laws.valleys import Doubts, is_log_spaced, lowest, open_sides, profile, roughness
 from lampost_analysis.runs import codes, numbers_in
 
-EDGE = "the best value lies on the edge of the grid, so the optimum may lie beyond it"
+_EDGE = "the best value lies on the edge of the grid, so the optimum may lie beyond it"
 _SAME = 0.02  # budgets that differ by less than this share are one, since sizes are rounded
 _FEWEST_DRAWS = 1000
 _OWN_FREEDOM = 6  # that a setting's variance needs, to count as much as that of all settings
@@ -77,7 +77,7 @@ def optima_of(law: StatedLaw, points: Points) -> Optima:
         )
         found.append(optimum)
         tables += [] if optimum.on_edge else [draws]
-    edges = [LeftOut(EDGE, each.at) for each in found if each.on_edge]
+    edges = [LeftOut(_EDGE, each.at) for each in found if each.on_edge]
     if not tables:
         raise InputError(
             f"{law.measured.key}: the best {law.measured.text} is at an end of {' or '.join(law.over)} everywhere, "

@@ -1,17 +1,21 @@
 """What a fit leaves: a smooth trend that the law has missed, noise that runs share, or no noise at all."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.polynomial.chebyshev import chebvander
 from scipy import special
 
-from lampost_analysis.laws.formula.intervals import lengths, means, stretches
-
-Columns = Mapping[str, np.ndarray]
+from lampost_analysis.laws.formula.linear import (
+    lengths,
+    means,
+    stretches,
+)
+from lampost_analysis.laws.formula.solution import Columns
 
 _FALSE_TREND = 2e-3
 _FALSE_CURVES = 0.01
@@ -45,25 +49,26 @@ class Trend:
         return self.total <= 1e-9 * self.spread or self.floor < min(1e-4 * self.spread, 0.1 * self.total)
 
 
-def find_trend(
-    residual: np.ndarray,
-    jacobian: np.ndarray,
-    values: np.ndarray,
-    scale: np.ndarray,
-    candidates: list[Columns],
-    run: np.ndarray,
-) -> Trend:
+class Misses(NamedTuple):
+    """What a fit leaves of the `values`, and how it can move. The residual and the Jacobian are divided by `scale`."""
+
+    residual: np.ndarray
+    jacobian: np.ndarray
+    values: np.ndarray
+    scale: np.ndarray
+
+
+def find_trend(misses: Misses, candidates: list[Columns], run: np.ndarray) -> Trend:
     """The largest trend along any of the `candidates`. The first are the law's variables, and get the most terms."""
+    residual, jacobian, values, scale = misses
     spread = float(np.sqrt(np.mean(((values - np.average(values, weights=scale**-2.0)) / scale) ** 2)))
     rows = np.sort(np.random.default_rng(0).permutation(len(residual))[:_MOST_POINTS])
     left = _Residuals.of(residual[rows], jacobian[rows].T, scale[rows])
     run, chance = pd.factorize(run[rows])[0], _FALSE_TREND / (1 + len(candidates))
     best, floor = Trend(0.0, left.size, left.size, spread, ()), left.size
     for inputs in candidates if left.size else []:
-        columns, most = (
-            [each[rows] for each in inputs.values()],
-            _MOST_TERMS if inputs is candidates[0] else 4,
-        )
+        columns = [each[rows] for each in inputs.values()]
+        most = _MOST_TERMS if inputs is candidates[0] else 4
         trend, scatter, least = left.among_points(columns, most, chance, spread)
         if run.max() + 1 < len(run):
             trend, is_smooth = left.among_curves(columns, run, chance, spread)
@@ -196,17 +201,14 @@ def without_trend(
 
 
 def shared_noise(
-    residual: np.ndarray,
-    jacobian: np.ndarray,
-    columns: list[np.ndarray],
-    candidates: list[tuple[np.ndarray, np.ndarray]],
+    misses: Misses, columns: list[np.ndarray], candidates: list[tuple[np.ndarray, np.ndarray]]
 ) -> int | None:
     """Which of the candidate runs share their noise, if any. Each is a run for each point, and the place along it.
 
     Neighbours along a run must be more alike than chance allows, or the runs' levels less so. A misfit would do
     that too, so a smooth trend is taken out first.
     """
-    residual, own = without_trend(residual, jacobian, columns, 5 if columns[1:] else 2)
+    residual, own = without_trend(misses.residual, misses.jacobian, columns, 5 if columns[1:] else 2)
     count, chances = len(residual), []
     if count - len(own) < 6 or not (total := residual @ residual):
         return None

@@ -64,26 +64,16 @@ def left_out_texts(entries: list[LeftOut], most: int = 5) -> list[str]:
 def summary_of_groups(findings: list[Finding]) -> str:
     """Each constant's mean and range over the groups, and their mean held-out error."""
     found = over_groups(findings)
-    rows = [
-        (
-            name,
-            f"mean {Estimate.between(each['value'], each['lower'], each['upper']).bracketed()}, "
-            f"from {each['least']:.4g} to {each['greatest']:.4g}",
-        )
-        for name, each in found["constants"].items()
-    ]
+    rows = []
+    for name, each in found["constants"].items():
+        mean = Estimate.between(each["value"], each["lower"], each["upper"]).bracketed()
+        rows.append((name, f"mean {mean}, from {each['least']:.4g} to {each['greatest']:.4g}"))
     if errors := found["holdout"]:
+        error = percent(errors["mean_relative_error"])
         rmsle = f"; RMSLE {errors['rmsle']:.3g}" * math.isfinite(errors["rmsle"])
-        rows.append(
-            (
-                "held out",
-                f"on average, a mean relative error of {percent(errors['mean_relative_error'])}{rmsle}",
-            )
-        )
-    verdicts = Counter(each.verdict for each in findings if each.verdict)
-    rows += [("verdicts", ", ".join(f"{verdict}: {count}" for verdict, count in verdicts.items()))] * bool(
-        verdicts
-    )
+        rows.append(("held out", f"on average, a mean relative error of {error}{rmsle}"))
+    if verdicts := Counter(each.verdict for each in findings if each.verdict):
+        rows.append(("verdicts", ", ".join(f"{verdict}: {count}" for verdict, count in verdicts.items())))
     return _aligned(f"Over the {len(findings)} groups", rows)
 
 

@@ -14,9 +14,8 @@ _SHARE = 0.4
 # its doubt span the two kinds. All are in steps of the grid, for a valley that bends on one side only.
 _SHIFT, _SHIFT_DOUBT, _RIPPLE = 0.23, 0.125, 0.04
 _LEAST_DOUBT = 0.01
-_WALL = (
-    8.0  # a neighbour that rises this many times more than the other side is past a cliff, and gives no shape
-)
+# A neighbour that rises this many times more than the other side is past a cliff, and gives no shape.
+_WALL = 8.0
 
 
 class Doubts:
@@ -94,11 +93,8 @@ def lowest(x: np.ndarray, y: np.ndarray, doubts: Doubts | None = None) -> tuple[
         (place, depth), (other, shallow) = _vertex(u[:, 2:5], rise[:, 2:5]), _akima(u, rise)
         depth = np.maximum(depth, shallow)  # beside a steep wall, a parabola dips too far
         if doubts:
-            step, errors, lean = (
-                (u[:, 4] - u[:, 2]) / 2,
-                doubts.normal(3).T,
-                _lopsidedness(u[:, 1:6], rise[:, 1:6]),
-            )
+            step, errors = (u[:, 4] - u[:, 2]) / 2, doubts.normal(3).T
+            lean = _lopsidedness(u[:, 1:6], rise[:, 1:6])
             size, place = np.nan_to_num(lean, nan=0.5), place + _SHARE * (other - place)
             phase, (level, *wave) = 2 * np.pi * place / step, doubts.common
             ripple = wave[0] * np.cos(phase) + wave[1] * np.sin(phase)
@@ -138,12 +134,8 @@ def _lopsidedness(u: np.ndarray, rise: np.ndarray) -> np.ndarray:
 def _akima(u: np.ndarray, rise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The lowest point of Akima's curve through seven points, between the neighbours of the middle one."""
     slopes = np.diff(rise) / np.diff(u)
-    for outer, inner, further in (
-        (1, 2, 3),
-        (0, 1, 2),
-        (4, 3, 2),
-        (5, 4, 3),
-    ):  # where the points end, the slopes go on evenly
+    # Where the points end, the slopes go on evenly.
+    for outer, inner, further in ((1, 2, 3), (0, 1, 2), (4, 3, 2), (5, 4, 3)):
         onward = 2 * slopes[:, inner] - slopes[:, further]
         slopes[:, outer] = np.where(np.isfinite(slopes[:, outer]), slopes[:, outer], onward)
     changes = np.abs(np.diff(slopes)) + 1e-12 * np.abs(slopes[:, 2:4]).sum(axis=1, keepdims=True)

@@ -12,7 +12,7 @@ from lampost.errors import CubeChanged
 T = TypeVar("T")
 CubeLike = xr.Dataset | str | os.PathLike[str]
 
-MOST_OPENINGS = 20
+_MOST_OPENINGS = 20
 
 
 def as_cube(cube: CubeLike) -> xr.Dataset:
@@ -42,7 +42,7 @@ def _disowned(cube: xr.Dataset) -> xr.Dataset:
 
 def reading(cube: CubeLike, work: Callable[[xr.Dataset], T]) -> T:
     """`work(dataset)`. Given a path, it starts again on the new cube if a run extends it meanwhile."""
-    for _ in range(0 if isinstance(cube, xr.Dataset) else MOST_OPENINGS):
+    for _ in range(0 if isinstance(cube, xr.Dataset) else _MOST_OPENINGS):
         try:
             return work(as_cube(cube))
         except CubeChanged:

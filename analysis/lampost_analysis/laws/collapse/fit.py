@@ -17,7 +17,7 @@ from lampost_analysis.laws.formula.solver import FitProblem
 from lampost_analysis.laws.formula.syntax import Formula
 from lampost_analysis.laws.holdout import held_out
 from lampost_analysis.laws.points import Points, evaluated
-from lampost_analysis.laws.residuals import Trend
+from lampost_analysis.laws.residuals import Misses, Trend
 from lampost_analysis.laws.statement import StatedLaw
 from lampost_analysis.runs import codes
 from lampost_analysis.verdicts import HOLDS, Check, compare
@@ -30,7 +30,7 @@ _LARGEST_EXPONENT = 20
 
 def fit_scaling_variable(law: StatedLaw, points: Points, group: dict) -> Finding:
     """Search all products, and refine the best. Noise is told from a failed collapse."""
-    names, points = law.variables, _usable(law, replace(points, left_out=()))
+    names, points = law.variables, _usable(law, points)
     curve, y = codes(points.table, law.curves), points.value
     logs = np.log([points.column(name) for name in names]).T
     if not vary_independently(logs, curve):
@@ -52,16 +52,14 @@ def fit_scaling_variable(law: StatedLaw, points: Points, group: dict) -> Finding
     exponents, errors = cloud.descend(min(starts, key=cloud.scatter))
     drift, untested = cloud.drift(exponents)
     intervals = [*map(Estimate, exponents, np.where(untested.any(), np.inf, 2 * errors + drift + 1e-5))]
-    scatter, rivals = (
-        cloud.scatter(exponents),
-        {product_text(law, each): cloud.scatter(np.array(each)) for each in law.rivals},
-    )
+    scatter = cloud.scatter(exponents)
+    rivals = {product_text(law, each): cloud.scatter(np.array(each)) for each in law.rivals}
     method = "the scatter, and the drift as each size's range shrinks"
 
     table = points.table[[*dict.fromkeys([*names, *law.curves])]].assign(
         **{".value": points.value, ".curve": curve}
     )
-    finding = Finding(law.name, law.kind, group, table, left_out=[*points.left_out])
+    finding = Finding(law.name, law.kind, group, table, notes=[*points.notes], left_out=[*points.left_out])
     trend = _trend(finding, points, cloud, exponents, y)
     is_noisy = not trend.is_noise_free if points.noise is None else points.noise
     # With a trend, corrections to the collapse bias the exponents, and only their drift can show by how much.
@@ -202,7 +200,7 @@ def _trend(finding: Finding, points: Points, cloud: Cloud, exponents: np.ndarray
     if points.noise is False and residual.std() <= _MOST_SCATTER * cloud.y.std():
         return Trend(float(residual.std()), 0.0, 0.0, float(cloud.y.std()), ())
     used = [name for name in finding.points if not name.startswith(".")]
-    return trend_of(finding, points, used, residual, _jacobian(cloud, exponents), cloud.y, np.ones(len(y)))
+    return trend_of(points, used, Misses(residual, _jacobian(cloud, exponents), cloud.y, np.ones(len(y))))
 
 
 def _resampled(

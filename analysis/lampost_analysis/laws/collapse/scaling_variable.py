@@ -153,13 +153,14 @@ def fit_collapse(
     labels = [name_in_figures(array, plain(name)) for name, array in arrays.items()]
     table.attrs["labels"] = [*labels, name_in_figures(values, "value")]
     thinning = f"The fit uses {len(table):,} of the {np.size(values):,} points."
+    is_unsaid = len(table) < np.size(values) and len(points) <= MOST_POINTS
     return CollapseFit(
         exponents={name: finding.constants[name] for name in names[:-1]},
         scatter=scatters[0],
         rivals={each: finding.scatters[product_text(law, each)] for each in tried},
         verdict=finding.verdict or UNDECIDED,
         expected=tried[0],
-        notes=(*[thinning] * (len(table) < np.size(values)), *finding.notes),
+        notes=(*[thinning] * is_unsaid, *finding.notes),
         points=table,
     )
 

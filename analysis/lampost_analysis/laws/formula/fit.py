@@ -10,25 +10,20 @@ from scipy import special
 from lampost.errors import InputError
 from lampost_analysis.laws.estimate import Estimate
 from lampost_analysis.laws.finding import Finding, Holdout, Rival
-from lampost_analysis.laws.form import judge_form, varying, with_curves_found
-from lampost_analysis.laws.formula.intervals import (
-    Refits,
-    by_bootstrap,
-    by_draws,
-    by_drift,
-    entangled,
-    undetermined,
-)
-from lampost_analysis.laws.formula.objective import Candidate, Fitter, leader
+from lampost_analysis.laws.form import judge_form, with_curves_found
+from lampost_analysis.laws.formula.identified import entangled, undetermined
+from lampost_analysis.laws.formula.intervals import Refits, by_bootstrap, by_draws, by_drift
+from lampost_analysis.laws.formula.objective import Fitter, leader
 from lampost_analysis.laws.formula.search import polished, search
-from lampost_analysis.laws.formula.solution import Solution
+from lampost_analysis.laws.formula.solution import Candidate, Solution
 from lampost_analysis.laws.formula.syntax import NAMED_NUMBERS
 from lampost_analysis.laws.holdout import held_out, keeps_its_sign
 from lampost_analysis.laws.noise import noise_scale
 from lampost_analysis.laws.points import Points, evaluated
+from lampost_analysis.laws.residuals import Misses
 from lampost_analysis.laws.statement import StatedLaw
 
-WILD = "wild: far from the law that the other points follow"
+_WILD = "wild: far from the law that the other points follow"
 
 
 @dataclass(frozen=True)
@@ -55,11 +50,10 @@ def fit_formulas(law: StatedLaw, points: Points, group: dict, starts: np.ndarray
         )
     most = max(len(formula.constants) for formula in law.formulas)
     if len(points) < most:
-        what = (
-            f"{'optimum' if len(points) == 1 else 'optima'} inside the grid"
-            if law.goal
-            else "point" + "s" * (len(points) > 1)
+        one, several = (
+            ("optimum inside the grid", "optima inside the grid") if law.goal else ("point", "points")
         )
+        what = one if len(points) == 1 else several
         raise InputError(
             f"{law.response.key}: {len(points)} {what} cannot fix {most} constants. Add points, or fit fewer constants."
         )
@@ -86,7 +80,7 @@ def _fitted(law: StatedLaw, points: Points, fitter: Fitter) -> tuple[Points, lis
         objective = "log_squares" if points.draws is not None and points.draws.min() > 0 else "squares"
     elif not objective:
         fits, wild = fitter.without_wild_points(points)
-        points = points.without(wild, WILD, [*law.variables, *sorted(law.response.names)])
+        points = points.without(wild, _WILD, [*law.variables, *sorted(law.response.names)])
         objective = fits[0].problem.objective
 
     def weighted(points: Points) -> tuple[list[Candidate], str]:
@@ -96,15 +90,14 @@ def _fitted(law: StatedLaw, points: Points, fitter: Fitter) -> tuple[Points, lis
         return fitter.fit(points, objective, scale, fits) if weights or not fits else fits, weights
 
     found, weights = weighted(points)
-    curves = points if law.run else with_curves_found(points, law.variables, *_linearised(leader(found)))
+    curves = points if law.run else with_curves_found(points, law.variables, _misses(leader(found)))
     if weights and curves is not points:  # the repeats say less than they seemed to
         found, weights = weighted(curves)
     return curves, found, weights
 
 
-def _linearised(fit: Candidate) -> tuple[np.ndarray, np.ndarray]:
-    residual, jacobian = fit.problem.linearised(fit.best)
-    return fit.problem.without_outliers(residual), jacobian
+def _misses(fit: Candidate) -> Misses:
+    return Misses(fit.noise, fit.slopes, fit.problem.target, fit.problem.scale)
 
 
 def _attempt(
@@ -123,9 +116,7 @@ def _attempt(
         table[".held_out"], table[".prediction"] = flags, predicted
         constants = dict(zip(formula.constants, smaller[0].tolist(), strict=True))
         finding.holdout = Holdout.of(condition, points.value[flags], predicted[flags], constants)
-    is_noisy = judge_form(
-        finding, points, formula.variables, *_linearised(fit), problem.target, problem.scale
-    )
+    is_noisy = judge_form(finding, points, formula.variables, _misses(fit))
     is_exact = (
         finding.objective <= 1e4 * problem.rounding and len(points) > len(fit.best) and points.error is None
     )
@@ -172,9 +163,7 @@ def _unfitted_names(law: StatedLaw, attempt: _Attempt) -> list[str]:
     """A column called beta or E silently takes the place of a constant."""
     problem = attempt.fit.problem
     fixed = (
-        []
-        if attempt.rival.fits
-        else [name for name in problem.variables if name not in varying(problem.variables)]
+        [] if attempt.rival.fits else [name for name, each in problem.variables.items() if not np.ptp(each)]
     )
     return [
         f"{name} is a variable of the data, and is not fitted. To fit it, add constants: [{name}]."
@@ -237,11 +226,11 @@ def _finish(law: StatedLaw, points: Points, attempt: _Attempt) -> Finding:
     problem, optima, finding = attempt.fit.problem, attempt.fit.optima, attempt.finding
     names, refits, best = problem.formula.constants, _refits(law, points, attempt), attempt.fit.best
     finding.intervals = refits.method if names else ""
-    solution = Solution(problem, points.run, optima, refits, is_open=False)
+    solution = Solution(problem, optima, points.run, refits, is_open=False)
     intervals = [*map(_tidied, solution.constants.values())]
     is_held = (best == problem.limits).any(axis=0)
-    is_free = undetermined(problem, optima, intervals, solution.runs) & ~is_held
-    is_vague = is_free | (attempt.is_noisy & entangled(problem.linearised(best)[1], intervals) & ~is_held)
+    is_free = undetermined(solution, intervals) & ~is_held
+    is_vague = is_free | (attempt.is_noisy & entangled(solution.slopes, intervals) & ~is_held)
     is_vague |= np.isinf([each.upper for each in intervals]) | (not optima.settled[0])
     for name, interval, free in zip(names, intervals, is_free, strict=True):
         finding.constants[name] = interval.unbounded() if free else interval

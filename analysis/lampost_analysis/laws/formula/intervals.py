@@ -8,7 +8,14 @@ import pandas as pd
 from scipy import special
 
 from lampost_analysis.laws.estimate import Estimate
-from lampost_analysis.laws.formula.derivatives import Evaluator
+from lampost_analysis.laws.formula.linear import (
+    directions,
+    lengths,
+    levels_and_bends,
+    means,
+    spare_levels,
+    stretches,
+)
 from lampost_analysis.laws.formula.solver import (
     HUBER_DELTA,
     Descents,
@@ -22,11 +29,9 @@ from lampost_analysis.laws.noise import NoiseModels
 
 _MOST_RUNS = 3000
 _MOST_POINTS = 12_000
-_BLOCKS = 10
-_SINGULAR, _ENTANGLED = 1e8, 30  # times less well known than if the other constants were given
 _NEAR = 0.05  # a thousand refits fix an interval's end only to 0.09 of a standard error
 _Z = float(special.ndtri(0.975))
-DRIFT_MARGIN = 1.5
+_DRIFT_MARGIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class Refits:
         if self.stretch is not None and self.stretch[constant] == math.inf:
             return Estimate(value).unbounded()
         if self.stretch is None:
-            return Estimate(value, DRIFT_MARGIN * np.abs(others - value).max() + 1e-10 * abs(value))
+            return Estimate(value, _DRIFT_MARGIN * np.abs(others - value).max() + 1e-10 * abs(value))
         with np.errstate(all="ignore"):
             ends = np.nanquantile(others, [0.025, 0.975], method="weibull")
             if (ends * value > 0).all():  # a prefactor keeps its sign
@@ -64,26 +69,23 @@ class Refits:
 
 def by_drift(problem: FitProblem, best: np.ndarray) -> Refits:
     """Refit without a third, and then two thirds, of each variable's values, from either end."""
-    windows, jacobian = [], problem.linearised(best)[1]
+    residual, jacobian = problem.linearised(best)
     # Scaled over the whole range: where a term has died away, a window cannot see its constants.
-    jacobian = jacobian / lengths(jacobian)
+    windows, scaled = [], jacobian / lengths(jacobian)
     for column in problem.variables.values():
         distinct = np.unique(column)
         for sign, share in ((1, 1 / 3), (1, 2 / 3), (-1, 1 / 3), (-1, 2 / 3)):
             for dropped in range(math.ceil(share * len(distinct)), 0, -1):
                 kept = sign * column > sign * distinct[::sign][dropped - 1]
-                if kept.sum() >= len(best) and _rank(jacobian[kept]) == _rank(jacobian):
+                if kept.sum() >= len(best) and _rank(scaled[kept]) == _rank(scaled):
                     windows.append(kept)
                     break
     counts = np.array(windows, dtype=float).reshape(-1, len(problem.values))
     found = descend(problem, np.tile(best, (len(counts), 1)), 100, 1e-12, counts=counts, careful=True)
     # Rounding alone can move the constants this far, and must never reject a value.
-    jacobian = problem.linearised(best)[1]
     _, singular, right = directions(jacobian)
     blurred = best + 100 * math.sqrt(problem.rounding) * right / singular[:, None] / lengths(jacobian)
-    is_exact = problem.total(problem.residual(best[None]))[0] <= 1e4 * problem.rounding and len(
-        jacobian
-    ) > len(best)
+    is_exact = problem.total(residual) <= 1e4 * problem.rounding and len(residual) > len(best)
     constants = np.vstack([best, found.constants, blurred[: len(blurred) * bool(windows or is_exact)]])
     return Refits(constants, "the drift of the fit as the range shrinks")
 
@@ -110,18 +112,6 @@ def by_draws(problem: FitProblem, best: np.ndarray, draws: np.ndarray) -> Refits
 
 def _rank(jacobian: np.ndarray) -> int:
     return int(np.linalg.matrix_rank(jacobian, rtol=1e-9))
-
-
-def lengths(jacobian: np.ndarray) -> np.ndarray:
-    """The norm of each column, without overflow, and never 0."""
-    return np.maximum(np.hypot.reduce(jacobian, axis=0, initial=0.0), 1e-300)
-
-
-def directions(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The singular vectors and values of the scaled Jacobian, without the null ones."""
-    left, singular, right = np.linalg.svd(jacobian / lengths(jacobian), full_matrices=False)
-    kept = singular > 1e-9 * singular.max(initial=0)
-    return left[:, kept], singular[kept], right[kept]
 
 
 def by_bootstrap(
@@ -218,13 +208,17 @@ def _refit_all(
     far = np.flatnonzero(~(gaps <= _NEAR**2 * variance))
     constants[~(gaps <= 100 * variance)] = best
     counts, targets = (None if each is None else each[far] for each in (counts, targets))
-    options = {
-        "counts": counts,
-        "targets": targets,
-        "careful": careful,
-        "is_near": np.median(gaps) <= 100 * variance,
-    }
-    found = descend(problem, constants[far], 80, _NEAR**2 / len(residual), **options)  # type: ignore[arg-type]
+    tolerance, is_near = _NEAR**2 / len(residual), bool(np.median(gaps) <= 100 * variance)
+    found = descend(
+        problem,
+        constants[far],
+        80,
+        tolerance,
+        counts=counts,
+        targets=targets,
+        careful=careful,
+        is_near=is_near,
+    )
     settled = np.ones(len(moves), dtype=bool)
     constants[far], settled[far] = found.constants, found.settled
     return Descents(constants, gaps, settled)
@@ -283,90 +277,3 @@ def _fresh_noise(
     return NoiseModels.given(problem.without_outliers(residual), left, sizes, problem.scale, odds).draw(
         count, rng
     )
-
-
-def stretches(along: np.ndarray, run: np.ndarray) -> np.ndarray:
-    """Cut each curve into stretches, which are nearer to independent than its points are."""
-    place = pd.Series(along).groupby(run).rank(method="first", pct=True).to_numpy()
-    return pd.factorize(run * (_BLOCKS + 1) + np.ceil(place * _BLOCKS).astype(int))[0]
-
-
-def means(rows: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    """Along the last axis, the mean of each unit."""
-    sums = [np.bincount(unit, row) for row in np.atleast_2d(rows)]
-    return np.reshape(sums, (*rows.shape[:-1], unit.max() + 1)) / np.bincount(unit)
-
-
-def spare_levels(jacobian: np.ndarray, run: np.ndarray) -> float:
-    """The degrees of freedom that a fit leaves to the levels of its runs."""
-    return float(run.max() + 1 - np.sum(means(directions(jacobian)[0].T, run)[:, run] ** 2))
-
-
-def levels_and_bends(
-    residual: np.ndarray, jacobian: np.ndarray, run: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each run's level, and each point's distance from it, both enlarged by as much as the fit has shrunk them.
-
-    For the bends, see Bell and McCaffrey, Survey Methodology 28, 2002.
-    """
-    left = directions(jacobian)[0]
-    levels = means(residual := residual - left @ (left.T @ residual), run)
-    bends, slopes = residual - levels[run], left - means(left.T, run).T[run]
-    for rows in pd.Series(run).groupby(run).indices.values():
-        vectors, singular, _ = np.linalg.svd(slopes[rows], full_matrices=False)
-        bends[rows] += vectors @ ((np.maximum(1 - singular**2, 1e-6) ** -0.5 - 1) * (vectors.T @ bends[rows]))
-    return levels * math.sqrt(len(levels) / max(spare_levels(jacobian, run), 1)), bends
-
-
-def _inflation(jacobian: np.ndarray) -> np.ndarray:
-    """How many times less well each constant is known than if the others were given."""
-    scaled = jacobian / lengths(jacobian)
-    _, singular, right = np.linalg.svd(scaled, full_matrices=False)
-    return np.linalg.norm(right / np.maximum(singular, 1e-15)[:, None], axis=0)
-
-
-def undetermined(problem: FitProblem, optima: Descents, intervals: list[Estimate], runs: int) -> np.ndarray:
-    """Flags for the constants in a null direction of the Jacobian, or that an equally good optimum moves.
-
-    An optimum that only renames the terms is no rival. It is told apart by shuffling the variables against
-    each other: runs that all have D = 20 N cannot tell A/N**a from B/D**b, yet other runs would.
-    """
-    if not len(best := optima.constants[0]):
-        return np.zeros(0, dtype=bool)
-    # Where a valley of equal optima ends, as in a power near 0, one of its constants may seem fixed.
-    ties = optima.constants[optima.objective <= optima.objective[0] * (1 + 1e-6)]
-    flags = _inflation(problem.linearised(best)[1]) > _SINGULAR
-    flags |= flags.any() & ~np.isclose(ties, best, rtol=1e-3, atol=0).all(axis=0)
-    rng = np.random.default_rng(0)
-    shuffled = {name: rng.permutation(column) for name, column in problem.variables.items()}
-    near = optima[
-        optima.objective <= optima.objective[0] * (1 + 3.84 / max(runs - len(best), 1)) + problem.negligible
-    ]
-    if len(shuffled) < 2 or len(near.objective) < 2:
-        return flags
-    with np.errstate(all="ignore"):
-        here, elsewhere = (
-            np.nan_to_num(np.abs(fitted - fitted[0])).mean(axis=1)
-            for fitted in (
-                problem.evaluate(near.constants),
-                Evaluator(problem.formula, shuffled)(near.constants),
-            )
-        )
-    for rival in near.constants[elsewhere > 10 * here + 1e-6 * np.ptp(problem.values)]:
-        flags |= [
-            not (each.covers(value) or np.isclose(value, each.value, rtol=1e-3, atol=0))
-            for each, value in zip(intervals, rival, strict=True)
-        ]
-    return flags
-
-
-def entangled(jacobian: np.ndarray, intervals: list[Estimate]) -> np.ndarray:
-    """Flags for the constants that trade off against others so freely that not even their size is known."""
-    ends = np.array([[each.lower, each.upper] for each in intervals]).reshape(-1, 2)
-    is_vague = (ends[:, 0] * np.sign(ends[:, 1]) < 0) | (
-        np.abs(ends).max(axis=1) > 1e3 * np.abs(ends).min(axis=1)
-    )
-    runs_off = np.abs(ends).max(axis=1) > 1e6 * np.maximum(
-        np.abs(ends).min(axis=1), [abs(each.value) for each in intervals]
-    )
-    return runs_off & ends.all(axis=1) | is_vague & (_inflation(jacobian) > _ENTANGLED)

@@ -7,9 +7,13 @@ import pandas as pd
 from scipy import special
 
 from lampost.errors import InputError
-from lampost_analysis.laws.formula.intervals import directions, lengths
+from lampost_analysis.laws.formula.linear import (
+    directions,
+    lengths,
+)
 from lampost_analysis.laws.formula.search import polished, search
-from lampost_analysis.laws.formula.solver import Descents, FitProblem
+from lampost_analysis.laws.formula.solution import Candidate
+from lampost_analysis.laws.formula.solver import FitProblem
 from lampost_analysis.laws.formula.syntax import Formula
 from lampost_analysis.laws.points import Points
 from lampost_analysis.laws.residuals import without_trend
@@ -18,26 +22,6 @@ _WIDE = 3.0  # values that span more than this factor may have their optimum els
 _SUSPECT, _WILD = 4.0, 5.0  # in standard deviations
 _FALSE_WILD = 1e-3  # how often a table of normal noise loses a point
 _NEIGHBOURS = 4
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A formula's problem, and its best optima."""
-
-    problem: FitProblem
-    optima: Descents
-
-    @property
-    def best(self) -> np.ndarray:
-        return self.optima.constants[0]
-
-    @property
-    def contenders(self) -> np.ndarray:
-        """The best two optima, and all others that are about as good. Those show which constants are free."""
-        objective = self.optima.objective
-        return self.optima.constants[
-            : max(2, np.sum(objective <= 1.05 * objective[0] + self.problem.negligible))
-        ]
 
 
 @dataclass(frozen=True)
@@ -114,7 +98,7 @@ def leader(fits: list[Candidate]) -> Candidate:
 
 
 def _leverage(fit: Candidate) -> np.ndarray:
-    return np.sum(directions(fit.problem.linearised(fit.best)[1])[0] ** 2, axis=1)
+    return np.sum(directions(fit.slopes)[0] ** 2, axis=1)
 
 
 def _log_odds(logs: Candidate, plain: Candidate) -> float:
@@ -124,7 +108,7 @@ def _log_odds(logs: Candidate, plain: Candidate) -> float:
     """
     terms, squares, free = min((len(plain.problem.values) - len(plain.best)) // 4, 14), [], 1.0
     for fit in (plain, logs):
-        left, own = without_trend(*fit.problem.linearised(fit.best), [*fit.problem.variables.values()], terms)
+        left, own = without_trend(*fit.linearised, [*fit.problem.variables.values()], terms)
         squares.append(left @ left + 1e-300)
         free -= np.sum(own**2, axis=0) / 2
     return float(np.sum(free) / 2 * np.log(squares[0] / squares[1]) - free @ logs.problem.target) + 1e-6
@@ -132,7 +116,7 @@ def _log_odds(logs: Candidate, plain: Candidate) -> float:
 
 def _suspects(fit: Candidate) -> np.ndarray:
     """At most a tenth of the points: those far from the fit, and those through which it is bent."""
-    residual, leverage = fit.problem.residual(fit.best[None])[0], _leverage(fit)
+    residual, leverage = fit.linearised[0], _leverage(fit)
     count, scores = len(residual), np.abs(residual) / np.sqrt(np.maximum(1 - leverage, 1e-12))
     if count - len(fit.best) < 5 or fit.optima.objective[0] < fit.problem.negligible:
         return np.zeros(count, dtype=bool)
@@ -144,7 +128,7 @@ def _suspects(fit: Candidate) -> np.ndarray:
 
 def _dominate(fits: list[Candidate], flags: np.ndarray) -> bool:
     fit = leader(fits)
-    squares = fit.problem.residual(fit.best[None])[0] ** 2
+    squares = fit.linearised[0] ** 2
     return bool(squares[flags].sum() > squares.sum() / 3 or _leverage(fit)[flags].max() > 0.5)
 
 

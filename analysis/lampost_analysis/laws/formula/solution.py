@@ -9,7 +9,11 @@ import numpy as np
 
 from lampost_analysis.laws.estimate import Estimate
 from lampost_analysis.laws.formula.derivatives import Evaluator
-from lampost_analysis.laws.formula.intervals import Refits, directions, lengths
+from lampost_analysis.laws.formula.intervals import Refits
+from lampost_analysis.laws.formula.linear import (
+    directions,
+    lengths,
+)
 from lampost_analysis.laws.formula.solver import Descents, FitProblem
 from lampost_analysis.laws.formula.syntax import Formula
 
@@ -17,23 +21,50 @@ Columns = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Solution:
-    """The best constants of a `problem`, whose points belong to the numbered `run`s.
+class Candidate:
+    """A formula's problem, and its best optima."""
 
-    `optima` are the best local optima that the search found, and `refits` the constants behind every interval.
+    problem: FitProblem
+    optima: Descents
+
+    @property
+    def best(self) -> np.ndarray:
+        return self.optima.constants[0]
+
+    @cached_property
+    def linearised(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted residuals at the best constants, and their Jacobian."""
+        return self.problem.linearised(self.best)
+
+    @property
+    def noise(self) -> np.ndarray:
+        """The residuals, as they count in judging the noise."""
+        return self.problem.without_outliers(self.linearised[0])
+
+    @property
+    def slopes(self) -> np.ndarray:
+        return self.linearised[1]
+
+    @property
+    def contenders(self) -> np.ndarray:
+        """The best two optima, and all others that are about as good. Those show which constants are free."""
+        objective = self.optima.objective
+        return self.optima.constants[
+            : max(2, np.sum(objective <= 1.05 * objective[0] + self.problem.negligible))
+        ]
+
+
+@dataclass(frozen=True)
+class Solution(Candidate):
+    """The chosen fit, whose points belong to the numbered `run`s. `refits` are the constants behind every interval.
+
     `is_open` says that the data leave some constant free. Residuals, Jacobians and the scatter are on the
     objective's scale, `problem.link`: logs, unless the objective is `squares`.
     """
 
-    problem: FitProblem
     run: np.ndarray
-    optima: Descents
     refits: Refits
     is_open: bool
-
-    @property
-    def best(self) -> np.ndarray:
-        return self.refits.constants[0]
 
     @property
     def constants(self) -> dict[str, Estimate]:
@@ -60,7 +91,7 @@ class Solution:
         refits = replace(self.refits, constants=self.refits.constants[:, columns], stretch=stretch)
         optima = replace(self.optima, constants=self.optima.constants[:, columns])
         return Solution(
-            problem, np.unique(self.run[rows], return_inverse=True)[1], optima, refits, self.is_open
+            problem, optima, np.unique(self.run[rows], return_inverse=True)[1], refits, self.is_open
         )
 
     def values(self, at: Columns, constants: np.ndarray | None = None) -> np.ndarray:
@@ -79,11 +110,7 @@ class Solution:
     @cached_property
     def scatter(self) -> float:
         """The standard deviation of one run about the law, as a multiple of its point's `problem.scale`."""
-        residual, jacobian = self.problem.linearised(self.best)
-        residual, spare = (
-            self.problem.without_outliers(residual),
-            len(residual) - len(directions(jacobian)[1]),
-        )
+        residual, spare = self.noise, len(self.run) - len(directions(self.slopes)[1])
         return math.sqrt(residual @ residual / spare) if spare > 0 else math.nan
 
     def band(self, at: Columns) -> np.ndarray:
@@ -101,9 +128,8 @@ class Solution:
         found = [Estimate.between(*each) for each in self.band(at).T]
         if not self.is_open:
             return found
-        jacobian = self.problem.linearised(self.best)[1]
-        norms = lengths(jacobian)
-        _, singular, right = np.linalg.svd(jacobian / norms, full_matrices=False)
+        norms = lengths(self.slopes)
+        _, singular, right = np.linalg.svd(self.slopes / norms, full_matrices=False)
         slopes = self.jacobian(at) / norms
         is_loose = np.linalg.norm(slopes @ right[singular < 1e-8].T, axis=1) > 1e-6 * np.linalg.norm(
             slopes, axis=1

@@ -51,7 +51,9 @@ class FitProblem:
 
     @cached_property
     def limits(self) -> np.ndarray:
-        return np.array(self.formula.limits).reshape(2, -1)
+        """The least and the greatest value (side, constant)."""
+        ends = [self.formula.bounds.get(name, (-np.inf, np.inf)) for name in self.formula.constants]
+        return np.reshape(ends, (-1, 2)).T
 
     def rests_on_rounding(self, constants: np.ndarray) -> np.ndarray:
         """Flags for the trials whose fit is made of rounding errors, as is 1e17 * (1 - exp(-x / 1e17))."""

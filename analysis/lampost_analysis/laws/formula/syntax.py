@@ -2,7 +2,6 @@
 
 import ast
 import copy
-import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
@@ -111,12 +110,6 @@ class Formula:
             if is_part:
                 yield child, linear
 
-    @property
-    def limits(self) -> tuple[list[float], list[float]]:
-        """The least and the greatest value of each constant."""
-        ends = [self.bounds.get(name, (-math.inf, math.inf)) for name in self.constants]
-        return [low for low, _ in ends], [high for _, high in ends]
-
     def for_groups(self, count: int, shared: Collection[str]) -> tuple["Formula", list[list[int]]]:
         """One formula for all groups, which the variable `GROUP` numbers; and where each group's constants are."""
         joint = copy.copy(self)
@@ -145,27 +138,25 @@ class Formula:
         return any(isinstance(node, ast.Name) and node.id in WAVES for node in ast.walk(self.tree))
 
     @property
-    def bases(self) -> set[str]:
-        """The variables that are raised to a power which is to be fitted."""
-        powers = [
-            node
+    def _powers(self) -> list[tuple[set[str], list[str]]]:
+        """For each power, the variables in its base and the names in its exponent."""
+        return [
+            ({*names_in(node.left)} & {*self.variables}, names_in(node.right))
             for node in ast.walk(self.tree)
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow)
         ]
-        free = [node for node in powers if set(names_in(node.right)) & set(self.constants)]
-        return {name for node in free for name in names_in(node.left) if name in self.variables}
+
+    @property
+    def bases(self) -> set[str]:
+        """The variables that are raised to a power which is to be fitted."""
+        return {name for base, power in self._powers if {*power} & {*self.constants} for name in base}
 
     @property
     def given_powers(self) -> list[str]:
         """The variables that stand alone as the exponent of another, where one expects a constant."""
-        powers = [
-            names_in(node.right)
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.BinOp)
-            and isinstance(node.op, ast.Pow)
-            and set(names_in(node.left)) & set(self.variables)
+        return [
+            name for name in self.variables if any(base and power == [name] for base, power in self._powers)
         ]
-        return [name for name in self.variables if [name] in powers]
 
     def _refuse_nothing_to_fit(self, known: Collection[str]) -> None:
         if not any(name in known for name in self.response.names):
@@ -202,13 +193,9 @@ class Formula:
         """Whether the name stands where only a variable makes sense: in an operation on constants alone."""
         return any(
             name in (inside := names_in(node)) and not set(inside) & set(self.variables)
-            for node in _operations(self.tree)
-            if isinstance(node, ast.Call) or len(names_in(node)) > 1
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.Call) or (isinstance(node, ast.BinOp) and len(names_in(node)) > 1)
         )
-
-
-def _operations(tree: ast.AST) -> Iterator[ast.AST]:
-    return (node for node in ast.walk(tree) if isinstance(node, ast.BinOp | ast.Call))
 
 
 def _distance(first: str, second: str) -> int:

@@ -13,6 +13,7 @@ from lampost_analysis.laws.form import judge_form
 from lampost_analysis.laws.holdout import held_out
 from lampost_analysis.laws.noise import noise_scale
 from lampost_analysis.laws.points import Points, evaluated
+from lampost_analysis.laws.residuals import Misses
 from lampost_analysis.laws.series.exact import expand_exact
 from lampost_analysis.laws.series.noisy import expand_noisy, free_orders, is_noise_free, resampled
 from lampost_analysis.laws.series.terms import POWERS, FittedSeries, Sequence, SeriesTerms
@@ -63,7 +64,8 @@ def fit_series(law: StatedLaw, points: Points, group: dict) -> Finding:
         law.name, law.kind, group, table, formula, float(np.sum(((value - fitted) / scale)[used] ** 2))
     )
     finding.intervals = series.intervals if law.bootstrap else ""
-    finding.notes = [f"The points are weighted by {weights}."] * bool(weights) + notes + series.notes
+    weighted = [f"The points are weighted by {weights}."] * bool(weights)
+    finding.notes, finding.left_out = [*points.notes, *weighted, *notes, *series.notes], [*points.left_out]
     finding.constants = {"limit": series.coefficients[0].shifted(known[-1]), "power": series.power}
     finding.constants |= dict(zip(series.terms.names[1:], series.coefficients[1:], strict=True))
     finding.curve = lambda at: (
@@ -83,8 +85,8 @@ def fit_series(law: StatedLaw, points: Points, group: dict) -> Finding:
     if growth or not (is_assumed or series.power.lower > POWERS[0]):
         _without_a_limit(finding, is_refuted=bool(growth))
     elif is_noisy:
-        residual = (fitted - value) / scale
-        judge_form(finding, replace(points, noise=True), [name], residual, columns, value, scale)
+        misses = Misses((fitted - value) / scale, columns, value, scale)
+        judge_form(finding, replace(points, noise=True), [name], misses)
         # A series takes as many terms as it has room for, so having no points to spare leaves nothing open.
         finding.checks = [check for check in finding.checks if not (check.passed and check.needs)]
     else:

@@ -11,7 +11,10 @@ import pandas as pd
 
 from lampost.expression import UserExpression
 from lampost_analysis.laws.forecast import Forecaster
-from lampost_analysis.laws.formula.intervals import by_bootstrap, levels_and_bends
+from lampost_analysis.laws.formula.intervals import by_bootstrap
+from lampost_analysis.laws.formula.linear import (
+    levels_and_bends,
+)
 from lampost_analysis.laws.formula.search import polished
 from lampost_analysis.laws.formula.solution import Solution
 from lampost_analysis.laws.points import chosen
@@ -49,7 +52,7 @@ class Curves:
         self._shares = np.insert(shares, starts, np.maximum(before, 0), axis=0)
         self._starts = starts + np.arange(len(starts))
 
-        self._levels, bends = levels_and_bends(*solution.problem.linearised(solution.best), solution.run)
+        self._levels, bends = levels_and_bends(*solution.linearised, solution.run)
         self._bends = np.split(bends[order], starts[1:])
         tilts = np.array([np.mean(each * _ramp(len(each))) for each in self._bends])
         self.tilt = float(np.mean(tilts**2) / (np.mean(self._levels**2) + 1e-300))
@@ -115,4 +118,4 @@ class Curves:
         run = pd.factorize(np.r_[solution.run, solution.runs + row][is_defined])[0]
         optima = polished(problem, solution.best[None])
         refits = by_bootstrap(problem, optima.constants[0], run, _REFITS, errors_known=False)
-        return Solution(problem, run, optima, refits, is_open=False)
+        return Solution(problem, optima, run, refits, is_open=False)

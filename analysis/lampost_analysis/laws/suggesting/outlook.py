@@ -9,7 +9,10 @@ from lampost.errors import InputError
 from lampost.expression import UserExpression
 from lampost_analysis.laws.estimate import Estimate
 from lampost_analysis.laws.finding import Finding
-from lampost_analysis.laws.forecast import Forecaster, leverage
+from lampost_analysis.laws.forecast import Forecaster
+from lampost_analysis.laws.formula.linear import (
+    leverage,
+)
 from lampost_analysis.laws.formula.solution import Columns, Solution
 from lampost_analysis.laws.suggesting.choice import Places, choose
 from lampost_analysis.laws.suggesting.curves import Curves

@@ -20,7 +20,9 @@ from lampost.scalars import parse_duration
 from lampost_analysis import runs
 from lampost_analysis.laws.finding import Finding, Optimum, strict
 from lampost_analysis.laws.fitting import Source, fit_stated, with_data
-from lampost_analysis.laws.formula.intervals import spare_levels
+from lampost_analysis.laws.formula.linear import (
+    spare_levels,
+)
 from lampost_analysis.laws.optimum import optima_of
 from lampost_analysis.laws.points import Data, Points, groups_of, names_of
 from lampost_analysis.laws.statement import StatedLaw, state_law
@@ -177,10 +179,8 @@ class _Planner:
         self.is_timed = cost == CALL_SECONDS
         done = _with_columns(data, points, expression.names - set(table))
         self.costs, self.notes = possible.costs_of(expression, table, done, self.names)
-        self.table, self.option = (
-            table,
-            table[".valley"].factorize()[0] if law.goal else np.arange(len(table)),
-        )
+        self.table = table
+        self.option = table[".valley"].factorize()[0] if law.goal else np.arange(len(table))
         self.options = table[law.variables].astype(float).groupby(self.option).mean()
         self.stock = self._stock(data, points, is_listed=listed is not None)
 
@@ -294,10 +294,7 @@ def _fitted(law: StatedLaw, data: Data) -> tuple[Finding | None, str]:
     places = pd.DataFrame(solution.problem.variables)
     if fixed := [name for name in places if places[name].nunique() < 2]:
         return finding, f"all the runs have the same {fixed[0]}."
-    if (
-        solution.has_noisy_curves
-        and spare_levels(solution.problem.linearised(solution.best)[1], solution.run) < 0.5
-    ):
+    if solution.has_noisy_curves and spare_levels(solution.slopes, solution.run) < 0.5:
         return finding, "the curves are too few to show how much one run differs from the next."
     is_enough = len(places.drop_duplicates()) >= (count := len(finding.constants)) < len(places)
     return finding, "" if is_enough else f"its {count} constants need more runs."
