@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from lampost_analysis import fit_law, suggest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from simulated_forecasts import bent_loss, forecast_trials, suggestion_trials
+from simulated_forecasts import bent_loss, curve_promises, forecast_trials, suggestion_trials
 from simulated_laws import COMPUTE, training_runs
 
 PLACE = {"N": 7e10, "D": 1.4e12}
@@ -46,6 +46,14 @@ def gains() -> list[Result]:
         )
         name = f"The interval of {name} after the suggested runs, over random runs of equal cost"
         results.append(Result(name, found["over random"], "×", method, at_most=0.8))
+    for logging, what in (("shares", "20 points each"), ("pace", "a point every 5e8 tokens")):
+        low, middle, high = np.quantile(curve_promises("beta", 20, logging, "wandering"), [0.1, 0.5, 0.9])
+        name = f"The interval of an exponent after the suggested curves, over the promised one: {what}"
+        method = (
+            "The median of 20 seeded tables of 10 curves whose noise wanders, with candidates of new lengths. "
+            f"Four in five lie from {low:.2f} to {high:.2f}"
+        )
+        results.append(Result(name, middle, "×", method, at_most=1.3))
     return results
 
 

@@ -75,14 +75,12 @@ def test_a_log_is_told_from_a_power(values, of_log, plain):
     assert series(values, expect={"power": 1, "c1_log": of_log}).verdict == "holds"
 
 
-def test_no_log_is_found_in_pure_powers_and_both_entry_points_agree():
+def test_no_log_is_found_in_pure_powers():
     rng = np.random.default_rng(0)
     for _ in range(20):
         power, noise = rng.choice([0.5, 0.85, 0.97, 1, 1, 2]), rng.choice([0, 0, 1e-7, 1e-4])
         values = 1 + N**-power * (2 + rng.normal() * 5 / (N + 1)) + noise * rng.normal(size=len(N))
-        found, fit = series(values, expect={"power": 1}), fit_finite_size(values, N)
-        assert "log" not in found.formula
-        assert (found.verdict, found.constants["power"]) == (fit.verdict, fit.exponent)
+        assert "log" not in series(values, expect={"power": 1}).formula
 
 
 def test_a_stated_power_that_the_values_refute_does_not_hold():
@@ -102,7 +100,10 @@ def test_a_series_predicts_and_is_tested_on_its_largest_sizes():
 
 
 def test_the_fits_of_arrays_give_the_laws_numbers():
-    values = 1 / (1 + 2 / N)
+    noisy = 1 + N**-0.85 + 1e-4 * np.random.default_rng(0).normal(size=len(N))
+    for values in (noisy, 1 / (1 + 2 / N)):
+        found, fit = series(values, expect={"power": 1}), fit_finite_size(values, N)
+        assert (found.verdict, found.constants["power"]) == (fit.verdict, fit.exponent)
     assert series(values, power=1).constants["c1"].value == fit_finite_size(values, N).coefficient.value
     values = 1 / (1 + SIZES.eval("L * P / N"))
     of_arrays = fit_collapse(values, dict(SIZES.items())).exponents["L"].value

@@ -19,7 +19,7 @@ from lampost_analysis.laws.formula.search import polished
 from lampost_analysis.laws.formula.solution import Solution
 from lampost_analysis.laws.points import chosen
 
-_REFITS = 200
+_MOST_REFITS = 200
 _MOST_POINTS = 200_000  # of all the new curves together
 
 
@@ -101,7 +101,7 @@ class Curves:
         solution, problem, rng = self._solution, self._solution.problem, np.random.default_rng(seed)
         table = self.points(ends, _MOST_POINTS // len(ends))[0]
         new, row = {name: table[name].to_numpy() for name in table}, table.index.to_numpy()
-        donors = np.resize(rng.permutation(solution.runs), len(ends))
+        donors = np.resize(rng.permutation(solution.runs), len(ends)).tolist()
         noise = [
             self._noise(donor, count) * rng.choice([-1, 1])
             for donor, count in zip(donors, np.bincount(row, minlength=len(ends)), strict=True)
@@ -117,5 +117,6 @@ class Curves:
         ).take(is_defined)
         run = pd.factorize(np.r_[solution.run, solution.runs + row][is_defined])[0]
         optima = polished(problem, solution.best[None])
-        refits = by_bootstrap(problem, optima.constants[0], run, _REFITS, errors_known=False)
+        count = min(_MOST_REFITS, len(solution.refits.constants) - 1)
+        refits = by_bootstrap(problem, optima.constants[0], run, count, errors_known=False)
         return Solution(problem, optima, run, refits, is_open=False)

@@ -242,7 +242,7 @@ class _Planner:
                 if cheapest < math.inf
                 else "every candidate has been run already. List new ones with candidates=FILE."
             )
-        target, widths = self.constant or "the forecast" + "s" * (len(self.law.predict) > 1), {}
+        target = self.constant or "the forecast" + "s" * (len(self.law.predict) > 1)
         if self.finding and not self.obstacle:
             where = self.law.where and self.law.definitions.in_terms_of(self.law.where, self.law.variables)
             outlook = Outlook(self.finding, self.constant, self.options, where)
@@ -255,7 +255,7 @@ class _Planner:
                     "More of these runs would add little. List larger ones with candidates=FILE."
                 )
         else:
-            counts = self._first_design(prices, budget)
+            counts, widths = self._first_design(prices, budget), {}
             self.notes.append(
                 f"The law cannot be fitted yet: {self.obstacle}\nHere is a first design to start from. Ask again "
                 "once these runs are done."
