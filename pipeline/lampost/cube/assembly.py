@@ -47,12 +47,16 @@ def method_arrays(
     whole: Sequence[str],
     method: str,
     variables: Mapping[str, tuple[Collection[str], dict[str, Any]]],
+    chunks: Sequence[int] | None = None,
 ) -> list[Array]:
     """A method's variables, each from the whole axes that it spans and its attributes, and then its status."""
-    outer = len(grid.dims) - len(whole)
-    inner = grid.shape[outer:]
-    cells = CHUNK_CELLS / max(1, len(variables) / 2)  # all the variables of a chunk are in memory together
-    chunks = (*block_shape(grid.shape[:outer], cells / np.prod(inner, dtype=float)), *inner)
+    if chunks is None:
+        outer = len(grid.dims) - len(whole)
+        inner = grid.shape[outer:]
+        cells = CHUNK_CELLS / max(
+            1, len(variables) / 2
+        )  # all the variables of a chunk are in memory together
+        chunks = (*block_shape(grid.shape[:outer], cells / np.prod(inner, dtype=float)), *inner)
 
     def array(name: str, kind: str, span: Collection[str], attrs: dict[str, Any]) -> Array:
         axes = [axis for axis, dim in enumerate(grid.dims) if dim in span or dim not in whole]

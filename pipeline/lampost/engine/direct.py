@@ -190,7 +190,7 @@ def _common_shape(given: Mapping[str, np.ndarray]) -> tuple[int, ...]:
 def _precise(computation: Computation, points: GridPoints, index: np.ndarray, digits: int) -> Outcome:
     problem = computation.problem
     outcome = Outcome(
-        {each.name: np.full(len(index), np.nan, dtype=object) for each in computation.variables}, {}
+        {each.name: np.full(len(index), np.nan, dtype=object) for each in computation.variables}
     )
     for row, position in enumerate(index):
         try:

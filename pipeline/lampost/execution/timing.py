@@ -174,12 +174,7 @@ def _seconds_in_batches(design: Design, method: str, budget: float, pace: Timing
                 for along, count in zip(request.positions, counts, strict=True)
             ]
             points = problem.points(*request.grid.block(rows))
-            asked = (
-                np.arange(points.size)
-                if request.where is None
-                else np.flatnonzero(points.flat(request.where(points)))
-            )
-            index = problem.screen(points, asked, method)[0]
+            index = problem.screen(points, request.passing(points), method)[0]
         else:
             points, index = sample, np.sort(eligible[:size])
             eligible = np.roll(eligible, -size)

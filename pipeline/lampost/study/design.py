@@ -1,16 +1,14 @@
 """Deciding the layout that a study needs, given what is stored already. Nothing is written here."""
 
 import uuid
-from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from lampost.contract.variables import variables_of
 from lampost.cube import workdirs
 from lampost.cube.arrays import Array, data_type
-from lampost.cube.assembly import CHUNK_CELLS
+from lampost.cube.assembly import CHUNK_CELLS, method_arrays
 from lampost.cube.blocks import block_shape
 from lampost.cube.chunks import Cube
 from lampost.cube.grid import Grid
@@ -23,7 +21,7 @@ from lampost.engine.problem import Problem
 from lampost.errors import InputError
 from lampost.plugins.places import way_to
 from lampost.plugins.user_code import locator
-from lampost.status import Status, has_result, status_attrs, status_variable
+from lampost.status import Status, has_result, status_variable
 from lampost.study.moving import Mover
 from lampost.study.provenance import describe
 from lampost.study.request import Request
@@ -220,23 +218,10 @@ class _Builder:
             or bool(self.study.chunk_size and chunks != old_chunks)
         )
         chunks = chunks if anew or old_chunks is None else old_chunks
-
-        def add(array: str, kind: str, attrs: dict[str, Any], anew: bool, span: Collection[str]) -> None:
-            axes = [
-                at for at, dim in enumerate(self.grid.dims) if dim in span or dim not in self.problem.whole
-            ]
-            dims, shape, lengths = (
-                tuple(each[at] for at in axes) for each in (self.grid.dims, self.grid.shape, chunks)
-            )
-            self._add(Array(array, dims, shape, lengths, kind, attrs), anew)  # type: ignore[arg-type]
-
-        variables = computation.variables
-        for variable in variables:
-            is_new = anew or (old is not None and variable.name not in old.written)
-            span = self.problem.experiment.span(variable.output)
-            add(variable.name, "float64", variable.attrs(computation.samples), is_new, span)
-        status = status_variable(name)
-        add(status, "uint8", status_attrs(name), anew, self.problem.whole)
+        variables, span, status = computation.variables, self.problem.experiment.span, status_variable(name)
+        described = {each.name: (span(each.output), each.attrs(computation.samples)) for each in variables}
+        for array in method_arrays(self.grid, list(self.problem.whole), name, described, chunks):
+            self._add(array, anew or (old is not None and array.name not in (status, *old.written)))
         if anew and self.arrays[status].chunk_count > _LAID_OUT_AT_ONCE:
             is_sparse = name in self.request.sampled or name not in self.request.computations
             self.unwritten[status] = int(Status.SKIPPED if is_sparse else Status.PENDING)

@@ -120,10 +120,11 @@ class Request:
 
     def eligible(self, method: str, points: GridPoints) -> tuple[np.ndarray, np.ndarray | None]:
         """Those of the points that pass `where`, are valid and, if sampled, are below the cost cap; and their costs."""
-        valid, _ = self.problem.screen(points, self._passing(points), method)
+        valid, _ = self.problem.screen(points, self.passing(points), method)
         return self.computations[method].affordable(points, valid, self._monte_carlo.max_seconds)
 
-    def _passing(self, points: GridPoints) -> np.ndarray:
+    def passing(self, points: GridPoints) -> np.ndarray:
+        """The flat positions that pass `where`."""
         return (
             np.arange(points.size) if self.where is None else np.flatnonzero(points.flat(self.where(points)))
         )
@@ -139,7 +140,7 @@ class Request:
         if count and not chosen:  # an invalid cell is asked for instead, so that the run says why
             flat = self.spread(0, _DRAWS)
             points = self.problem.points(*self.grid.at(flat))
-            _, reasons = self.problem.screen(points, self._passing(points), method)
+            _, reasons = self.problem.screen(points, self.passing(points), method)
             chosen = dict.fromkeys(flat[list(reasons)].tolist())
         return np.array(list(chosen)[:count], dtype=np.int64)
 
