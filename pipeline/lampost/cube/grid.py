@@ -45,7 +45,7 @@ def _encoded(column: np.ndarray) -> list[Any] | dict[str, str | bytes]:
     if not _is_long(column):
         return list(column.tolist())
     dtype = "<i4" if column.dtype.kind == "i" and np.abs(column).max() < 2**31 else f"<{column.dtype.kind}8"
-    return {"dtype": dtype, "base64": base64.b64encode(column.astype(dtype).tobytes())}
+    return {"dtype": dtype, "base64": base64.b64encode(np.ascontiguousarray(column, dtype).data)}
 
 
 def _decoded(stored: list[Any] | dict[str, str]) -> np.ndarray:

@@ -96,7 +96,7 @@ def _scores(table: pd.DataFrame, axes: Sequence[str], repeat: str) -> dict[str, 
             is_likely = rises and length >= _UNEVEN_STEPS and runs > 1
         is_shown = is_shown or bool(repeat and setting.any() and labels[repeat].max() + 1 == runs)
         if is_shown or is_likely:
-            scores[name] = (rises, length, is_shown)
+            scores[name] = (bool(rises), length, bool(is_shown))
     return scores
 
 

@@ -81,7 +81,8 @@ def _read_plain(path: Path) -> pd.DataFrame | None:
                 skip_blank_lines=False,
                 keep_default_na=False,
                 na_values=[""],
-                nrows=MAX_NUMBERS // len(names) + 1,
+                # pandas uses several cores only without a limit, which a small file cannot reach.
+                nrows=MAX_NUMBERS // len(names) + 1 if path.stat().st_size > MAX_NUMBERS else None,
             )
     except (ValueError, Warning):
         return None

@@ -115,8 +115,21 @@ def where(column: pd.Series | pd.DataFrame, position: int) -> str:
     return f"{column.index.name or 'row'} {column.index[position]}"
 
 
-def axis_of(column: pd.Series, notes: list[str] | None = None) -> Axis:
-    """With `notes`, labels that look like mistakes are remarked on, or refused."""
+def axes_of(table: pd.DataFrame, names: Iterable[str], steps: list[str], notes: list[str]) -> dict[str, Axis]:
+    """Once one axis tells most rows apart, the runs are scattered, and later axes need only break its ties."""
+    axes, tied = {}, None
+    for name in names:
+        axis = axes[name] = axis_of(table[name], notes, None if name in steps else tied)
+        if tied is None and name not in steps and len(axis.labels) > 0.9 * len(table):
+            tied = np.append(0, np.flatnonzero((np.bincount(axis.codes) > 1).take(axis.codes)))
+    return axes
+
+
+def axis_of(column: pd.Series, notes: list[str] | None = None, tied: np.ndarray | None = None) -> Axis:
+    """With `notes`, labels that look like mistakes are remarked on, or refused.
+
+    If only the `tied` rows need an order, each other row of a scattered column has a label of its own, unsorted.
+    """
     if (starts := _stretches(column)) is not None:
         axis = axis_of(column.iloc[starts])
         if axis.labels.dtype.kind in "bif":  # which need no remark
@@ -137,6 +150,10 @@ def axis_of(column: pd.Series, notes: list[str] | None = None) -> Axis:
             f"{column.name} has no value in {counted(int(is_blank.sum()), 'row')}, such as {first}: "
             f"the label there is {NULL}, and its other labels become text"
         )
+    if codes is None and tied is not None:
+        axis, codes = _sorted(values[tied]), np.arange(len(values), dtype=np.int32)
+        codes[tied] = axis.codes + np.int32(len(values))
+        return Axis(np.append(values, axis.labels), codes)
     if values.dtype.kind in "bif" and not is_blank.any():
         axis = _sorted(values)
         return axis if codes is None else Axis(axis.labels, axis.codes.take(codes))

@@ -11,7 +11,7 @@ from lampost.data.curves import EVEN_STEPS, diverges_whole, lost_ends, repeat_co
 from lampost.data.numbers import is_written
 from lampost.data.options import counted, listing
 from lampost.errors import InputError
-from lampost.importing.columns import Axis, Measured, axis_of, combined, measured, where
+from lampost.importing.columns import Axis, Measured, axes_of, axis_of, combined, measured, where
 from lampost.importing.joining import RunTable
 from lampost.importing.naming import check_count
 from lampost.importing.restarts import Rows, RunFinder
@@ -60,7 +60,7 @@ def sort_rows(source: RunTable, notes: list[str]) -> SortedRows:
             f"{step} may be swept or may count steps, so a NaN marks only its own point as diverged. "
             f"If those points are one run, give --whole {step}"
         )
-    labelled = {name: axis_of(table[name], notes) for name in axes}
+    labelled = axes_of(table, axes, steps, notes)
     setting = combined((axis for name, axis in labelled.items() if name not in steps), len(table))
     position = combined((labelled[name] for name in steps), len(table)) if steps else None
     in_rows = {name: each for name, each in numbers.items() if name not in source.summaries}

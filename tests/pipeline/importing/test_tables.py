@@ -265,13 +265,15 @@ def test_very_many_labels_come_back_bit_for_bit():
             "loss": random.random(rows),
         }
     )
+    table.loc[::50, "n"] = table.n[1]  # so that lr must break ties
     cube = imported(table, "n,lr")
     for found in (cube, xr.open_zarr("c.zarr")):
         pd.testing.assert_frame_equal(
             found.to_dataframe()[list(table)].reset_index(drop=True),
-            table.sort_values("n", ignore_index=True),
+            table.sort_values(["n", "lr"], ignore_index=True),
             check_exact=True,
         )
+    assert imported(pd.concat([table, table[7:8]]), "n,lr").sizes == {"run": rows, "repeat": 2}
 
 
 def test_a_divergence_outlasts_a_merge_with_scattered_runs():
