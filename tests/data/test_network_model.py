@@ -11,6 +11,7 @@ import lampost_analysis
 from lampost.data import ReadOptions, read_outputs
 from lampost.models.subsets import RowSplit, Samples
 from lampost.status import Status
+from lampost.theory.posterior import ensembles
 from lampost_analysis.sections import Table
 
 RNG = np.random.default_rng(0)
@@ -126,6 +127,22 @@ def test_a_missing_class_is_no_class(tmp_path):
 def test_refusals(file, settings, message):
     with pytest.raises(lampost.InputError, match=message):
         lampost.evaluate("bayesian_network", **{"data": file, "target": "y"} | NETWORK | settings)
+
+
+def test_chains_that_do_not_converge_fail_their_cell_even_without_the_evidence(file, monkeypatch):
+    def ensemble_of(network, method, *rest):
+        if network.sigma2 == 2:
+            raise lampost.NotConverged("the chains have not converged")
+        return real(network, "infinite_width", *rest)
+
+    real = ensembles.ensemble_of
+    monkeypatch.setattr(ensembles, "ensemble_of", ensemble_of)
+    point = {"data": file, "target": "y", "methods": "renormalised", "sigma2": [1, 2]} | NETWORK
+    with pytest.warns(RuntimeWarning, match="failed at 1 of 2"):
+        cube = lampost.evaluate("bayesian_network", **point)
+    assert cube.status_renormalised.values.tolist() == [Status.DONE, Status.FAILED]
+    with pytest.raises(lampost.NotConverged):
+        lampost.evaluate("bayesian_network", **point, outputs="holdout_error")
 
 
 def test_layers_keep_their_order(file):

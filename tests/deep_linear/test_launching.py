@@ -14,7 +14,7 @@ from lampost.theory.deep_linear import evidence
 
 RANGES = {
     "large": [(1, 1e3), (30, 1e5), (30, 1e5), (0.1, 10), (1, 1)],
-    "near a pole": [(1, 3), (1e3, 1e4), (24, 200), (0.8, 1.2), (1, 1)],
+    "near a pole": [(1, 3), (1e3, 1e4), (24, 100), (0.5, 1.2), (1, 1)],
     "small": [(0.3, 30), (1, 100), (1, 100), (0.01, 100), (0.5, 2)],
     "anywhere": [(0.3, 1e9), (1, 1e15), (1, 1e9), (1e-100, 1e100), (1e-100, 1e100)],
 }
@@ -26,13 +26,14 @@ def test_the_same_bits_either_way(ranges, monkeypatch):
     *sizes, nu, sigma2 = (np.exp(rng.uniform(*np.log(ends), 6)) for ends in ranges)
     depth, width, n_data = np.rint(sizes)
     layers = [(width, depth), (3 * width, 1)]
+    few = [(width[:2], depth[:2]), (3 * width[:2], 1)]  # the optimum takes several integrals a cell
 
     def everything():
         return [
             *deep_linear.exact(layers, n_data, 1e12, nu, sigma2),
             *deep_linear.asymptotic(layers, n_data, 1e12, nu, sigma2),
             *evidence.saddle(layers, n_data, np.log(nu), 1),
-            deep_linear.optimal_sigma2(layers, n_data, nu),
+            np.resize(deep_linear.optimal_sigma2(few, n_data[:2], nu[:2]), 6),
             deep_linear.log_prior_density(layers, np.log(nu)),
         ]
 

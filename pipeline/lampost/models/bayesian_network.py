@@ -13,8 +13,10 @@ from lampost.contract.model import Cell, Cells, Method, Output, Rule
 from lampost.contract.parameter import Parameter
 from lampost.errors import InputError, NotConverged
 from lampost.models.data_model import SOURCE, SPLIT, DataModel, has_rows, integrated, zero_noise_faults
+from lampost.models.deep_linear import is_wanted
 from lampost.models.deep_linear_data import DeepLinearData
 from lampost.models.layers import layers_of, ordered_label, ordered_layers
+from lampost.models.sampled import with_errors
 from lampost.models.subsets import Subset
 
 if TYPE_CHECKING:
@@ -132,10 +134,11 @@ class BayesianNetwork(DataModel):
         return self._on_kernel(cells, "renormalised")
 
     def monte_carlo(self, cell: Cell, samples: int, rng: np.random.Generator) -> dict[str, float]:
-        return self._averaged(cell, "monte_carlo", samples, rng, getattr(cell, "wanted", ()))
+        return self._averaged(cell, "monte_carlo", samples, rng, is_wanted(cell, f"{_EVIDENCE}_mc"))
 
     def _on_kernel(self, cells: Cells, method: str) -> dict[str, np.ndarray]:
-        is_single, networks, wanted = cells["n_outputs"] == 1, _networks(cells), getattr(cells, "wanted", ())
+        is_single, networks = cells["n_outputs"] == 1, _networks(cells)
+        with_evidence = is_wanted(cells, f"{_EVIDENCE}_{method}")
         results = {
             f"{output.name}_{method}{ending}": np.full(len(networks), np.nan)
             for output in _OUTPUTS
@@ -149,11 +152,11 @@ class BayesianNetwork(DataModel):
             cell = {name: values.item(place) for name, values in cells.items()}
             rng = np.random.default_rng(zlib.crc32(repr((networks[place], self.rows_of(cell)[1])).encode()))
             try:
-                found = self._averaged(cell, method, int(cell["renormalised_samples"]), rng, wanted)
+                found = self._averaged(cell, method, int(cell["renormalised_samples"]), rng, with_evidence)
             except NotConverged:
-                if len(networks) == 1:
+                if len(networks) == 1 or not with_evidence:  # a held-out score may be NaN without failing
                     raise
-                continue  # NaN fails this cell, and spares the others
+                continue  # an evidence of NaN fails this cell, and spares the others
             for name in found.keys() & results.keys():
                 results[name][place] = found[name]
         return results
@@ -172,7 +175,7 @@ class BayesianNetwork(DataModel):
             yield index, subset, replace(priors, log_unit=units, counts=counts)
 
     def _averaged(
-        self, cell: Cell, method: str, count: int, rng: np.random.Generator, wanted: Iterable[str]
+        self, cell: Cell, method: str, count: int, rng: np.random.Generator, with_evidence: bool
     ) -> dict[str, float]:
         """One cell's variables, from the draws of a sampler or from a closed form."""
         from lampost.theory.posterior.ensembles import ensemble_of, score_draws
@@ -189,14 +192,10 @@ class BayesianNetwork(DataModel):
             if split.n_outputs == 1 or not is_one_hot:
                 del scores["accuracy"]
             found |= {f"holdout_{name}": pair for name, pair in scores.items()}
-        suffix = Method(method).variable_suffix
-        if _EVIDENCE + suffix in wanted:
+        if with_evidence:
             found[_EVIDENCE] = ensemble.log_evidence()
-        return {"effective_samples": ensemble.effective_samples} | {
-            name + suffix + ending: number
-            for name, pair in found.items()
-            for ending, number in zip(("", "_se"), pair, strict=True)
-        }
+        variables = with_errors(Method(method).variable_suffix, found)
+        return variables | {"effective_samples": ensemble.effective_samples}
 
 
 def _network(cell: Cell) -> "Network":

@@ -17,8 +17,8 @@ from lampost.plugins.live_digest import hashed_as
 from lampost.theory import deep_linear as theory
 from lampost.theory.deep_linear.arrays import LARGEST, SMALLEST, PosteriorSummary
 
-OPTIMAL = "optimal"
-TUNABLE_SIGMA2 = replace(SIGMA2, low=SMALLEST, high=LARGEST, choices=(OPTIMAL,))
+_OPTIMAL = "optimal"
+TUNABLE_SIGMA2 = replace(SIGMA2, low=SMALLEST, high=LARGEST, choices=(_OPTIMAL,))
 
 _SECONDS = {"exact": 4e-7, "asymptotic": 1e-7}  # a cell and a distinct width
 _LIMITS = ("log_evidence_limit", "log_density_limit", "variance_ratio_limit", "variance_ratio_first_order")
@@ -55,7 +55,7 @@ def _realise_sigma2(names: Sequence[str]) -> Rule:
     def realise(*values: np.ndarray) -> np.ndarray:
         arrays = np.broadcast_arrays(*values)
         cells = {name: array.ravel() for name, array in zip(names, arrays, strict=True)}
-        wanted = cells["sigma2"] == OPTIMAL
+        wanted = cells["sigma2"] == _OPTIMAL
         result = np.empty(wanted.shape)
         result[~wanted] = cells["sigma2"][~wanted].astype(float)
         if wanted.any():

@@ -26,9 +26,8 @@ def paired(values: Any, errors: Any) -> dict[str, tuple[Any, Any]]:
 def mean_and_error(values: np.ndarray) -> tuple[float, float]:
     """The standard error is infinite if it cannot be measured."""
     is_measurable = values.size > 1 and np.isfinite(values).all()
-    return float(np.mean(values)), np.std(values, ddof=1) / math.sqrt(
-        values.size
-    ) if is_measurable else math.inf
+    error = np.std(values, ddof=1) / math.sqrt(values.size) if is_measurable else math.inf
+    return float(np.mean(values)), error
 
 
 def mean(name: str, values: np.ndarray) -> dict[str, float]:

@@ -49,7 +49,7 @@ from lampost.theory.deep_linear.workspace import (
 # polynomial's degree. With each, the rule and the polynomial together cost less than 1e-13.
 _DISTANCES = np.array([200.0, 60.0, 30.0, 20.0, 14.0, 10.0])
 _PAIRS = np.array([4, 5, 6, 7, 8, 9])
-_DEGREES = np.array([8, 10, 12, 14, 18, DEGREE])
+_DEGREES = np.array([8, 10, 12, 16, 18, DEGREE])
 _LOW_DEGREE = 12
 _OTHER_POLES = 14.0  # beside a near one, which makes the integrand's tails longer
 _LEAST_OTHER_POLE = 48.0  # not in widths: beside a gap below LARGE, the tails reach about 40 whatever that is

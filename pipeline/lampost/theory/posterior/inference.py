@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lampost.errors import InputError, NotConverged, unknown
+from lampost.theory.arguments import whole_number
 from lampost.theory.posterior.batches import FEWEST_SAMPLES
 from lampost.theory.posterior.ensembles import IndependentOutputs, ensemble_of
 from lampost.theory.posterior.likelihood import Likelihood
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _SAMPLING_STEPS = 256  # a panel
 _ROWS = 512  # predicted together by a sampler's draws
+_whole = partial(whole_number, high=1e15)
 
 
 class Posterior:
@@ -267,9 +269,3 @@ def _architecture(layers: Any, depth: Any, width: Any) -> list[tuple[int, int]]:
 
 def _is_real(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
-def _whole(value: Any, name: str, least: int) -> int:
-    if not (_is_real(value) and least <= value <= 1e15 and value == int(value)):
-        raise InputError(f"{name} must be a whole number from {least} to 1e15, but is {value!r:.80}.")
-    return int(value)
