@@ -21,7 +21,7 @@ from lampost_analysis.runs.blocks import spread
 _FITS = 8  # that the choice is averaged over
 _MOST_TARGETS, _MOST_POINTS = 8, 1000
 _POINTS_OF_A_CURVE = 20  # that stand for it in the choice
-_REHEARSALS = 5
+_REHEARSALS = 3
 _HUBER = 1.2  # how much wider its intervals are than those of least squares
 
 
