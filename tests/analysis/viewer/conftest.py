@@ -1,4 +1,4 @@
-"""One swept cube, one viewer and one browser serve all of these tests."""
+"""One swept cube serves all of these tests, with a viewer and a browser for each file."""
 
 import contextlib
 import shutil
@@ -20,7 +20,7 @@ def project(tmp_path_factory, client):
     return project
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def viewer(project):
     with contextlib.closing(explore(project.store, port=0)) as viewer:
         yield viewer
