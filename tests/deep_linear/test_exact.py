@@ -94,7 +94,7 @@ def test_the_kurtosis_where_it_is_least_accurate():
         assert_agrees(exact(*point), precise(*point, digits=13))
 
 
-@pytest.mark.parametrize("distance", [9.5, 10.5, 14.3, 20.5, 31, 61, 203])
+@pytest.mark.parametrize("distance", [9.5, 10.5, 15.3, 22.5, 31, 61, 203])
 @pytest.mark.parametrize("width", [1e4, 1e6])
 def test_each_rule_where_it_starts(distance, width):
     """The data's pole is about √p saddle widths away. Each Gauss-Hermite rule is worst where it starts."""

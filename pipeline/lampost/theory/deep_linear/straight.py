@@ -47,7 +47,7 @@ from lampost.theory.deep_linear.workspace import (
 
 # The Gauss-Hermite rules: the least distance to a pole in units of the saddle's width, the pairs of nodes, and the
 # polynomial's degree. With each, the rule and the polynomial together cost less than 1e-13.
-_DISTANCES = np.array([200.0, 60.0, 30.0, 20.0, 14.0, 10.0])
+_DISTANCES = np.array([200.0, 60.0, 30.0, 22.0, 15.0, 10.0])
 _PAIRS = np.array([4, 5, 6, 7, 8, 9])
 _DEGREES = np.array([8, 10, 12, 16, 18, DEGREE])
 _LOW_DEGREE = 12
