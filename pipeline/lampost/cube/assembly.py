@@ -4,6 +4,9 @@ import contextlib
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -53,9 +56,8 @@ def method_arrays(
     if chunks is None:
         outer = len(grid.dims) - len(whole)
         inner = grid.shape[outer:]
-        cells = CHUNK_CELLS / max(
-            1, len(variables) / 2
-        )  # all the variables of a chunk are in memory together
+        # All the variables of a chunk are in memory together.
+        cells = CHUNK_CELLS / max(1, len(variables) / 2)
         chunks = (*block_shape(grid.shape[:outer], cells / np.prod(inner, dtype=float)), *inner)
 
     def array(name: str, kind: str, span: Collection[str], attrs: dict[str, Any]) -> Array:
@@ -125,21 +127,23 @@ def _write_chunks(writer: Writer, layout: Layout, contents: Contents) -> Layout:
     def write_coordinate(array: Array, index: Index) -> None:
         writer.save([(array.key(index), array.encode(contents.coordinate(array, index)))])
 
-    def write_cells(method: str, index: Index) -> bool:
-        if (chunk := contents.chunk(method, index)) is not None:
-            writer.save(cube.writes_for(method, index, chunk))
-        return chunk is not None
+    def write_cells(method: str, index: Index) -> str | None:
+        """Returns the name of the status, if there is nothing to write."""
+        if (chunk := contents.chunk(method, index)) is None:
+            return status_variable(method)
+        writer.save(cube.writes_for(method, index, chunk))
+        return None
 
     coordinates = (layout.arrays[name] for name in layout.coordinates)
-    in_threads(
-        lambda each: write_coordinate(*each), ((array, at) for array in coordinates for at in array.indices())
+    jobs = chain(
+        (partial(write_coordinate, array, at) for array in coordinates for at in array.indices()),
+        (
+            partial(write_cells, name, at)
+            for name in layout.methods
+            for at in layout.status_array(name).indices()
+        ),
     )
-    unwritten = {}
-    for method in layout.methods:
-        status = layout.status_array(method)
-        if not all(in_threads(lambda each: write_cells(*each), ((method, at) for at in status.indices()))):
-            unwritten[status.name] = int(Status.SKIPPED)
-    return layout.with_unwritten(unwritten)
+    return layout.with_unwritten(dict.fromkeys(filter(None, in_threads(call, jobs)), int(Status.SKIPPED)))
 
 
 def _clear(storage: Storage) -> None:

@@ -72,14 +72,12 @@ class Writer:
         self.check()
         root = layout.root_metadata()
         self._put_if_changed(METADATA, root, self.check)
-        self._put_if_changed(BACKUP, root, self.check)
         documents = layout.array_metadata().items()
-        in_threads(
-            lambda each: self._put_if_changed(
-                f"{each[0]}/{METADATA}", json.dumps(each[1]).encode(), self.check
-            ),
-            documents,
-        )
+        copies = [
+            (BACKUP, root),
+            *((f"{name}/{METADATA}", json.dumps(each).encode()) for name, each in documents),
+        ]
+        in_threads(lambda each: self._put_if_changed(*each, self.check), copies)
 
     def _put_if_changed(self, key: str, data: bytes, guard: Callable[[], None]) -> None:
         if self.storage.get(key) != data:

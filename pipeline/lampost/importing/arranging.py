@@ -9,6 +9,7 @@ import numpy as np
 from lampost.contract.experiment import REPEAT
 from lampost.contract.parameter import canonical
 from lampost.cube.grid import Grid, GridDimension
+from lampost.cube.threads import in_threads
 from lampost.errors import InputError
 from lampost.importing.columns import Axis, combined, occurrence
 from lampost.importing.naming import RUN
@@ -50,8 +51,8 @@ def arrange(
     if outer and (scattered or not _is_grid(len(runs.labels), [len(each.labels) for each in outer.values()])):
         if RUN in axes:
             raise InputError(f"the runs are scattered, so the cube needs the name {RUN}. Rename that column.")
-        columns = {name: axis.labels.take(axis.codes.take(runs.labels)) for name, axis in outer.items()}
-        parts.append((GridDimension(RUN, columns), runs.codes))
+        columns = in_threads(lambda axis: axis.labels.take(axis.codes.take(runs.labels)), outer.values())
+        parts.append((GridDimension(RUN, dict(zip(outer, columns, strict=True))), runs.codes))
     else:
         parts += [(dimension_of(name, axis), axis.codes) for name, axis in outer.items()]
     scalars = {}
