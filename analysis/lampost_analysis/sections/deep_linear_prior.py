@@ -10,20 +10,12 @@ from scipy.special import ndtri, polygamma
 
 from lampost.models.layers import parse_layers
 from lampost.theory.deep_linear.prior import log_norm2_limit, log_singular_value
+from lampost_analysis.memory import cached
 from lampost_analysis.plotting.chart import Chart, Dots, Guide, Layer, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs import samples
-from lampost_analysis.sections import (
-    Check,
-    Figure,
-    Needs,
-    Part,
-    Summary,
-    Table,
-    cached,
-    claiming,
-    spread,
-)
+from lampost_analysis.runs.blocks import spread
+from lampost_analysis.sections import Check, Figure, Needs, Part, Summary, Table, claiming
 from lampost_analysis.sections.curves import headed, logarithmic, thinned
 from lampost_analysis.sections.margins import every_cell, networks
 from lampost_analysis.sections.sources import DEEP_LINEAR

@@ -13,17 +13,7 @@ from lampost_analysis.memory import cached
 from lampost_analysis.plotting.chart import Chart, Dots, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs.blocks import spread
-from lampost_analysis.sections import (
-    Check,
-    Figure,
-    Needs,
-    Part,
-    Table,
-    axes,
-    claiming,
-    finished,
-    label,
-)
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, claiming, finished, label
 from lampost_analysis.verdicts import FAILS, UNDECIDED, compare, reach
 
 _OUTPUTS = {"test_error": "test error", "train_error": "training error"}

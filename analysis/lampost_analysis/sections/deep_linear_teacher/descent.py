@@ -9,21 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from lampost.theory.deep_linear.teacher import Errors, expected_bias, printed_test_error
+from lampost_analysis.memory import cached
 from lampost_analysis.plotting.chart import Chart, Dots, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs import samples
 from lampost_analysis.runs.blocks import dimensions
-from lampost_analysis.sections import (
-    Check,
-    Figure,
-    Needs,
-    Part,
-    Summary,
-    Table,
-    axes,
-    cached,
-    claiming,
-)
+from lampost_analysis.sections import Check, Figure, Needs, Part, Summary, Table, axes, claiming
 from lampost_analysis.sections.curves import curves, stacked, thinned
 from lampost_analysis.sections.deep_linear_teacher.approach import large, with_limits
 from lampost_analysis.sections.margins import FEWEST_SAMPLES, every_cell, networks

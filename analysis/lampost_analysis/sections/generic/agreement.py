@@ -11,21 +11,12 @@ import xarray as xr
 from scipy import special
 
 from lampost.contract.variables import NEVER
+from lampost_analysis.memory import cached
 from lampost_analysis.plotting.chart import Chart, Dots, Guide
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs import cells, estimates
 from lampost_analysis.runs import variable as meaning
-from lampost_analysis.sections import (
-    Check,
-    Figure,
-    Needs,
-    Part,
-    Table,
-    axes,
-    cached,
-    claiming,
-    plain,
-)
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, axes, claiming, plain
 from lampost_analysis.sections.generic.differences import agreement_of, gap
 from lampost_analysis.verdicts import reach
 

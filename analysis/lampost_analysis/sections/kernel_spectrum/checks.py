@@ -8,19 +8,12 @@ import xarray as xr
 
 from lampost.errors import NotConverged
 from lampost.theory import pencil
+from lampost_analysis.memory import cached
 from lampost_analysis.plotting.chart import Chart, Dots, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.runs import samples
-from lampost_analysis.sections import (
-    Check,
-    Figure,
-    Needs,
-    Part,
-    Table,
-    cached,
-    claiming,
-    spread,
-)
+from lampost_analysis.runs.blocks import spread
+from lampost_analysis.sections import Check, Figure, Needs, Part, Table, claiming
 from lampost_analysis.sections.curves import headed, logarithmic, stacked
 from lampost_analysis.sections.kernel_shared.gap import FEWEST_DRAWS
 from lampost_analysis.sections.kernel_shared.results import (

@@ -6,18 +6,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from lampost_analysis.memory import cached
 from lampost_analysis.plotting.chart import Band, Chart, Dots, Layer, Line
 from lampost_analysis.plotting.figure import figure
 from lampost_analysis.plotting.scales import scale
-from lampost_analysis.sections import (
-    Figure,
-    Needs,
-    Part,
-    Table,
-    cached,
-    section,
-    spread,
-)
+from lampost_analysis.runs.blocks import spread
+from lampost_analysis.sections import Figure, Needs, Part, Table, section
 from lampost_analysis.sections.curves import headed
 from lampost_analysis.sections.kernel_spectrum.settings import (
     by_setting,

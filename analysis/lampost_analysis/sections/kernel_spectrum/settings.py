@@ -5,11 +5,8 @@ import pandas as pd
 import xarray as xr
 
 from lampost_analysis.labels import describe
-from lampost_analysis.sections import (
-    Needs,
-    axes,
-    cached,
-)
+from lampost_analysis.memory import cached
+from lampost_analysis.sections import Needs, axes
 from lampost_analysis.sections.kernel_shared.results import (
     kernel_cells,
     settings,
