@@ -138,7 +138,7 @@ def _is_held_here(lease: bytes, location: str) -> bool | None:
     found = re.fullmatch(r"process ([1-9]\d{0,8}) on .*\n(.*)\n(.*)\n(.*)\n.*\n((?s:.*))", os.fsdecode(lease))
     if found is None or found[2] != _process_space():
         return None
-    pid, birth, name, place = int(found[1]), *found.group(3, 4, 5)
+    pid, birth, name, place = int(found[1]), found[3], found[4], found[5]
     if _birth(pid) not in (birth, "alive") or (pid == os.getpid() and name not in _HELD):
         return False
     return True if place == location else None  # a copy of a cube has a copy of its lease
