@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -135,7 +134,7 @@ def _write_chunks(writer: Writer, layout: Layout, contents: Contents) -> Layout:
         return None
 
     coordinates = (layout.arrays[name] for name in layout.coordinates)
-    jobs = chain(
+    jobs: Iterable[Callable[[], str | None]] = chain(
         (partial(write_coordinate, array, at) for array in coordinates for at in array.indices()),
         (
             partial(write_cells, name, at)
@@ -143,7 +142,8 @@ def _write_chunks(writer: Writer, layout: Layout, contents: Contents) -> Layout:
             for at in layout.status_array(name).indices()
         ),
     )
-    return layout.with_unwritten(dict.fromkeys(filter(None, in_threads(call, jobs)), int(Status.SKIPPED)))
+    unwritten = filter(None, in_threads(lambda job: job(), jobs))
+    return layout.with_unwritten(dict.fromkeys(unwritten, int(Status.SKIPPED)))
 
 
 def _clear(storage: Storage) -> None:
