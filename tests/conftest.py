@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import signal
@@ -16,6 +17,10 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     # The longest tests go first, or one would run alone at the end.
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection, which Dask often asks for, would walk every imported library
 
 
 @pytest.fixture(scope="session")

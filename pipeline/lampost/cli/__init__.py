@@ -1,6 +1,7 @@
 """The `lampost` command. Each module here holds one command and imports its heavy parts only when run."""
 
 import contextlib
+import gc
 import sys
 from importlib import import_module
 from typing import Any
@@ -52,6 +53,7 @@ def commands() -> None:
 
 def main() -> None:
     """Runs a command, and turns lampost's errors into one line and an exit status."""
+    gc.set_threshold(10_000)  # by default, collecting while libraries load takes a tenth of a short command
     with (
         contextlib.redirect_stdout(PlainText(sys.stdout)),
         contextlib.redirect_stderr(PlainText(sys.stderr)),
