@@ -1,4 +1,5 @@
 import os
+import platform
 import subprocess
 import sys
 
@@ -61,3 +62,19 @@ def test_of_processes_that_start_together_one_compiles(tmp_path):
         for _ in range(3)
     ]
     assert sorted(each.communicate()[0].split() for each in started) == [["2", "0"], ["2", "1"], ["2", "1"]]
+
+
+@pytest.mark.slow
+def test_loops_use_the_whole_of_avx_512_on_intel(tmp_path):
+    if platform.machine() != "x86_64":
+        pytest.skip("the compiler is asked for x86 code")
+    source = (
+        "from lampost.theory.compile import compiled\n"
+        "@compiled\n"
+        "def square(values):\n    for i in range(len(values)):\n        values[i] *= values[i]\n"
+        "square.compile('(float64[::1],)')\n"
+        "print('zmm' in square.inspect_asm(square.signatures[0]))\n"
+    )
+    (tmp_path / "caller.py").write_text(source)
+    # The code is only compiled, so any x86 processor will do.
+    assert run(tmp_path, 1, NUMBA_CPU_NAME="icelake-server", NUMBA_CPU_FEATURES="") == ["True"]

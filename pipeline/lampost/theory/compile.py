@@ -19,7 +19,22 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 
 _PATIENCE_SECONDS = 120  # with another process's compiling, which may be frozen
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _WideCompiler(Compiler):
+    """Uses the widest vectors that the processor has. On Intel's, LLVM would use only half of AVX-512's."""
+
+    def compile_extra(self, func: Any) -> Any:
+        context = self.state.targetctx  # a copy, made for this function
+        declare = context.declare_function
+
+        def declare_wide(module: Any, description: Any) -> Any:
+            declared = declare(module, description)
+            set.add(declared.attributes, '"prefer-vector-width"="512"')  # llvmlite's `add` does not know it
+            return declared
+
+        context.declare_function = declare_wide
+        return super().compile_extra(func)
 
 
 class _Unbuilt(JITCodeLibrary):
@@ -32,17 +47,18 @@ class _Unbuilt(JITCodeLibrary):
         self._finalized = True
 
 
-class _InnerCompiler(Compiler):
+class _InnerCompiler(_WideCompiler):
     """numba would build each function by itself, and again within every caller above it."""
 
     def compile_extra(self, func: Any) -> Any:
-        context = self.state.targetctx  # a copy, made for this function
+        context = self.state.targetctx
         self.state.library = _Unbuilt(context.codegen(), func.__qualname__)
         # There is no entry point for Python, but numba files the function under one: any built-in of its own.
         context.get_executable = lambda *_: object().__sizeof__
         return super().compile_extra(func)
 
 
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _WideCompiler}
 _INNER = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False, "pipeline_class": _InnerCompiler}
 
 
