@@ -81,6 +81,11 @@ class CellBatch(Mapping[str, np.ndarray]):
         values = self._points[self._aliases.get(name, name)]
         return values.flatten() if values.size == 1 else self[name]
 
+    @property
+    def uncopied(self) -> Mapping[str, np.ndarray]:
+        """The same cells for code that only reads them. A whole block's arrays may be views of the grid's."""
+        return self if self._index is not None else _Views(self._points, None, self._aliases, self.wanted)
+
     def for_method(self, aliases: Mapping[str, str], wanted: Collection[str]) -> "CellBatch":
         """The same cells, in which each alias gives another parameter's values."""
         return CellBatch(self._points, self._index, aliases, wanted)
@@ -116,6 +121,11 @@ class CellBatch(Mapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self._points)
+
+
+class _Views(CellBatch):
+    def _spell_out(self, values: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(values, self._points.shape).reshape(-1)
 
 
 class OneCell(Mapping[str, Any]):

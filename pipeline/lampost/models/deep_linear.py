@@ -115,6 +115,7 @@ class DeepLinear(Model):
         return [*rules, *sigma2_rules(given, rules)]
 
     def invalid(self, cells: Cells, method: str) -> Iterable[tuple[np.ndarray, str]]:
+        cells = getattr(cells, "uncopied", cells)
         yield (
             cells["n_data"] > cells["n_input"],
             "n_data ({n_data}) exceeds n_input ({n_input}), so no network interpolates the data. "
@@ -131,6 +132,7 @@ class DeepLinear(Model):
         return over_architectures(cells, partial(price, samples=samples), n_data, nu, sigma2)
 
     def exact(self, cells: Cells) -> dict[str, np.ndarray]:
+        cells = getattr(cells, "uncopied", cells)
         return PosteriorSummary(*over_architectures(cells, theory.exact, *_point(cells)))._asdict()
 
     def asymptotic(self, cells: Cells) -> dict[str, np.ndarray]:
