@@ -1,8 +1,9 @@
 """How long the everyday commands take, from start to exit."""
 
 import os
+import shutil
 
-from harness import Result, best_of, lampost_command, scratch, show
+from harness import Result, best_of, lampost_command, middle_round, scratch, show
 
 POINT = ("depth=100", "width=100", "n_data=200", "alpha0=0.5", "nu=2")
 NETWORK = ("kernel=ntk", "activation=tanh", "phi=0.5", "psi=0.3", "readout_std=0.5")
@@ -14,6 +15,12 @@ OTHER_POINTS = {
 }
 
 
+def _main_job_twice() -> tuple[float, float]:
+    for folder in ("compiled", "results"):
+        shutil.rmtree(folder, ignore_errors=True)
+    return lampost_command("run").seconds, lampost_command("run", "store=results/again.zarr").seconds
+
+
 def measure() -> list[Result]:
     with scratch():
         os.environ["NUMBA_CACHE_DIR"] = os.path.abspath("compiled")
@@ -22,8 +29,7 @@ def measure() -> list[Result]:
             others = {
                 name: lampost_command("eval", name, *point).seconds for name, point in OTHER_POINTS.items()
             }
-            cold = lampost_command("run").seconds
-            warm = lampost_command("run", "store=again.zarr").seconds
+            cold, warm = middle_round(_main_job_twice() for _ in range(3))
             evaluation = best_of(lambda: lampost_command("eval", "deep_linear", *POINT))
         finally:
             del os.environ["NUMBA_CACHE_DIR"]
@@ -35,7 +41,11 @@ def measure() -> list[Result]:
     return [
         Result("The main job, first time", cold, "s", main, at_most=60),
         Result(
-            "The main job, first time over later times", cold / warm, "×", "The same two runs", at_most=1.4
+            "The main job, first time over later times",
+            cold / warm,
+            "×",
+            "Those runs, the middle of three pairs",
+            at_most=1.4,
         ),
         Result(
             "`lampost eval`, first time", first, "s", "One `deep_linear` point, nothing compiled", at_most=3
