@@ -39,3 +39,6 @@ def client():
 
 # A shell starts its background jobs deaf to Ctrl-C, and the processes that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# So it is with a hang-up under nohup. A handler, unlike SIG_IGN, is not inherited.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
