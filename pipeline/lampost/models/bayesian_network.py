@@ -48,6 +48,7 @@ class BayesianNetwork(DataModel):
     """A network with any activation and several outputs, conditioned on subsets of a data file."""
 
     name = "bayesian_network"
+    revision = 2  # 1 marked an unconverged cell done when only held-out scores were asked for
     sections = ("lampost_analysis.sections.bayesian_network",)
     parameters = (
         *(replace(each, **_CHANGED.get(each.name, {})) for each in DeepLinearData.parameters),
