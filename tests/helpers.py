@@ -15,9 +15,13 @@ import xarray as xr
 import yaml
 
 import lampost
+from lampost.execution.batches import Batch
+from lampost.execution.calling import Runner
+from lampost.execution.carrying_out import carry_out
 
 ROOT = Path(__file__).resolve().parents[1]
 LAMPOST = [sys.executable, "-m", "lampost"]
+BOTH = "methods=[exact,monte_carlo]"
 
 # Each call leaves a line in a file, so that tests can count calls across processes.
 COUNTING_MODEL = """
@@ -185,3 +189,7 @@ def assert_right(cube, complete=True):
     expected = (cube.a * cube.n + cube.c).broadcast_like(done).where(done).transpose(*done.dims)
     np.testing.assert_array_equal(cube.y, expected)
     assert not complete or not (cube.status_exact == 0).any()
+
+
+def fill(job, method, index):
+    return carry_out(Runner(job, Batch(method, [index]), str, None), 0)

@@ -1,9 +1,10 @@
 import sys
 
 import pytest
-from helpers import Project
+from helpers import Project, fill
 
 from lampost.cli import main
+from lampost.execution.computing import Computing, Effort
 
 
 @pytest.fixture
@@ -27,3 +28,17 @@ def cli(monkeypatch, capsys):
         return stop.value.code or 0, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def serial(monkeypatch):
+    """Tasks run one by one in this thread, for tests that make hundreds of sweeps."""
+
+    def compute(computing, works, _):
+        for work in works:
+            if work.calls:
+                fill(computing._job, work.method, work.index)
+        return Effort(has_failed=False)
+
+    monkeypatch.setattr(Computing, "compute", compute)
+    monkeypatch.setattr("os.fsync", lambda _: None)
