@@ -14,6 +14,7 @@ import numpy as np
 
 from lampost.errors import InputError, unknown
 from lampost.names import plain_name
+from lampost.syntax import parse_python
 
 _MAX_LENGTH = 2000
 
@@ -98,7 +99,9 @@ def parse(text: str) -> ast.expr:
         hidden[mask := f"name__{len(hidden)}"] = word
         return mask
 
-    tree = ast.parse(re.sub(rf"{_QUOTED}|\w+", hide, " ".join(text.splitlines())).strip(), mode="eval").body
+    tree = parse_python(
+        re.sub(rf"{_QUOTED}|\w+", hide, " ".join(text.splitlines())).strip(), mode="eval"
+    ).body
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = hidden.get(node.id, node.id)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -151,6 +152,18 @@ def test_a_command_that_gives_nothing_says_why(script, client, override, message
 def test_a_bad_study_is_refused_before_anything_runs(script, cli, override, message):
     status, _, err = cli("run", script.study, override)
     assert status == 2 and message in err and not script.store.exists()
+
+
+def test_a_call_that_could_not_start_keeps_its_reason_when_the_cube_grows(script, client, monkeypatch):
+    def start_or_fail(words, **options):
+        if "--width=4" in words:
+            raise MemoryError("no room")
+        return start(words, **options)
+
+    start = subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", start_or_fail)
+    with pytest.warns(RuntimeWarning, match="width=4.*MemoryError: no room"):
+        assert script.sweep(client).status_exact.sel(width=1).all()
 
 
 def test_a_label_is_one_word_that_no_shell_sees(project, client):

@@ -1,7 +1,11 @@
 """A cube never holds two computations, whatever was edited between two runs."""
 
+import gc
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -227,3 +231,17 @@ def test_all_calls_see_the_same_whole_axis(project, client):
     np.testing.assert_array_equal(wider.loss, [[0.975, 0.75, 0]] * 3)
     cleared = project.sweep(client, "grid.width=[16]", "grid.step=[1000]", "overwrite=true")
     np.testing.assert_array_equal(cleared.loss.sel(step=100), [0.9, np.nan, np.nan])
+
+
+def test_threads_that_digest_source_at_once_all_get_its_digest():
+    def let_others_run(*_):  # as Dask's own watch on the collector may
+        time.sleep(1e-4)
+
+    right = fingerprints.file_digest(source := Path(__file__))
+    gc.callbacks.append(let_others_run)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            assert set(pool.map(fingerprints.file_digest, [source] * 30)) == {right}
+    finally:
+        gc.callbacks.remove(let_others_run)
+    assert gc.isenabled()

@@ -33,6 +33,7 @@ from lampost.plugins.command_log import curves_along, read_log
 from lampost.plugins.fingerprints import file_digest, short_hash, tell_listeners
 from lampost.plugins.loading import LoadedModel
 from lampost.plugins.places import recall
+from lampost.plugins.tracebacks import describe_error
 from lampost.plugins.tracing import sitecustomize
 from lampost.plugins.user_code import UserCode
 
@@ -151,6 +152,9 @@ class Command(Model):
             note["error"] = (
                 str(error).replace(f"{cell.workdir}/", "").replace(str(cell.workdir), "its folder")
             )
+        except Exception as error:  # the second round would otherwise take it for a kill
+            write_note(cell.workdir, "results", note | {"error": describe_error(error)})
+            raise
         if not was_terminated():  # a script may answer that by saving, and exit with 0
             write_note(cell.workdir, "results", note)
         return note

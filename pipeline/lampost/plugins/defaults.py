@@ -10,6 +10,7 @@ from typing import Any
 from lampost.contract.function import argument_of
 from lampost.contract.model import Model
 from lampost.plugins.sources import is_users
+from lampost.syntax import parse_python
 
 
 def private_defaults(model: Model, texts: Callable[[], Mapping[str, str]]) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def private_defaults(model: Model, texts: Callable[[], Mapping[str, str]]) -> di
             found[name], labellers[name] = parameter.check(parameter.default), parameter.check
         elif argument and argument.default_label not in (None, "null"):
             found[name], labellers[name] = argument.default_label, argument.label
-    trees = [ast.parse(text) for text in texts().values()] if found else []
+    trees = [parse_python(text) for text in texts().values()] if found else []
     if not trees:  # as at Python's prompt, where a number is taken to be what it seems
         return {name: label for name, label in found.items() if isinstance(label, str)}
     for name, default in (each for tree in trees for each in _written_defaults(tree)):

@@ -13,6 +13,7 @@ from typing import Any
 
 from lampost.plugins.tracebacks import is_users_file
 from lampost.plugins.tracing.sitecustomize import EVENTS, use_of
+from lampost.syntax import parse_python
 
 Listener = Callable[[str, Path], None]  # of a file that is "run", "read" or "written"
 
@@ -29,7 +30,7 @@ def short_hash(text: str) -> str:
 
 def essence(source: str | bytes) -> str:
     """Source without comments, docstrings or layout, none of which can change a result."""
-    tree = ast.parse(source)
+    tree = parse_python(source)
     for node in ast.walk(tree):
         if (
             isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)

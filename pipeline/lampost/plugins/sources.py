@@ -30,6 +30,7 @@ from lampost.plugins.fingerprints import (
     short_hash,
 )
 from lampost.plugins.tracebacks import describe_error, is_installed
+from lampost.syntax import parse_python
 
 _IMPORTING = threading.RLock()
 _RUN_ON_IMPORT: dict[str, dict[Path, str]] = {}  # by the digest of the sources
@@ -103,7 +104,7 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         try:
             with tokenize.open(path) as stream:
                 text = stream.read()
-            tree = ast.parse(text, str(path))
+            tree = parse_python(text, str(path))
         except SyntaxError as error:
             raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from None
         except (OSError, ValueError) as error:

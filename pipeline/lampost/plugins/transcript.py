@@ -16,6 +16,7 @@ from lampost.contract.function import FunctionModel
 from lampost.errors import InputError
 from lampost.plugins.live_digest import names_in
 from lampost.plugins.sources import Sources, is_users
+from lampost.syntax import parse_python
 
 _MOST_NUMBERS = 10_000  # a larger array is kept as the statement that made it
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -53,7 +54,7 @@ class _Transcriber:
             cells = cells or [inspect.getsource(sys.modules[scope["__name__"]])]
         for cell in cells:
             with contextlib.suppress(SyntaxError):
-                self._history += [(cell, node) for node in ast.parse(cell).body]
+                self._history += [(cell, node) for node in parse_python(cell).body]
 
     def define(self, name: str, value: Any, scope: Mapping[str, Any]) -> bool:
         """False if nothing says how the value came about."""
