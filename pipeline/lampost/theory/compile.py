@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import hashlib
 import inspect
 import os
@@ -17,6 +16,8 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
+
+from lampost.syntax import no_collection
 
 _PATIENCE_SECONDS = 120  # with another process's compiling, which may be frozen
 
@@ -119,18 +120,6 @@ class _FolderCache(FunctionCache):
             super().save_overload(sig, data)
 
 
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """The compiler keeps most of what it makes, so looking for garbage meanwhile only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, once for all the processes that can write to one cache."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
@@ -141,11 +130,9 @@ def compiled(function: Callable[..., Any]) -> Any:
     load_or_compile = dispatcher.compile
 
     def in_turn(signature: Any) -> Any:
-        with (
-            global_compiler_lock,
-            cache.turn(),
-            _no_collection(),
-        ):  # in this order, as when a compiled caller asks
+        # Locks in this order, as when a compiled caller asks. The compiler keeps most of what it makes, so looking
+        # for garbage meanwhile only costs time.
+        with global_compiler_lock, cache.turn(), no_collection():
             return load_or_compile(signature)
 
     dispatcher._cache, dispatcher.compile = cache, in_turn
