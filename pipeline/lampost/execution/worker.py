@@ -65,6 +65,7 @@ class Delivery(WorkerPlugin):
 
     def job(self) -> "Job":
         from lampost.plugins.loading import mpmath_precision, set_mpmath_precision
+        from lampost.plugins.sources import replacing_others
 
         with _OPENING:
             if not self.is_open:
@@ -76,7 +77,8 @@ class Delivery(WorkerPlugin):
                     partial(_OPENED.pop, self.token, None),
                 ]
                 sys.argv = self._argv
-                with capture.of_thread():  # the driver has shown what the model prints on import
+                # The driver has shown what the model prints on import.
+                with capture.of_thread(), replacing_others(may_be_in_use=bool(_OPENED)):
                     job = pickle.loads(self._pickled)
                 # The last bits of a BLAS result depend on its thread count, which must not vary by machine.
                 self._undo.append(threadpool_limits(self._threads).restore_original_limits)

@@ -186,10 +186,31 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 if not on_worker:
                     sys.meta_path.remove(self)
 
+    def unload(self) -> None:
+        for name in self._files.keys() & sys.modules.keys():
+            if vars(sys.modules[name]).get("__lampost_digest__") == self.digest:
+                del sys.modules[name]
+
     def _hear(self, use: str, path: Path) -> None:
         is_read = use == "read" and any(is_input(path, home) for home in (self.root.absolute(), Path.cwd()))
         if is_read or (use == "run" and path not in self.paths):
             self.run_on_import[path] = digest_of_run(path)
+
+
+@contextlib.contextmanager
+def replacing_others(may_be_in_use: bool) -> Iterator[None]:
+    """Around the loading of a model on a worker, which may hold the text of models that it served before.
+
+    Those must not stand in for a module that this one loads by name. While a sweep of theirs may be running, they
+    stay as the last way to find one.
+    """
+    earlier = [each for each in sys.meta_path if isinstance(each, Sources) and not each.is_installed]
+    yield
+    with _IMPORTING:
+        others = [each for each in earlier if each in sys.meta_path]
+        sys.meta_path[:] = [each for each in sys.meta_path if each not in others] + others * may_be_in_use
+        for each in others:
+            each.unload()
 
 
 class _Folder(str):
