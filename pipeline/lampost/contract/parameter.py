@@ -12,6 +12,7 @@ import numpy as np
 from lampost.errors import InputError, unknown
 
 LARGEST_INTEGER = 2**53  # beyond it float64 skips integers
+_PIECE = 2**15
 _DIGITS = 15  # every decimal of this length survives a trip through float64
 
 
@@ -64,6 +65,11 @@ class Parameter:
         allowed = (values >= np.float64(low)) & (values <= np.float64(min(self.high, largest)))
         return allowed & (values == np.rint(values)) if self.kind == "integer" else allowed
 
+    def allows_all(self, values: np.ndarray) -> bool:
+        """Quicker than `allows` on a large array, since each piece stays in cache for all the tests."""
+        flat = values.ravel("K")
+        return all(self.allows(flat[at : at + _PIECE]).all() for at in range(0, flat.size, _PIECE))
+
     def check(self, value: Any) -> int | float | bool | str:
         """One value in its canonical type. Raises `InputError` if the parameter cannot take it."""
         if isinstance(value, np.generic):
@@ -89,9 +95,8 @@ class Parameter:
         array = values if isinstance(values, np.ndarray) else np.asarray(values, dtype=object)
         if self.is_numeric and array.dtype.kind in "iuf":
             array = np.asarray(array, dtype=np.float64)
-            allowed = self.allows(array)
-            if not allowed.all():
-                raise self._refusal(array[~allowed].flat[0].item())
+            if not self.allows_all(array):
+                raise self._refusal(array[~self.allows(array)].flat[0].item())
             return array
         if self.is_numeric and all(
             type(value) in (int, float) and abs(value) <= sys.float_info.max for value in array.flat

@@ -1,5 +1,6 @@
 """A model together with the parameters chosen for it: which follow from which, and which cells are valid."""
 
+import contextlib
 import graphlib
 import math
 import os
@@ -170,10 +171,11 @@ class Problem:
     def coordinate(self, points: GridPoints, name: str) -> np.ndarray:
         """A parameter's values as they are stored. An integer that could not be derived is stored as -1."""
         values = points[name]
-        if name in self.integers and values.dtype.kind == "f":
-            all_fit = values.min(initial=0) > -(2**63) and values.max(initial=0) < 2**63
-            return (values if all_fit else np.where(np.abs(values) < 2**63, values, -1)).astype(np.int64)
-        return values
+        if name not in self.integers or values.dtype.kind != "f":
+            return values
+        with contextlib.suppress(FloatingPointError), np.errstate(invalid="raise"):
+            return values.astype(np.int64)
+        return np.where(np.abs(values) < 2**63, values, -1).astype(np.int64)
 
     def coordinate_over(self, grid: Grid, name: str, block: Mapping[str, slice]) -> np.ndarray:
         """Its stored values over a block of some dimensions, at the first label of the others."""
@@ -213,8 +215,9 @@ class Problem:
                 continue
             if name not in self.derive and parameter.kind != "integer":
                 continue  # a ratio that merely describes the point, such as P/N at depth 0, may be anything
-            allowed = parameter.allows(points[name])
-            if not allowed.all() and (bad := ~points.flat(allowed)[index]).any():
+            if parameter.allows_all(points[name]):
+                continue
+            if (bad := ~points.flat(parameter.allows(points[name]))[index]).any():
                 reason = f"{name} comes out as {{{name}}}, but must be {parameter.domain}."
                 reasons[int(index[bad][0])] = reason
                 index = index[~bad]
