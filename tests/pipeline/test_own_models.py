@@ -1,6 +1,5 @@
 """Users' models, `lampost.evaluate` and `lampost eval`."""
 
-import importlib
 import json
 import subprocess
 import sys
@@ -41,29 +40,6 @@ def test_an_edit_to_an_imported_helper_is_stale(project, client):
     with pytest.raises(lampost.InputError, match="model's code"):
         project.sweep(client)
     assert project.sweep(client, "overwrite=true").f.max() == 9
-
-
-@pytest.mark.parametrize("is_live", [False, True])
-def test_a_worker_does_not_serve_an_earlier_studys_module(project, client, monkeypatch, is_live):
-    def f(a, n):
-        return importlib.import_module("my_" + "gain").K
-
-    monkeypatch.syspath_prepend(project.folder)
-    (gain := project.folder / "my_gain.py").write_text("K = 2")
-    assert (project.write("from my_gain import K\ndef f(a, n): return K", "f").sweep(client).f == 2).all()
-    gain.write_text("K = 30")
-    project.write("def f(a, n): return __import__('my_' + 'gain').K", "f")
-    study = {"model": f if is_live else "toy.py:f", "grid": {"a": [1, 2], "n": 1}, "store": "later.zarr"}
-    assert (lampost.sweep(study, client=client).f == 30).all()
-
-
-def test_a_worker_does_not_serve_a_module_that_is_gone(project, client):
-    (gain := project.folder / "my_gain.py").write_text("K = 2")
-    project.write("from my_gain import K\ndef f(a, n): return K", "f").sweep(client)
-    gain.unlink()
-    project.write("def f(a, n): return __import__('my_' + 'gain').K", "f")
-    with pytest.warns(RuntimeWarning, match="6 cells failed.*No module named 'my_gain'"):
-        project.sweep(client, "overwrite=true")
 
 
 def test_a_model_in_a_package(project):

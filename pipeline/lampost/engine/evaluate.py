@@ -1,5 +1,6 @@
 """`lampost.evaluate`: a model at given points, as a labelled dataset."""
 
+import contextlib
 import json
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from lampost.contract.experiment import REPEAT, experiment_of
 from lampost.contract.parameter import Parameter
 from lampost.engine.direct import Evaluation, check_given, evaluate_points, experiment_options
 from lampost.errors import InputError
+from lampost.plugins.hosting import noting_files
 from lampost.plugins.loading import load_model
 from lampost.plugins.sections import section_references
 from lampost.plugins.user_code import locator
@@ -56,7 +58,8 @@ def evaluate(
     if repeats is not None:
         given, dims = _with_repeats(given, repeats, len(whole)), [*dims, REPEAT.name]
     dims += whole
-    result = evaluate_points(loaded, given, methods, outputs, monte_carlo, digits, invalid, seed)
+    with noting_files() if loaded.code.sources else contextlib.nullcontext():
+        result = evaluate_points(loaded, given, methods, outputs, monte_carlo, digits, invalid, seed)
     for text in (*result.failures, *result.divergences):
         warnings.warn(text, RuntimeWarning, stacklevel=2)
     dataset = _dataset(result, _name_dimensions(given, result.points.shape, dims))

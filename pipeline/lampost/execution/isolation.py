@@ -27,6 +27,7 @@ from lampost.clusters.shares import EARLY_THREADS
 from lampost.errors import LampostError, Paused, SweepError
 from lampost.execution import capture, guard
 from lampost.execution.own_process import settle_in
+from lampost.plugins.sources import path_without_models
 
 _POLL_SECONDS = 0.2
 _EXIT_SECONDS = 1.0
@@ -41,8 +42,14 @@ class Child:
     """A process that holds one object, and calls functions on it. What it starts ends with it."""
 
     def __init__(
-        self, pickled: bytes, threads: int = 1, argv: Sequence[str] = (), memory: int | None = None
+        self,
+        pickled: bytes,
+        threads: int = 1,
+        argv: Sequence[str] = (),
+        memory: int | None = None,
+        folder: str | None = None,
     ) -> None:
+        self._folder = folder
         self._pickled, self._threads, self._argv, self._memory = pickled, threads, argv or sys.argv, memory
         self._process: subprocess.Popen[bytes] | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -86,13 +93,14 @@ class Child:
 
     def _start(self) -> None:
         self._pipe, theirs = Pipe()
-        paths = json.dumps([*map(str, sys.path)])
+        paths = json.dumps([*map(str, path_without_models())])
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, paths, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
+                cwd=self._folder,
                 pass_fds=[theirs.fileno()],
                 env=os.environ | dict.fromkeys(EARLY_THREADS, str(self._threads)),
                 start_new_session=True,  # so that its own children can be ended with it

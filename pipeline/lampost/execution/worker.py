@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from distributed import Worker, WorkerPlugin, get_worker
@@ -22,6 +22,7 @@ from lampost.errors import LampostError, SweepError
 from lampost.execution import capture
 from lampost.execution.isolation import Child, Unwanted
 from lampost.execution.own_process import settle_in
+from lampost.plugins import hosting
 
 if TYPE_CHECKING:
     from lampost.execution.batches import Job
@@ -46,18 +47,37 @@ class Delivery(WorkerPlugin):
         self.is_ours, self.is_bundled = connection.is_ours, problem.loaded.is_bundled
         self._is_formula = all(each.is_vectorised for each in job.design.computations.values())
         self._pickled, self._threads, self._argv = pickle.dumps(job), job.threads, list(sys.argv)
-        self._memory = connection.memory
+        self._memory, self._folder = connection.memory, os.getcwd()
         self._children: dict[int, Child] = {}  # by thread
         self.busy: dict[int, Child] = {}  # by the serial number of a batch
         self._undo: list[Callable[[], Any]] = []
+        self._has_ended = False
 
     def uses_child(self, worker: Worker) -> bool:
         """A user's function needs a main thread, and a worker keeps its own for Dask.
 
         Another's worker may share its process (it then has no nanny), or be warm for a formula that takes less time
-        than a process does to start. There a call moves to a child only when it turns out to need one.
+        than a process does to start. There a call moves to a child only when it turns out to need one, unless the
+        worker is in another folder or holds another sweep's model.
         """
-        return not self.is_bundled and (self.is_ours or bool(worker.nanny and not self._is_formula))
+        if self.is_bundled:
+            return False
+        if self.is_ours or (worker.nanny and not self._is_formula) or self._other_folder:
+            return True
+        return not self._is_admitted(is_forced=False)
+
+    def _is_admitted(self, is_forced: bool) -> bool:
+        is_admitted = hosting.admit(self, self.token, is_forced)
+        if self._has_ended:  # a late batch would otherwise hold the process for ever
+            hosting.dismiss(self)
+            raise Unwanted
+        return is_admitted
+
+    @cached_property
+    def _other_folder(self) -> str | None:
+        """The driver's working folder, if the worker can see it and is not in it."""
+        is_other = os.path.isdir(self._folder) and not os.path.samefile(self._folder, os.curdir)
+        return self._folder if is_other else None
 
     @property
     def is_open(self) -> bool:
@@ -65,20 +85,19 @@ class Delivery(WorkerPlugin):
 
     def job(self) -> "Job":
         from lampost.plugins.loading import mpmath_precision, set_mpmath_precision
-        from lampost.plugins.sources import replacing_others
 
+        if not self.is_bundled:
+            self._is_admitted(is_forced=True)  # the model is needed here even if each call goes to a child
         with _OPENING:
             if not self.is_open:
                 if self.is_ours:
                     settle_in()
-                self._undo = [
-                    partial(set_mpmath_precision, mpmath_precision()),
-                    partial(setattr, sys, "argv", sys.argv),
-                    partial(_OPENED.pop, self.token, None),
-                ]
-                sys.argv = self._argv
-                # The driver has shown what the model prints on import.
-                with capture.of_thread(), replacing_others(may_be_in_use=bool(_OPENED)):
+                self._undo.append(partial(_OPENED.pop, self.token, None))
+                if not self.is_bundled:
+                    self._undo.append(partial(set_mpmath_precision, mpmath_precision()))
+                    self._undo.append(partial(setattr, sys, "argv", sys.argv))
+                    sys.argv = self._argv
+                with capture.of_thread():  # the driver has shown what the model prints on import
                     job = pickle.loads(self._pickled)
                 # The last bits of a BLAS result depend on its thread count, which must not vary by machine.
                 self._undo.append(threadpool_limits(self._threads).restore_original_limits)
@@ -88,7 +107,9 @@ class Delivery(WorkerPlugin):
     def child(self, serial: int) -> Child:
         """This thread's, which ends if Dask cancels that batch."""
         if (thread := threading.get_ident()) not in self._children:
-            self._children[thread] = Child(self._pickled, self._threads, self._argv, self._memory)
+            self._children[thread] = Child(
+                self._pickled, self._threads, self._argv, self._memory, self._other_folder
+            )
         if serial not in self.busy:
             self._children[thread].is_unwanted = False
         return self.busy.setdefault(serial, self._children[thread])
@@ -99,8 +120,10 @@ class Delivery(WorkerPlugin):
             child.is_unwanted = True
 
     async def teardown(self, worker: Worker) -> None:
-        for undo in self._undo:
+        for undo in reversed(self._undo):
             undo()
+        self._has_ended = True
+        await asyncio.to_thread(hosting.dismiss, self)  # which waits for any import
         await asyncio.gather(*(asyncio.to_thread(child.close) for child in list(self._children.values())))
 
 
@@ -118,8 +141,8 @@ def run_batch(name: str, token: str, serial: int, batch: bytes, is_isolated: boo
         worker.log_event(name, notice | {"address": worker.address, "is_loading": is_loading, "left": left})
 
     child = partial(delivery.child, serial)
-    in_child = delivery.uses_child(worker) and not is_isolated
     try:
+        in_child = not is_isolated and delivery.uses_child(worker)
         if not (child().is_running if in_child else delivery.is_open):
             notify(is_loading=True)
             child().start() if in_child else delivery.job()

@@ -102,8 +102,13 @@ def digest_of_run(path: Path) -> str:
 
 def forget_modules(kept: Collection[Path] = ()) -> None:
     """A worker that outlives a run would keep an edited module's old code, and never be heard loading it."""
-    paths = set(map(str, _RUN.difference(kept)))
+    unload_files(_RUN.difference(kept))
     _RUN.intersection_update(kept)
+
+
+def unload_files(files: Collection[Path]) -> None:
+    """The modules that were loaded from these will be loaded anew."""
+    paths = set(map(str, files))
     for name, module in sys.modules.copy().items() if paths else ():
         if os.path.abspath(str(getattr(module, "__dict__", {}).get("__file__"))) in paths:
             del sys.modules[name]

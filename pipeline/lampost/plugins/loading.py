@@ -17,6 +17,7 @@ from lampost.errors import InputError, LampostError, unknown
 from lampost.plugins import user_code
 from lampost.plugins.declaration import check_declaration
 from lampost.plugins.defaults import private_defaults
+from lampost.plugins.hosting import load_alone
 from lampost.plugins.registry import BUNDLED, bundled_model, place_of, registered_models
 from lampost.plugins.sources import Sources
 from lampost.plugins.tracebacks import describe_error
@@ -132,7 +133,7 @@ def load_model(reference: Any, locate: user_code.Locate) -> LoadedModel:
     if isinstance(reference, str) and reference in BUNDLED:
         return LoadedModel(reference, user_code.UserCode(reference, bundled_model(reference)(), ""))
     if isinstance(reference, str) and (":" in reference or reference.endswith(".py")):
-        code = user_code.load(reference, locate)
+        code = load_alone(reference, locate)
     elif isinstance(reference, str):
         if (place := place_of(reference)) is None:
             raise InputError(

@@ -38,8 +38,8 @@ def _is_users(module: ModuleType) -> bool:
     return is_users(module)
 
 
-def dumps(value: Any) -> bytes:
-    """A pickle that holds the user's modules by value, and installed ones by name."""
+def dumps(value: Any, has_sources: bool = True) -> bytes:
+    """A pickle that holds the user's modules by value. Installed ones go by name, as do those that travel as source."""
     with _REGISTRY:
         registered = cloudpickle.list_registry_pickle_by_value()
         modules = {
@@ -47,7 +47,7 @@ def dumps(value: Any) -> bytes:
             for module in list(sys.modules.values())
             if isinstance(module, ModuleType)
             and _is_users(module)
-            and "__lampost_digest__" not in vars(module)  # those travel as source
+            and not (has_sources and "__lampost_tag__" in vars(module))
             and module.__name__ in sys.modules
             and module.__name__ not in registered
         }

@@ -33,7 +33,8 @@ from lampost.plugins.tracebacks import describe_error, is_installed
 from lampost.syntax import parse_python
 
 _IMPORTING = threading.RLock()
-_RUN_ON_IMPORT: dict[str, dict[Path, str]] = {}  # by the digest of the sources
+_RUN_ON_IMPORT: dict[str, dict[Path, str]] = {}  # by the tag of the sources
+_LOADED: dict[str, ModuleType] = {}
 _OURS = ("lampost", "lampost_analysis")
 
 
@@ -74,13 +75,18 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return short_hash("\0".join(essence(file.text) for _, file in sorted(self._files.items())))
 
     @property
+    def _tag(self) -> str:
+        """The same text in another folder reads other files."""
+        return f"{self.digest} {self._files[self.entry].path}"
+
+    @property
     def paths(self) -> set[Path]:
         return {file.path for file in self._files.values()}
 
     @property
     def run_on_import(self) -> dict[Path, str]:
         """The digests of the user's other modules and files that loading these used, in this process."""
-        return _RUN_ON_IMPORT.setdefault(self.digest, {})
+        return _RUN_ON_IMPORT.setdefault(self._tag, {})
 
     def texts(self) -> dict[str, str]:
         """Each file's text, under its path from its package's root."""
@@ -143,7 +149,9 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__lampost_digest__"] = self.digest
+        vars(module)["__lampost_tag__"] = self._tag
+        if not self.is_installed:
+            _LOADED[module.__name__] = module
         if file := self._files.get(module.__name__):
             path = str(file.path)
             linecache.cache[path] = (len(file.text), None, file.text.splitlines(True), path)
@@ -157,7 +165,7 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             is_outdated = any(not path.is_file() or file_digest(path) != others[path] for path in others)
             # An installed package is left as it is: running it twice can break it.
             for name in () if self._installed_package else self._files.keys() & sys.modules.keys():
-                if is_outdated or vars(sys.modules[name]).get("__lampost_digest__") != self.digest:
+                if is_outdated or vars(sys.modules[name]).get("__lampost_tag__") != self._tag:
                     del sys.modules[name]
             if self.entry not in sys.modules:
                 forget_modules()
@@ -186,31 +194,28 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 if not on_worker:
                     sys.meta_path.remove(self)
 
-    def unload(self) -> None:
-        for name in self._files.keys() & sys.modules.keys():
-            if vars(sys.modules[name]).get("__lampost_digest__") == self.digest:
-                del sys.modules[name]
-
     def _hear(self, use: str, path: Path) -> None:
         is_read = use == "read" and any(is_input(path, home) for home in (self.root.absolute(), Path.cwd()))
         if is_read or (use == "run" and path not in self.paths):
             self.run_on_import[path] = digest_of_run(path)
 
 
-@contextlib.contextmanager
-def replacing_others(may_be_in_use: bool) -> Iterator[None]:
-    """Around the loading of a model on a worker, which may hold the text of models that it served before.
-
-    Those must not stand in for a module that this one loads by name. While a sweep of theirs may be running, they
-    stay as the last way to find one.
-    """
-    earlier = [each for each in sys.meta_path if isinstance(each, Sources) and not each.is_installed]
-    yield
+def forget_sources() -> None:
+    """Unloads every user's model, and the ways to find its modules. An installed package cannot be run twice."""
     with _IMPORTING:
-        others = [each for each in earlier if each in sys.meta_path]
-        sys.meta_path[:] = [each for each in sys.meta_path if each not in others] + others * may_be_in_use
-        for each in others:
-            each.unload()
+        sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, Sources)]
+        sys.path[:] = path_without_models()
+        for name, module in _LOADED.items():
+            if sys.modules.get(name) is module:
+                del sys.modules[name]
+        _LOADED.clear()
+        _RUN_ON_IMPORT.clear()
+        forget_modules()
+
+
+def path_without_models() -> list[str]:
+    """`sys.path`, less what loading a model has added."""
+    return [each for each in sys.path if not isinstance(each, _Folder | _PathEntry)]
 
 
 class _Folder(str):

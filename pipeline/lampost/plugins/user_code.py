@@ -31,7 +31,8 @@ class UserCode:
         return self.sources.texts() if self.sources else transcript(self.name, self.value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self.name, pickling.dumps(self.value), self.digest, self.sources)
+        pickled = pickling.dumps(self.value, has_sources=self.sources is not None)
+        return _arrive, (self.name, pickled, self.digest, self.sources)
 
 
 def _arrive(name: str, pickled: bytes, digest: str, sources: Sources | None) -> UserCode:

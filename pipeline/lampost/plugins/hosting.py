@@ -1,0 +1,82 @@
+"""A process holds one user's model at a time.
+
+A notebook and a user's own workers outlive a sweep. The modules that a model left there, with all that they have
+cached, must not serve a later one that uses the same names.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lampost.plugins import user_code
+from lampost.plugins.fingerprints import listening, stamp, unload_files
+from lampost.plugins.sources import forget_sources
+
+_MOST_READ = 1000  # files: a data set may have millions
+
+
+@dataclass
+class _Held:
+    """The model that this process last loaded for itself."""
+
+    place: tuple[str, Path, Path] | None = None  # its file, that file's root, and the working folder
+    stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict)  # of the files that it has used
+    run: set[Path] = field(default_factory=set)
+
+
+_HELD = _Held()
+_SWEEPS: dict[
+    object, str
+] = {}  # for each worker in this process that holds a user's model, its sweep's token
+_CHANGING = threading.RLock()
+
+
+def load_alone(reference: str, locate: user_code.Locate) -> user_code.UserCode:
+    """As `user_code.load`. The modules stay for the next time, while the model and the files that it used do."""
+    place = (reference.rpartition(":")[0], user_code.read(reference, locate).root.resolve(), Path.cwd())
+    with _CHANGING:
+        is_same = place == _HELD.place and all(stamp(at) == was for at, was in _HELD.stamps.copy().items())
+        if not (is_same or _SWEEPS):
+            _forget()
+            _HELD.place = place
+    with noting_files():
+        return user_code.load(reference, locate)
+
+
+@contextlib.contextmanager
+def noting_files() -> Iterator[None]:
+    """Around code of the model that `load_alone` gave."""
+
+    def hear(use: str, path: Path) -> None:
+        if use == "run":
+            _HELD.run.add(path)
+        if use == "run" or (use == "read" and len(_HELD.stamps) < _MOST_READ):
+            _HELD.stamps.setdefault(path, stamp(path))
+
+    with listening(hear):
+        yield
+
+
+def admit(holder: object, token: str, is_forced: bool) -> bool:
+    """Whether a worker may hold a sweep's model in this process, which it may if none holds another's."""
+    with _CHANGING:
+        if not _SWEEPS:
+            _forget()
+        if is_forced or not _SWEEPS or token in _SWEEPS.values():
+            _SWEEPS[holder] = token
+        return holder in _SWEEPS
+
+
+def dismiss(holder: object) -> None:
+    """The model goes with its last holder."""
+    with _CHANGING:
+        if _SWEEPS.pop(holder, None) and not _SWEEPS:
+            _forget()
+
+
+def _forget() -> None:
+    forget_sources()
+    unload_files(_HELD.run)
+    vars(_HELD).update(vars(_Held()))
