@@ -159,4 +159,7 @@ def test_a_model_stays_while_another_worker_of_its_process_holds_it():
     finally:
         for holder in ("one", "two", "three"):
             hosting.dismiss(holder)
-    assert "gain" not in sys.modules and importlib.util.find_spec("gain") is None
+    assert "gain" not in sys.modules
+    Path("first/gain.py").write_text("K = 30")
+    assert importlib.import_module("gain").K == 30
+    del sys.modules["gain"]

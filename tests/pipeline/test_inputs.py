@@ -245,3 +245,18 @@ def test_threads_that_digest_source_at_once_all_get_its_digest():
     finally:
         gc.callbacks.remove(let_others_run)
     assert gc.isenabled()
+
+
+def test_a_file_that_a_calls_own_thread_reads_is_an_input(project, client):
+    source = """
+    from concurrent.futures import ThreadPoolExecutor
+    from pathlib import Path
+    def f(x):
+        with ThreadPoolExecutor(1) as pool:
+            return float(pool.submit(Path("k.txt").read_text).result())
+    """
+    Path("k.txt").write_text("2")
+    assert (project.write(source, "f", grid={"x": [1, 2]}).sweep(client).f == 2).all()
+    Path("k.txt").write_text("30")
+    with pytest.raises(lampost.InputError, match=r"the file k\.txt"):
+        project.sweep(client, "grid.x=[3]")

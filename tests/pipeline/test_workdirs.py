@@ -80,7 +80,6 @@ def test_a_changed_computation_starts_with_empty_folders(project, client, change
     elif change == "cube":
         shutil.rmtree(project.store)
     assert (project.sweep(client, "overwrite=true", f"seed={int(change == 'seed')}").toy == 1).all()
-    sys.modules.pop("helper")
 
 
 @pytest.mark.parametrize("place", [[], ["workdirs=scratch"]])

@@ -178,7 +178,7 @@ class _Watch:
         self._modules = dict(sources.run_on_import) if sources else {}
         self._noted: set[tuple[str, str, str]] = set()
         self._in_folders: dict[Path, str] = {}
-        self._module_count = 0
+        self._module_count, self._strangers = 0, set(threading.enumerate())
         forget_modules(kept=self._modules)
         key = logs.note_key(computation.method.name, "first", logs.BEGUN)
         if not (begun := logs.read_note(writer.storage, key)):
@@ -235,7 +235,7 @@ class _Watch:
         for path, digest in self._modules.copy().items():
             self._note(method, self._names.name_of(path), digest)
         self._note_files(method, named)
-        with listening(hear):
+        with listening(hear, self._strangers):
             yield
         if faults:
             raise faults[0]

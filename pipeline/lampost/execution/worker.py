@@ -123,8 +123,8 @@ class Delivery(WorkerPlugin):
         for undo in reversed(self._undo):
             undo()
         self._has_ended = True
-        await asyncio.to_thread(hosting.dismiss, self)  # which waits for any import
-        await asyncio.gather(*(asyncio.to_thread(child.close) for child in list(self._children.values())))
+        closings = [asyncio.to_thread(child.close) for child in list(self._children.values())]
+        await asyncio.gather(*closings, asyncio.to_thread(hosting.dismiss, self))
 
 
 def run_batch(name: str, token: str, serial: int, batch: bytes, is_isolated: bool) -> bytes:

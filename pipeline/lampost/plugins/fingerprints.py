@@ -16,9 +16,10 @@ from lampost.plugins.tracing.sitecustomize import EVENTS, use_of
 from lampost.syntax import parse_python
 
 Listener = Callable[[str, Path], None]  # of a file that is "run", "read" or "written"
+Threads = Collection[threading.Thread]
 
 _LARGE_BYTES = 2**20
-_LISTENERS: dict[Listener, int] = {}  # each with its thread
+_LISTENERS: dict[Listener, tuple[int, Threads | None]] = {}  # each with its thread, and its strangers
 _BUSY_THREADS: set[int] = set()  # a listener opens files too
 _RUN: set[Path] = set()
 
@@ -115,14 +116,15 @@ def unload_files(files: Collection[Path]) -> None:
 
 
 @contextlib.contextmanager
-def listening(listener: Listener) -> Iterator[None]:
+def listening(listener: Listener, strangers: Threads | None = None) -> Iterator[None]:
     """Tells of each file of the user's that this process is about to use, by Python's audit events.
 
     Those cover every way to load a module, also the ones that leave no trace in `sys.modules`. The main thread
-    hears all threads. Any other shares its process with strangers, and hears only itself.
+    hears all threads. Any other shares its process, and hears only itself. If it names the `strangers`, it also
+    hears the remaining threads that have no listener of their own, since its code may have started them.
     """
     _install_hook()
-    _LISTENERS[listener] = threading.get_ident()
+    _LISTENERS[listener] = threading.get_ident(), strangers
     try:
         yield
     finally:
@@ -145,8 +147,11 @@ def tell_listeners(use: str, name: str) -> None:
     _BUSY_THREADS.add(threading.get_ident())
     try:
         if name and (use == "written" or os.path.isfile(name)) and is_users_file(path := Path(name)):
-            for listener, thread in _LISTENERS.copy().items():
-                if thread in (threading.get_ident(), threading.main_thread().ident):
+            listeners, current = _LISTENERS.copy(), threading.current_thread()
+            is_unheard = all(thread != current.ident for thread, _ in listeners.values())
+            for listener, (thread, strangers) in listeners.items():
+                is_helper = is_unheard and strangers is not None and current not in strangers
+                if is_helper or thread in (current.ident, threading.main_thread().ident):
                     listener(use, path)
     finally:
         _BUSY_THREADS.discard(threading.get_ident())

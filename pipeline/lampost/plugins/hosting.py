@@ -5,6 +5,7 @@ cached, must not serve a later one that uses the same names.
 """
 
 import contextlib
+import sys
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from lampost.plugins import user_code
 from lampost.plugins.fingerprints import listening, stamp, unload_files
-from lampost.plugins.sources import forget_sources
+from lampost.plugins.sources import forget_sources, path_without_models
 
 _MOST_READ = 1000  # files: a data set may have millions
 
@@ -70,13 +71,14 @@ def admit(holder: object, token: str, is_forced: bool) -> bool:
 
 
 def dismiss(holder: object) -> None:
-    """The model goes with its last holder."""
+    """The model goes with its last holder. Its folder stays on the path, for a driver that shares the process."""
     with _CHANGING:
         if _SWEEPS.pop(holder, None) and not _SWEEPS:
-            _forget()
+            forget_sources()
 
 
 def _forget() -> None:
     forget_sources()
+    sys.path[:] = path_without_models()
     unload_files(_HELD.run)
     vars(_HELD).update(vars(_Held()))

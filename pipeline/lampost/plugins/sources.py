@@ -201,10 +201,9 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def forget_sources() -> None:
-    """Unloads every user's model, and the ways to find its modules. An installed package cannot be run twice."""
+    """Unloads every user's model, and the text that served its modules. An installed package cannot be run twice."""
     with _IMPORTING:
         sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, Sources)]
-        sys.path[:] = path_without_models()
         for name, module in _LOADED.items():
             if sys.modules.get(name) is module:
                 del sys.modules[name]
