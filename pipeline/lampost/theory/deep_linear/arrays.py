@@ -13,7 +13,7 @@ Layers = Sequence[tuple[Any, Any]]
 """(width, count) pairs. Either may be an array, so that `[(width, depth)]` is a grid of equal widths."""
 
 SMALLEST, LARGEST = 1e-100, 1e100  # of ν and σ²: within them no step overflows
-_PIECE = 2**17  # cells times shapes at a time: the copies stay in cache, and Ctrl-C is heard between pieces
+_PIECE = 2**17  # cells times shapes at a time: the copies stay small, and Ctrl-C is heard between pieces
 
 
 class PosteriorSummary(NamedTuple):
@@ -65,22 +65,28 @@ def over_cells(
     shared = all(size.ndim == 0 for size in sizes)
     values = [_flat(value, shape) for value in values]
     sizes = sizes if shared else [_flat(size, shape) for size in sizes]
-    out = np.empty((outputs, math.prod(shape)))
+    cells = math.prod(shape)
+    # With a spare row and column no piece is contiguous, so numba compiles for one kind of `out`, written in place.
+    out = np.empty((max(outputs, 2), cells + 1))
     step = max(_PIECE // (1 + len(sizes) // 2), 256)
-    for start in range(0, out.shape[1], step):
-        piece = slice(start, min(start + step, out.shape[1]))
+    for start in range(0, cells, step):
+        piece = slice(start, min(start + step, cells))
         columns = _stack(values, piece)
         widths, counts = (_stack(sizes[side::2], slice(0, 1) if shared else piece) for side in (0, 1))
-        valid = in_domain(*columns) & ((counts == 0) | _is_group(widths, counts)).all(0)
-        wanted: slice | np.ndarray = slice(None)
-        if not valid.all():
-            out[:, piece], wanted = np.nan, valid
-            columns = columns.compress(valid, axis=1)
-            widths, counts = (size if shared else size.compress(valid, axis=1) for size in (widths, counts))
-        computed = np.empty((outputs, columns.shape[1]))
-        function(widths, counts, columns, computed)
-        out[:, piece][:, wanted] = computed
-    return out.reshape(outputs, *shape)
+        valid = in_domain(*columns)
+        # The bounds hold for all if they do for the extremes, which are quicker to find.
+        if widths.size and not all(_is_group(end(widths), end(counts)) for end in (np.min, np.max)):
+            valid = valid & ((counts == 0) | _is_group(widths, counts)).all(0)
+        if valid.all():
+            function(widths, counts, columns, out[:, piece])
+            continue
+        widths, counts = (size if shared else size.compress(valid, axis=1) for size in (widths, counts))
+        computed = out[:, start : start + np.count_nonzero(valid)]
+        if computed.size:
+            function(widths, counts, columns.compress(valid, axis=1), computed)
+        computed, out[:, piece] = computed.copy(), np.nan
+        out[:, piece][:, valid] = computed
+    return out[:outputs, :cells].reshape(outputs, *shape)
 
 
 def _flat(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
