@@ -28,9 +28,7 @@ class _Held:
 
 
 _HELD = _Held()
-_SWEEPS: dict[
-    object, str
-] = {}  # for each worker in this process that holds a user's model, its sweep's token
+_SWEEPS: dict[object, str] = {}  # the sweep's token, by each worker here that holds a user's model
 _CHANGING = threading.RLock()
 
 
