@@ -1,6 +1,7 @@
 """A cube never holds two computations, whatever was edited between two runs."""
 
 import gc
+import itertools
 import os
 import sys
 import time
@@ -260,3 +261,26 @@ def test_a_file_that_a_calls_own_thread_reads_is_an_input(project, client):
     Path("k.txt").write_text("30")
     with pytest.raises(lampost.InputError, match=r"the file k\.txt"):
         project.sweep(client, "grid.x=[3]")
+
+
+@pytest.mark.parametrize("looks", [1, 2])
+def test_a_file_that_vanishes_while_it_is_looked_at_repeats_no_call(project, client, monkeypatch, looks):
+    def stamp_and_delete(path):
+        state = fingerprints.stamp(path)
+        if path.name == "brief.txt" and next(counter) == looks:
+            path.unlink()
+        return state
+
+    counter = itertools.count(1)
+    monkeypatch.setattr("lampost.engine.inputs.stamp", stamp_and_delete)
+    source = """
+    import contextlib
+    def f(x):
+        with open(LOG, "a") as log, contextlib.suppress(FileNotFoundError):
+            log.write("call\\n")
+            open("brief.txt").close()
+        return x
+    """
+    Path("brief.txt").touch()
+    os.utime("brief.txt", (time.time() + 60,) * 2)  # as of the calls' own making
+    assert project.write(source, "f", grid={"x": [1]}).sweep(client).f == 1 and project.calls() == ["call"]

@@ -112,6 +112,11 @@ def _texts(label: Any) -> Iterator[str]:
         yield label
 
 
+def _is_older(state: tuple[int, ...], moment: float) -> bool:
+    """Whether the file with this stamp was there, and last modified before that time."""
+    return bool(state) and state[1] / 1e9 < moment
+
+
 def _key(method: str, name: str) -> str:
     return logs.note_key(method, short_hash(name), logs.INPUT)
 
@@ -224,9 +229,9 @@ class _Watch:
                     if (name := name_of(path)) and (path in named or self._stored(method, name)):
                         self._note(method, _OUTPUT + name, "")
                 elif use == "read" and path not in named and path not in read:
-                    read[path] = stamp(path)
+                    read[path] = stamp(path)  # empty if another thread has just deleted it
                     # A file from before the cube is none of its calls' making. Any other may be a checkpoint.
-                    if path.stat().st_mtime < self._begun and take_up(path):
+                    if _is_older(read[path], self._begun) and take_up(path):
                         self._note_files(method, {path: named[path]})
             except (SweepError, OSError) as error:
                 faults.append(error)  # the model may catch it
@@ -243,7 +248,7 @@ class _Watch:
             self._note(method, _OUTPUT + named[path], "")
         for path in [each for each in read.keys() - written if read[each] and stamp(each) == read[each]]:
             # Compiled code, such as torch.save, writes unheard. So a fresh file counts only if it did before.
-            if path.stat().st_mtime < began or self._stored(method, name_of(path) or ""):
+            if _is_older(read[path], began) or self._stored(method, name_of(path) or ""):
                 take_up(path)
         self._note_files(method, named)
 
