@@ -163,3 +163,16 @@ def test_a_model_stays_while_another_worker_of_its_process_holds_it():
     Path("first/gain.py").write_text("K = 30")
     assert importlib.import_module("gain").K == 30
     del sys.modules["gain"]
+
+
+def test_a_model_is_refused_while_a_sweep_in_this_process_uses_its_modules_name(client):
+    first, twin = write("first", 2, body=f"{WAITS}from gain import K"), write("twin", 30, *WAYS["import"])
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(swept, client, first)
+        try:
+            wait_for(Path("first/m.py.began").exists)
+            with pytest.raises(lampost.InputError, match="its own module gain"):
+                evaluated(twin)
+        finally:
+            Path(".go").touch()
+        assert result.result() == 2

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lampost.errors import InputError
 from lampost.plugins import user_code
 from lampost.plugins.fingerprints import listening, stamp, unload_files
 from lampost.plugins.sources import forget_sources, path_without_models
@@ -34,8 +35,14 @@ _CHANGING = threading.RLock()
 
 def load_alone(reference: str, locate: user_code.Locate) -> user_code.UserCode:
     """As `user_code.load`. The modules stay for the next time, while the model and the files that it used do."""
-    place = (reference.rpartition(":")[0], user_code.read(reference, locate).root.resolve(), Path.cwd())
+    sources = user_code.read(reference, locate)
+    place = (reference.rpartition(":")[0], sources.root.resolve(), Path.cwd())
     with _CHANGING:
+        if _SWEEPS and (names := sources.clashes()):
+            raise InputError(
+                f"{reference} needs its own module {names[0]}, but a sweep that is running in this process uses "
+                "another of that name. Wait for that sweep, or start the cluster with processes=True."
+            )
         is_same = place == _HELD.place and all(stamp(at) == was for at, was in _HELD.stamps.copy().items())
         if not (is_same or _SWEEPS):
             _forget()

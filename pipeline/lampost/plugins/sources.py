@@ -103,6 +103,16 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def has_module(self, name: str) -> bool:
         return name in self._files
 
+    def clashes(self) -> list[str]:
+        """Those of its modules whose names another project's model has taken on a worker in this process."""
+        return [
+            name
+            for other in sys.meta_path
+            if isinstance(other, Sources)
+            for name, file in other._files.items()
+            if (own := self._files.get(name)) and own.path != file.path and own.text != file.text
+        ]
+
     def lies_in(self, folder: Path) -> bool:
         return any(folder in path.parents for path in self.paths)
 
